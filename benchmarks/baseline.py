@@ -1,0 +1,55 @@
+"""What a careful user would write in torch: the baselines that the benchmarks are set against."""
+
+import math
+
+import torch
+
+
+def topk_and_gather(activations, concepts, k):
+    """The top-k score at ``tail_weight=0``, for (N,) or (N, C) concepts."""
+    values, index = torch.topk(activations, k, dim=1)
+    truth = index == concepts[:, None] if concepts.ndim == 1 else concepts.gather(1, index)
+    return (truth.float() - values.sigmoid()).abs().sum(1)
+
+
+def adaptive_search(head, activations, steps=60, rows_per_batch=256):
+    """The (N, M) radii found by projected gradient with a radius that adapts.
+
+    This is the fast minimum-norm attack of Pintor et al. (2021) in the L1 norm, batched over
+    every (row, label) pair.
+    """
+    return torch.cat([_search(head, rows, steps) for rows in activations.split(rows_per_batch)])
+
+
+def _search(head, activations, steps):
+    n_labels = head(activations[:1]).shape[1]
+    start = activations.repeat_interleave(n_labels, dim=0)
+    target = torch.eye(n_labels, dtype=torch.bool).repeat(len(activations), 1)
+    delta = torch.zeros_like(start)
+    best = torch.full((len(start),), math.inf)
+    radius = torch.zeros(len(start))
+    for step in range(steps):
+        decay = (1 + math.cos(math.pi * step / steps)) / 2
+        step_size, growth = 0.05 + 1.95 * decay, 0.001 + 0.2 * decay
+        delta.requires_grad_()
+        logits = head(start + delta)
+        lead = logits[target] - logits.masked_fill(target, -math.inf).amax(1)
+        (gradient,) = torch.autograd.grad(lead.sum(), delta)
+        delta, lead = delta.detach(), lead.detach()
+
+        size, wins = delta.abs().sum(1), lead >= 0
+        best = torch.where(wins, torch.minimum(best, size), best)
+        to_boundary = -lead / gradient.abs().amax(1).clamp_min(1e-12)
+        farther = torch.where(best.isinf(), size + to_boundary, radius) * (1 + growth)
+        radius = torch.where(wins, torch.minimum(radius * (1 - growth), best), farther)
+        direction = gradient / gradient.norm(dim=1, keepdim=True).clamp_min(1e-12)
+        delta = _project(delta + step_size * direction, radius)
+    return best.view(-1, n_labels)
+
+
+def _project(points, radius):
+    """Project each row onto its L1 ball by sorting (Duchi et al. 2008)."""
+    ordered = points.abs().sort(dim=1, descending=True).values
+    counts = torch.arange(1, points.shape[1] + 1)
+    shrink = ((ordered.cumsum(1) - radius[:, None]) / counts).amax(1, keepdim=True).clamp_min(0)
+    return points.sign() * (points.abs() - shrink).clamp_min(0)

@@ -1,0 +1,149 @@
+// The adaptive search for the smallest change that makes a label win.
+#pragma once
+
+#include "contest.h"
+#include "projection.h"
+
+namespace senn::SENN_ISA {
+
+class AdaptiveSearch {
+  public:
+    AdaptiveSearch(Contest& contest, Schedule schedule, float enough)
+        : best(contest.network.model.concepts()),
+          contest_(contest),
+          box_(contest.box),
+          schedule_(schedule),
+          enough_(enough),
+          concepts_(contest.network.model.concepts()),
+          decay_(std::pow(schedule.last_step / schedule.first_step, 1.0f / (schedule.steps - 1))),
+          change_(concepts_),
+          heading_(concepts_),
+          targets_(concepts_),
+          merits_(concepts_),
+          opened_(concepts_),
+          ones_(concepts_, 1),
+          projection_(concepts_) {}
+
+    float run() {
+        radius_ = kInfinity;
+        best.clear();
+        opened_.clear();
+        for (int start = 0; start <= schedule_.starts; ++start) {
+            change_.clear();
+            if (start < schedule_.starts) build_start();
+            descend();
+            if (radius_ <= enough_) return radius_;
+        }
+        if (radius_ < kInfinity) pull_back();
+        return radius_;
+    }
+
+    Buffer best;
+
+  private:
+    // Moves one concept at a time until the label wins. No two starts open with the same.
+    void build_start() {
+        for (int move = 0; move < schedule_.moves; ++move) {
+            const float gap = -contest_.lead_after(change_);
+            if (!(gap > 0)) return;
+            const Floats* gradient = contest_.lead_gradient();
+            for (int b = 0; b < box_.n_blocks; ++b) {
+                const Floats merit = plan_moves(b, gap, gradient[b]);
+                blocks(merits_)[b] = move ? merit : where(blocks(opened_)[b] == 0, merit);
+            }
+            const int chosen = argmax(merits_, concepts_);
+            if (!(merits_[chosen] > 0)) return;
+            change_[chosen] = targets_[chosen];
+            if (move == 0) opened_[chosen] = 1;
+        }
+    }
+
+    // Sets where each concept would go to close the gap alone, and returns that move's merit.
+    SENN_INLINE Floats plan_moves(int b, float gap, Floats gradient) {
+        const Floats now = blocks(contest_.activations)[b];
+        const Ints rises = gradient > 0;
+        Floats wanted = min(schedule_.overshoot * gap / max(abs(gradient), kTiny), 1 / kTiny);
+        Floats goal, gain;
+        if (contest_.network.model.sigmoid) {
+            const Odds odds = odds_of(now);
+            wanted = min(wanted, schedule_.headroom * (rises ? odds.q : odds.p));
+            goal = box_.confine(b, shifted(odds, rises ? wanted : -wanted));
+            gain = gradient * (sigmoid(goal) - odds.p);
+        } else {
+            goal = box_.confine(b, now + (rises ? wanted : -wanted));
+            gain = gradient * (goal - now);
+        }
+        blocks(targets_)[b] = box_.change_to(b, goal);
+        const Floats price = abs(blocks(targets_)[b] - blocks(change_)[b]);
+        const Floats merit = gain / price * (gain / (gain + schedule_.least_share * gap));
+        return where((gain > 0) & (price > 0), merit);
+    }
+
+    // Steps along the gradient, and projects onto the radius at which the lead should be 0.
+    void descend() {
+        const int n = box_.n_blocks;
+        Floats *change = blocks(change_), *heading = blocks(heading_);
+        const Floats* slope = blocks(contest_.slope);
+        heading_.clear();
+        float rate = schedule_.first_step;
+        for (int step = 0; step < schedule_.steps; ++step, rate *= decay_) {
+            const float lead = contest_.lead_after(change_), size = size_of(change_, n);
+            if (lead >= 0 && size < radius_) {
+                radius_ = size;
+                best = change_;
+                if (radius_ <= enough_) return;
+            }
+
+            const Floats* gradient = contest_.lead_gradient();
+            Floats steep = splat(kTiny);
+            for (int b = 0; b < n; ++b) {
+                const Floats g = gradient[b] * slope[b];
+                steep = max(steep, max(where(change[b] < blocks(box_.up)[b], g),
+                                       where(change[b] > blocks(box_.down)[b], -g)));
+            }
+            const float scale = 1 / max_of(steep), shortfall = -lead * scale;
+
+            float radius = size + std::clamp(shortfall, -size / 2, 2 * size);
+            if (lead < 0) radius += schedule_.push * rate * size;
+            if (!(size > 0)) radius = std::min(shortfall, radius_ / 2);
+            radius = std::clamp(radius, 0.0f, 1 / kTiny);
+
+            const float momentum = step ? schedule_.momentum : 0;
+            for (int b = 0; b < n; ++b) {
+                const Floats direction = clamp(gradient[b] * slope[b] * scale, -4.0f, 4.0f);
+                heading[b] = direction + momentum * (heading[b] - direction);
+                change[b] += rate * radius * heading[b];
+            }
+            projection_.apply(change_, radius, box_, ones_);
+        }
+    }
+
+    // Bisects for the point at which the best change, scaled down, stops winning.
+    void pull_back() {
+        float loses = 0.5f, wins = 1;
+        for (int round = 0; round < schedule_.bisections; ++round) {
+            const float middle = (loses + wins) / 2;
+            for (int b = 0; b < box_.n_blocks; ++b) blocks(change_)[b] = middle * blocks(best)[b];
+            (contest_.lead_after(change_) >= 0 ? wins : loses) = middle;
+        }
+        for (int b = 0; b < box_.n_blocks; ++b) blocks(best)[b] *= wins;
+        radius_ *= wins;
+    }
+
+    Contest& contest_;
+    const Box& box_;
+    const Schedule schedule_;
+    const float enough_;
+    const int concepts_;
+    const float decay_;
+    float radius_ = kInfinity;  // the size of `best`
+    Buffer change_, heading_, targets_, merits_, opened_, ones_;
+    Projection projection_;
+};
+
+void adaptive(const Model& model, const Pairs& pairs, const Schedule& schedule, float enough,
+              Findings findings) {
+    search_pairs<AdaptiveSearch>(model, pairs, findings, schedule, enough);
+}
+
+}  // namespace senn::SENN_ISA

@@ -1,0 +1,90 @@
+// Where a row's concepts may go. Changes are in units of cost, so their size is their L1 norm.
+#pragma once
+
+#include "functions.h"
+
+namespace senn::SENN_ISA {
+
+class Box {
+  public:
+    Box(const Model& model, const Buffer& start)
+        : n_blocks(blocks_for(model.concepts())),
+          cost(model.concepts(), 1),
+          unit(model.concepts()),
+          low(model.concepts()),
+          high(model.concepts()),
+          down(model.concepts()),
+          up(model.concepts()),
+          model_(model),
+          start_(start),
+          floor_(model.concepts()),
+          ceiling_(model.concepts()),
+          p_(model.concepts()),
+          q_(model.concepts()) {}
+
+    // Call this after `start` has been filled with the same row.
+    void load(const Rows& source, Index row) {
+        const float* costs = source.cost + row * source.cost_stride;
+        if (costs != loaded_costs_) load_costs(costs);
+        for (int b = 0; b < n_blocks; ++b) {
+            const Floats start = blocks(start_)[b];
+            if (model_.probability) {
+                const Odds odds = odds_of(start);
+                blocks(p_)[b] = odds.p;
+                blocks(q_)[b] = odds.q;
+            }
+            blocks(low)[b] = min(blocks(floor_)[b], start);
+            blocks(high)[b] = max(blocks(ceiling_)[b], start);
+            blocks(down)[b] = min(change_to(b, blocks(low)[b]), 0.0f);
+            blocks(up)[b] = max(change_to(b, blocks(high)[b]), 0.0f);
+        }
+    }
+
+    SENN_INLINE Floats change_to(int b, Floats activations) const {
+        const Floats start = blocks(start_)[b];
+        if (!model_.probability) return blocks(cost)[b] * (activations - start);
+        const Odds odds = odds_of(activations);  // subtract where the sigmoid is small
+        const Floats delta = start > 0 ? blocks(q_)[b] - odds.q : odds.p - blocks(p_)[b];
+        return where(activations != start, blocks(cost)[b] * delta);
+    }
+
+    // Concepts that the change leaves alone keep their exact values.
+    SENN_INLINE Floats activations(int b, Floats change) const {
+        const Floats start = blocks(start_)[b], delta = change * blocks(unit)[b];
+        const Floats moved = model_.probability ? shifted(start_odds(b), delta) : start + delta;
+        return change == 0 ? start : confine(b, moved);
+    }
+
+    SENN_INLINE Floats confine(int b, Floats activations) const {
+        return clamp(activations, blocks(low)[b], blocks(high)[b]);
+    }
+
+    // Only in probability space.
+    SENN_INLINE Odds start_odds(int b) const { return {blocks(p_)[b], blocks(q_)[b]}; }
+
+    const int n_blocks;
+    Buffer cost, unit;  // unit = 1 / cost
+    Buffer low, high;   // the limits of the activations
+    Buffer down, up;    // the same limits, of the change
+
+  private:
+    void load_costs(const float* costs) {
+        loaded_costs_ = costs;
+        std::copy_n(costs, model_.concepts(), cost.data());
+        for (int b = 0; b < n_blocks; ++b) {
+            // A frozen concept gets an empty range, which widening turns into its start alone.
+            const Ints frozen = blocks(cost)[b] == kInfinity;
+            blocks(floor_)[b] = frozen ? splat(kInfinity) : blocks(model_.low)[b];
+            blocks(ceiling_)[b] = frozen ? splat(-kInfinity) : blocks(model_.high)[b];
+            blocks(cost)[b] = frozen ? splat(1) : blocks(cost)[b];
+            blocks(unit)[b] = 1.0f / blocks(cost)[b];
+        }
+    }
+
+    const Model& model_;
+    const Buffer& start_;
+    const float* loaded_costs_ = nullptr;
+    Buffer floor_, ceiling_, p_, q_;
+};
+
+}  // namespace senn::SENN_ISA

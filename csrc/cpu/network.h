@@ -1,0 +1,84 @@
+// The head at one row: a dense forward pass, then sparse updates and backward passes from there.
+#pragma once
+
+#include "functions.h"
+#include "terms.h"
+
+namespace senn::SENN_ISA {
+
+class Network {
+  public:
+    explicit Network(const Model& model)
+        : model(model),
+          start(model.concepts()),
+          features(model.concepts()),
+          inputs(model.units()),
+          logits(model.labels()),
+          gradient(model.concepts()),
+          start_inputs_(model.units()),
+          hidden_(model.units()),
+          dense_(model.concepts()),
+          active_(model.units()) {
+        for (int j = 0; j < model.concepts(); ++j) dense_.add(j, 0);
+    }
+
+    // Never inlined: every kernel must round a row's logits the same way.
+    __attribute__((noinline)) void load(const float* activations) {
+        std::copy_n(activations, model.concepts(), start.data());
+        Floats error{};
+        for (int b = 0; b < blocks_for(model.concepts()); ++b) {
+            const Floats feature = model.sigmoid ? sigmoid(blocks(start)[b]) : blocks(start)[b];
+            blocks(features)[b] = feature;
+            error += blocks(model.rounding_scale)[b] * abs(feature);
+        }
+        rounding = sum_of(error) + model.rounding_offset;
+        dense_.set_factors(features);
+        dense_.combine(model.layers[0].by_input, &model.layers[0].bias, start_inputs_);
+        forward(Terms());
+    }
+
+    // Sets `inputs` and `logits` for the row's features plus `changes`.
+    SENN_INLINE void forward(const Terms& changes) {
+        changes.combine(model.layers[0].by_input, &start_inputs_,
+                        model.has_hidden() ? inputs : logits);
+        if (model.has_hidden()) {
+            for (int b = 0; b < blocks_for(model.units()); ++b)
+                blocks(hidden_)[b] = max(blocks(inputs)[b], 0.0f);
+            active_.assign(hidden_, model.units());
+            active_.combine(model.layers[1].by_input, &model.layers[1].bias, logits);
+        }
+        const int last = blocks_for(model.labels()) - 1;
+        const Ints is_label = lane_numbers(Lanes{}) + last * kLanes < model.labels();
+        blocks(logits)[last] = is_label ? blocks(logits)[last] : splat(-kInfinity);
+    }
+
+    // Sets `gradient` to that of a weighted sum of the logits, by the features.
+    SENN_INLINE void backward(const Terms& weights) {
+        if (model.has_hidden()) {
+            weights.combine(model.layers[1].by_output, nullptr, hidden_);
+            active_.set_factors(hidden_);
+        }
+        (model.has_hidden() ? active_ : weights).combine(model.layers[0].by_output, nullptr, gradient);
+    }
+
+    const Model& model;
+    Buffer start, features;  // the row as it was loaded
+    float rounding = 0;      // how far its logits may be off
+    Buffer inputs;           // of the hidden units
+    Buffer logits;           // padded with -inf
+    Buffer gradient;
+
+  private:
+    Buffer start_inputs_, hidden_;
+    Terms dense_, active_;
+};
+
+void logits(const Model& model, const float* activations, Index rows, float* out) {
+    Network network(model);
+    for (Index i = 0; i < rows; ++i) {
+        network.load(activations + i * model.concepts());
+        std::copy_n(network.logits.data(), model.labels(), out + i * model.labels());
+    }
+}
+
+}  // namespace senn::SENN_ISA

@@ -1,0 +1,53 @@
+// The vertices and shares that enclose a row's reachable features; see reference/bound.py.
+#pragma once
+
+#include "box.h"
+
+namespace senn::SENN_ISA {
+
+// The moves of every concept in one direction.
+struct Vertices {
+    explicit Vertices(int concepts) : length(concepts), share(concepts) {}
+
+    // Returns whether any length differs from that of the row before.
+    bool load(const Model& model, const Buffer& start, const Box& box, float radius, float sign) {
+        Ints differs{};
+        for (int b = 0; b < box.n_blocks; ++b) {
+            const Floats room = min(sign > 0 ? blocks(box.up)[b] : -blocks(box.down)[b], radius);
+            const Floats delta = room * blocks(box.unit)[b];
+            Chord chord{delta, splat(1)};
+            if (model.sigmoid && !model.probability) {
+                chord = sigmoid_chord(sign * blocks(start)[b], delta);
+            } else if (model.probability && !model.sigmoid) {
+                const auto [p, q] = box.start_odds(b);
+                chord.reach = abs(box.activations(b, sign * room) - blocks(start)[b]);
+                chord.slope = max(1.0f / (p * q), chord.reach / max(delta, kTiny));
+            }
+            const Floats vertex = where(room > 0, min(chord.slope * radius * blocks(box.unit)[b], 1e25f));
+            differs |= vertex != blocks(length)[b];
+            blocks(length)[b] = vertex;
+            blocks(share)[b] = min(chord.reach / max(vertex, kTiny), 1.0f);
+        }
+        return true_lanes(differs);
+    }
+
+    Buffer length, share;
+
+  private:
+    struct Chord {
+        Floats reach, slope;
+    };
+
+    // Bounds the sigmoid's rise over `delta`, and its steepest chord from `start` within it.
+    static SENN_INLINE Chord sigmoid_chord(Floats start, Floats delta) {
+        const Floats end = start + delta;
+        const Odds from = odds_of(start), to = odds_of(end);
+        const Floats reach = to.p * (1 + 5e-7f) - from.p, last = reach / max(delta, kTiny);
+        const Floats tangent = to.p * to.q;
+        const Floats chord = ((end <= 0) | (tangent >= last)) ? last : 1.0f / max(2.8f - start, 4.0f);
+        const Floats steepest = start >= 0 ? from.p * from.q : end <= 0 ? tangent : splat(0.25f);
+        return {reach, min(chord, steepest)};
+    }
+};
+
+}  // namespace senn::SENN_ISA

@@ -1,0 +1,148 @@
+// The kernels' interface: plain data and raw pointers, with no Python and no instruction set.
+// senn_fast/_backends/reference/ states the maths of each kernel.
+#pragma once
+
+// The kernels' standard headers are all included here, ahead of any target pragma, so that no
+// inline library function is compiled for instructions that the CPU may lack.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <limits>
+#include <utility>
+#include <vector>
+
+namespace senn {
+
+using Index = std::int64_t;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kTiny = 1e-30f;
+
+// Floats that are aligned and padded for the widest vectors.
+class Buffer {
+  public:
+    static constexpr int kPadding = 16;
+
+    explicit Buffer(Index size = 0, float fill = 0) : lines_((size + kPadding - 1) / kPadding) {
+        std::fill_n(data(), lines_.size() * kPadding, fill);
+    }
+    Buffer(const float* values, Index size, float fill = 0) : Buffer(size, fill) {
+        std::copy_n(values, size, data());
+    }
+    void clear() { std::fill_n(data(), lines_.size() * kPadding, 0.0f); }
+    float* data() { return reinterpret_cast<float*>(lines_.data()); }
+    const float* data() const { return reinterpret_cast<const float*>(lines_.data()); }
+    float& operator[](Index i) { return data()[i]; }
+    float operator[](Index i) const { return data()[i]; }
+
+  private:
+    struct alignas(kPadding * sizeof(float)) Line {
+        float values[kPadding];
+    };
+    std::vector<Line> lines_;
+};
+
+// A matrix whose rows are each aligned, and padded with zeros.
+class Matrix {
+  public:
+    Matrix(int rows, int columns)
+        : rows(rows),
+          columns(columns),
+          stride_((columns + Buffer::kPadding - 1) / Buffer::kPadding * Buffer::kPadding),
+          values_(rows * stride_) {}
+    float* row(Index i) { return values_.data() + i * stride_; }
+    const float* row(Index i) const { return values_.data() + i * stride_; }
+
+    int rows, columns;
+
+  private:
+    Index stride_;
+    Buffer values_;
+};
+
+// Both passes add up rows, so the weights are held both ways round.
+struct Layer {
+    Layer(const float* weight, const float* offset, int outputs, int inputs)
+        : by_output(outputs, inputs), by_input(inputs, outputs), bias(offset, outputs) {
+        for (Index i = 0; i < outputs; ++i)
+            for (Index j = 0; j < inputs; ++j)
+                by_output.row(i)[j] = by_input.row(j)[i] = weight[i * inputs + j];
+    }
+
+    Matrix by_output, by_input;
+    Buffer bias;
+};
+
+// senn_fast/_backends/problem.py describes the next three.
+struct Model {
+    int concepts() const { return layers.front().by_input.rows; }
+    int units() const { return layers.front().by_output.rows; }  // the first layer's outputs
+    int labels() const { return layers.back().by_output.rows; }
+    bool has_hidden() const { return layers.size() == 2; }
+
+    std::vector<Layer> layers;
+    bool sigmoid, probability;
+    Buffer low, high;
+    Buffer rounding_scale;
+    float rounding_offset;
+};
+
+struct Schedule {
+    int starts, moves;
+    float overshoot, headroom, least_share;
+    int steps;
+    float first_step, last_step, momentum, push;
+    int bisections;
+};
+
+struct Rows {
+    const float* activations;
+    const float* cost;
+    Index count;
+    Index cost_stride;  // 0 when all rows share their costs
+};
+
+struct Pairs {
+    Rows source;
+    const Index* rows;
+    const Index* labels;
+    Index count;
+};
+
+// What a search writes for each pair. `witnesses` may be null.
+struct Findings {
+    float* sizes;
+    float* witnesses;
+};
+
+struct ScoreTask {
+    const float* activations;
+    const Index* true_index;        // one true concept per row, or null
+    const std::uint8_t* true_mask;  // a byte per concept, or null
+    Index rows;
+    int concepts, k;
+    float tail_weight;
+};
+
+// The kernels of one instruction set.
+struct Kernels {
+    void (*topk_score)(const ScoreTask&, float* scores);
+    void (*logits)(const Model&, const float* activations, Index rows, float* logits);
+    void (*screen)(const Model&, const Rows&, float radius, int rivals, float slack, float* logits,
+                   bool* ruled_out);
+    void (*adaptive)(const Model&, const Pairs&, const Schedule&, float enough, Findings);
+    void (*pgd)(const Model&, const Pairs&, float radius, int steps, float step_size, float margin,
+                Findings);
+    void (*prototype)(const Model&, const Pairs&, float max_loss, int steps, float step_size,
+                      Findings);
+};
+
+// One for each isa_*.cpp. The last two exist on x86-64 only.
+namespace portable { extern const Kernels kernels; }
+namespace avx2 { extern const Kernels kernels; }
+namespace avx512 { extern const Kernels kernels; }
+
+}  // namespace senn

@@ -1,0 +1,144 @@
+// Python bindings. The caller, senn_fast/_backends/native.py, passes arrays of matching shapes.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+#include <string>
+
+#include "kernels.h"
+
+namespace py = pybind11;
+using namespace senn;
+
+namespace {
+
+template <class T>
+using Input = py::array_t<T, py::array::c_style>;
+using Floats = Input<float>;
+using PairArrays = std::tuple<Floats, Floats, Input<Index>, Input<Index>>;
+
+// The instruction sets that this CPU runs, best first.
+py::dict supported_kernels() {
+    py::dict found;
+    const auto add = [&](const char* name, const Kernels& kernels) {
+        found[name] = py::cast(&kernels, py::return_value_policy::reference);
+    };
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+        add("avx512", avx512::kernels);
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) add("avx2", avx2::kernels);
+#endif
+    add("portable", portable::kernels);
+    return found;
+}
+
+Model make_model(const std::vector<Floats>& weights, const std::vector<Floats>& biases,
+                 bool sigmoid, bool probability, const Floats& low, const Floats& high,
+                 const Floats& rounding_scale, float rounding_offset) {
+    std::vector<Layer> layers;
+    for (size_t i = 0; i < weights.size(); ++i)
+        layers.emplace_back(weights[i].data(), biases[i].data(), weights[i].shape(0),
+                            weights[i].shape(1));
+    // The padding's limits are 0, like its activations, so that it never moves.
+    const auto copy = [](const Floats& values) { return Buffer(values.data(), values.size()); };
+    return {std::move(layers), sigmoid,        probability, copy(low), copy(high),
+            copy(rounding_scale), rounding_offset};
+}
+
+Rows make_rows(const Floats& activations, const Floats& cost) {
+    return {activations.data(), cost.data(), activations.shape(0),
+            cost.shape(0) == 1 ? 0 : cost.shape(1)};
+}
+
+// Calls `search(pairs, findings)` without the GIL, and returns the sizes.
+template <class Search>
+Floats run_search(const PairArrays& arrays, std::optional<Floats> witnesses, Search search) {
+    const auto& [activations, cost, rows, labels] = arrays;
+    const Pairs pairs{make_rows(activations, cost), rows.data(), labels.data(), rows.size()};
+    Floats sizes(pairs.count);
+    const Findings findings{sizes.mutable_data(), witnesses ? witnesses->mutable_data() : nullptr};
+    {
+        py::gil_scoped_release release;
+        search(pairs, findings);
+    }
+    return sizes;
+}
+
+Floats topk_score(const Kernels& kernels, const Floats& activations,
+                  const std::optional<Input<Index>>& index, const std::optional<Input<bool>>& mask,
+                  int k, float tail_weight) {
+    const ScoreTask task{activations.data(),
+                         index ? index->data() : nullptr,
+                         mask ? reinterpret_cast<const std::uint8_t*>(mask->data()) : nullptr,
+                         activations.shape(0),
+                         static_cast<int>(activations.shape(1)),
+                         k,
+                         tail_weight};
+    Floats scores(task.rows);
+    {
+        py::gil_scoped_release release;
+        kernels.topk_score(task, scores.mutable_data());
+    }
+    return scores;
+}
+
+Floats logits(const Kernels& kernels, const Model& model, const Floats& activations) {
+    Floats result({Index{activations.shape(0)}, Index{model.labels()}});
+    {
+        py::gil_scoped_release release;
+        kernels.logits(model, activations.data(), activations.shape(0), result.mutable_data());
+    }
+    return result;
+}
+
+std::pair<Floats, Input<bool>> screen(const Kernels& kernels, const Model& model,
+                                      const Floats& activations, const Floats& cost, float radius,
+                                      int rivals, float slack) {
+    const Rows rows = make_rows(activations, cost);
+    Floats scores({rows.count, Index{model.labels()}});
+    Input<bool> ruled_out({rows.count, Index{model.labels()}});
+    {
+        py::gil_scoped_release release;
+        kernels.screen(model, rows, radius, rivals, slack, scores.mutable_data(),
+                       ruled_out.mutable_data());
+    }
+    return {scores, ruled_out};
+}
+
+Floats adaptive(const Kernels& kernels, const Model& model, const PairArrays& arrays,
+                const Schedule& schedule, float enough, std::optional<Floats> witnesses) {
+    return run_search(arrays, witnesses, [&](const Pairs& pairs, Findings findings) {
+        kernels.adaptive(model, pairs, schedule, enough, findings);
+    });
+}
+
+Floats pgd(const Kernels& kernels, const Model& model, const PairArrays& arrays, float radius,
+           int steps, float step_size, float margin, std::optional<Floats> witnesses) {
+    return run_search(arrays, witnesses, [&](const Pairs& pairs, Findings findings) {
+        kernels.pgd(model, pairs, radius, steps, step_size, margin, findings);
+    });
+}
+
+Floats prototype(const Kernels& kernels, const Model& model, const PairArrays& arrays,
+                 float max_loss, int steps, float step_size) {
+    return run_search(arrays, std::nullopt, [&](const Pairs& pairs, Findings findings) {
+        kernels.prototype(model, pairs, max_loss, steps, step_size, findings);
+    });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+    py::class_<Model>(module, "Model").def(py::init(&make_model));
+    py::class_<Schedule>(module, "Schedule")
+        .def(py::init<int, int, float, float, float, int, float, float, float, float, int>());
+    py::class_<Kernels>(module, "Kernels")
+        .def("topk_score", &topk_score)
+        .def("logits", &logits)
+        .def("screen", &screen)
+        .def("adaptive", &adaptive)
+        .def("pgd", &pgd)
+        .def("prototype", &prototype);
+    module.def("supported_kernels", &supported_kernels);
+}

@@ -1,0 +1,54 @@
+"""Conformal concept sets and label sets for self-explaining neural networks.
+
+The names in ``__all__`` are the whole public interface. Each is imported on first use, so that
+``import senn_fast`` loads neither torch nor Numba.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from senn_fast import rules as rules
+    from senn_fast._ball import Ball as Ball
+    from senn_fast._heads.stack import Head as Head
+    from senn_fast._ops.label_radius import label_radius as label_radius
+    from senn_fast._ops.label_search import SearchResult as SearchResult
+    from senn_fast._ops.label_search import label_search as label_search
+    from senn_fast._ops.pgd_search import pgd_search as pgd_search
+    from senn_fast._ops.prototype_score import prototype_score as prototype_score
+    from senn_fast._ops.quantile import conformal_quantile as conformal_quantile
+    from senn_fast._ops.topk_score import topk_score as topk_score
+    from senn_fast.conformal._metrics import Evaluation as Evaluation
+    from senn_fast.conformal._predictor import ConformalPredictor as ConformalPredictor
+    from senn_fast.conformal._sets import PredictionSets as PredictionSets
+    from senn_fast.conformal._unsenn import UnSENN as UnSENN
+else:
+    _HOMES = {
+        "Ball": "_ball",
+        "ConformalPredictor": "conformal._predictor",
+        "Evaluation": "conformal._metrics",
+        "Head": "_heads.stack",
+        "PredictionSets": "conformal._sets",
+        "SearchResult": "_ops.label_search",
+        "UnSENN": "conformal._unsenn",
+        "conformal_quantile": "_ops.quantile",
+        "label_radius": "_ops.label_radius",
+        "label_search": "_ops.label_search",
+        "pgd_search": "_ops.pgd_search",
+        "prototype_score": "_ops.prototype_score",
+        "rules": "rules",
+        "topk_score": "_ops.topk_score",
+    }
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'senn_fast' has no attribute {name!r}")
+        module = importlib.import_module(f"senn_fast.{_HOMES[name]}")
+        globals()[name] = module if name == _HOMES[name] else getattr(module, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,87 @@
+"""The C++ kernels of ``csrc/``, on the best instruction set that the CPU has."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from senn_fast._backends import _native  # type: ignore[attr-defined]
+from senn_fast._backends.problem import BOUND_SLACK, RIVALS, SCHEDULE, Pairs, Problem
+
+NAME = "native"
+
+_SUPPORTED: dict[str, Any] = _native.supported_kernels()
+_SCHEDULE = _native.Schedule(*SCHEDULE)
+_kernels = next(iter(_SUPPORTED.values()))
+
+INSTRUCTION_SETS = tuple(_SUPPORTED)
+"""Those that this CPU runs, best first."""
+
+
+@contextlib.contextmanager
+def forced(instruction_set: str) -> Iterator[None]:
+    """Run on one of ``INSTRUCTION_SETS``, in every thread: for tests and benchmarks."""
+    global _kernels
+    before, _kernels = _kernels, _SUPPORTED[instruction_set]
+    try:
+        yield
+    finally:
+        _kernels = before
+
+
+class Model(NamedTuple):
+    problem: Problem
+    packed: Any
+
+
+def topk_score(
+    activations: np.ndarray, concepts: np.ndarray | None, k: int, tail_weight: float
+) -> np.ndarray:
+    index, mask = (None, concepts) if np.ndim(concepts) == 2 else (concepts, None)  # type: ignore[arg-type]
+    return _kernels.topk_score(activations, index, mask, k, tail_weight)
+
+
+def prepare(problem: Problem) -> Model:
+    head = problem.weights, problem.biases, problem.sigmoid
+    ball = problem.probability, problem.low, problem.high
+    return Model(problem, _native.Model(*head, *ball, *problem.rounding()))
+
+
+def logits(model: Model, activations: np.ndarray) -> np.ndarray:
+    return _kernels.logits(model.packed, activations)
+
+
+def screen(
+    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    return _kernels.screen(model.packed, activations, cost, radius, RIVALS, BOUND_SLACK)
+
+
+def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | None) -> np.ndarray:
+    return _kernels.adaptive(model.packed, pairs, _SCHEDULE, enough, witnesses)
+
+
+def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
+    """The simplex exists once, in Numba, where an install without a compiler has it too."""
+    from senn_fast._backends.numba.exact import solve
+
+    return solve(model.problem, pairs, lead, witnesses)
+
+
+def pgd(
+    model: Model,
+    pairs: Pairs,
+    radius: float,
+    steps: int,
+    step_size: float,
+    margin: float,
+    witnesses: np.ndarray | None,
+) -> np.ndarray:
+    return _kernels.pgd(model.packed, pairs, radius, steps, step_size, margin, witnesses)
+
+
+def prototype(
+    model: Model, pairs: Pairs, max_loss: float, steps: int, step_size: float
+) -> np.ndarray:
+    return _kernels.prototype(model.packed, pairs, max_loss, steps, step_size)

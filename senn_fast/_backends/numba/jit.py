@@ -1,0 +1,27 @@
+"""How the kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+_FLOATS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+
+def kernel(function: _Function) -> _Function:
+    """An entry point: it releases the GIL, and is cached on disk."""
+    return numba.njit(nogil=True, cache=True, **_FLOATS)(function)
+
+
+def helper(function: _Function) -> _Function:
+    """A function that only kernels call. It cannot allocate, and so counts no references."""
+    return numba.extending.register_jitable(_nrt=False, **_FLOATS)(function)
+
+
+def scalar(function: _Function) -> _Function:
+    """A function of scalars that is inlined into loops, and rounds exactly as it is written."""
+    options = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
+    return numba.extending.register_jitable(**options)(function)

@@ -1,0 +1,100 @@
+"""What every backend is given, and the constants that all of them share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ROUNDING = 2.0**-21
+"""How far float32 logits may be off, relative to the sum of their terms' magnitudes."""
+
+RIVALS = 3
+"""The bound tries each label against this many of the row's leading labels."""
+
+BOUND_SLACK = 1e-3
+"""The relative room for rounding that the bound leaves in the radius and in the gap."""
+
+
+class Schedule(NamedTuple):
+    """The settings of the adaptive search; ``reference/adaptive.py`` shows what each does.
+
+    Saved calibrations rely on these values: other ones make another search.
+    """
+
+    starts: int = 2
+    moves: int = 32
+    overshoot: float = 1.1
+    headroom: float = 0.95
+    least_share: float = 0.05
+    steps: int = 24
+    first_step: float = 0.6
+    last_step: float = 0.05
+    momentum: float = 0.4
+    push: float = 0.05
+    bisections: int = 10
+
+
+SCHEDULE = Schedule()
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A head, and where its activations may go. All arrays have the dtype to compute in.
+
+    Attributes:
+        weights, biases: the layers of a plain stack; empty if the head is a ``function``.
+        function: a head on tensors that is known only by calling it.
+        device: where the reference backend computes.
+        sigmoid: whether the layers read the sigmoid of the activations.
+        probability: whether changes are added to the sigmoid of the activations.
+        low, high: ``(C,)`` limits of changed activations, to be widened to hold each start.
+    """
+
+    weights: tuple[np.ndarray, ...]
+    biases: tuple[np.ndarray, ...]
+    function: Callable[[Any], Any] | None
+    device: Any
+    sigmoid: bool
+    probability: bool
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the logits are linear in the change, so that a radius is a linear program."""
+        return len(self.weights) == 1 and self.sigmoid == self.probability
+
+    @functools.cached_property
+    def double_layer(self) -> tuple[np.ndarray, np.ndarray]:
+        """A linear head's weight and bias in float64, for the linear programs."""
+        return self.weights[0].astype(np.float64), self.biases[0].astype(np.float64)
+
+    def rounding(self) -> tuple[np.ndarray, float]:
+        """Return ``scale`` and ``offset``: logits are good to ``scale @ |features| + offset``.
+
+        The searches ask a label to lead by that much, so that their witness also wins in the
+        user's own head, which sums in another order.
+        """
+        # Taking each layer's largest output weight costs one pass, where paths would cost a product.
+        scale, offset = np.abs(self.weights[-1]).max(axis=0), np.abs(self.biases[-1]).max()
+        for weight, bias in zip(self.weights[-2::-1], self.biases[-2::-1], strict=True):
+            offset = offset + (scale * np.abs(bias)).sum()
+            scale = (scale[:, None] * np.abs(weight)).sum(axis=0)
+        return ROUNDING * scale, float(ROUNDING * offset)
+
+
+class Pairs(NamedTuple):
+    """A compact list of (row, label) pairs to search, in row order.
+
+    Attributes:
+        activations: ``(N, C)``.
+        cost: ``(N, C)``, or ``(1, C)`` for all rows alike; ``inf`` freezes a concept.
+        rows, labels: ``(P,)`` int64.
+    """
+
+    activations: np.ndarray
+    cost: np.ndarray
+    rows: np.ndarray
+    labels: np.ndarray

@@ -1,0 +1,59 @@
+"""The head as torch functions: activations -> features (the link) -> logits (the layers)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senn_fast._backends.problem import Problem
+from senn_fast._backends.reference.tiles import pad, repeatable, tiles
+
+_OPAQUE_ROUNDING = 2.0**-15
+"""For a head whose terms cannot be seen: how far logits may be off, relative to the largest."""
+
+
+class Model:
+    """A problem's arrays as tensors."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.device = torch.device(problem.device)
+        self.weights = [self.tensor(weight) for weight in problem.weights]
+        self.biases = [self.tensor(bias) for bias in problem.biases]
+        self.low, self.high = self.tensor(problem.low), self.tensor(problem.high)
+        if problem.function is None:
+            scale, self._offset = problem.rounding()
+            self._scale = self.tensor(scale)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        with torch.inference_mode(False):
+            return torch.tensor(values, device=self.device)
+
+    def features(self, activations: Tensor) -> Tensor:
+        return activations.sigmoid() if self.problem.sigmoid else activations
+
+    def logits(self, features: Tensor) -> Tensor:
+        if self.problem.function is not None:
+            return self.problem.function(features)
+        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            features = (features.relu() if index else features) @ weight.T + bias
+        return features
+
+    def rounding(self, magnitudes: Tensor, logits: Tensor) -> Tensor:
+        """Return how far each row's logits may be off, given the magnitudes of its features."""
+        if self.problem.function is not None:
+            return _OPAQUE_ROUNDING * logits.abs().amax(1)
+        return (self._scale * magnitudes).sum(1) + self._offset
+
+
+def prepare(problem: Problem) -> Model:
+    """Return the problem in the form that this backend's other functions take."""
+    return Model(problem)
+
+
+def logits(model: Model, activations: np.ndarray) -> np.ndarray:
+    """Return the ``(N, M)`` logits of at least one row."""
+    parts = []
+    with repeatable(model.device), torch.no_grad():
+        for tile in tiles(len(activations)):
+            parts.append(model.logits(model.features(model.tensor(pad(activations[tile])))))
+    return torch.cat(parts)[: len(activations)].numpy(force=True)

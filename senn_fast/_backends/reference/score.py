@@ -1,0 +1,30 @@
+"""The top-k score."""
+
+import numpy as np
+import torch
+
+from senn_fast._backends.reference.tiles import pad, repeatable, tiles
+
+
+def topk_score(
+    activations: np.ndarray, concepts: np.ndarray | None, k: int, tail_weight: float
+) -> np.ndarray:
+    """Return ``sum_j w_j * |c_j - sigmoid(a_j)|`` for each row, or NaN if the row is not finite.
+
+    ``concepts`` is ``(N,)`` int64, ``(N, C)`` bool, or ``None`` to take the leading concepts for
+    the true ones. The leading concepts are the ``k`` largest, or with ``k=0`` the true ones.
+    """
+    scores = np.empty(len(activations), activations.dtype)
+    with repeatable(torch.device("cpu")):
+        for tile in tiles(len(activations)):
+            values = torch.from_numpy(pad(activations[tile]))
+            largest = values.argsort(dim=1, descending=True, stable=True)[:, :k]
+            leads = torch.zeros_like(values, dtype=torch.bool).scatter(1, largest, True)
+            truth = leads if concepts is None else torch.from_numpy(pad(concepts[tile]))
+            if truth.ndim == 1:
+                truth = truth[:, None] == torch.arange(values.shape[1])
+            errors = torch.where(truth, -values, values).sigmoid()
+            total = torch.where(leads if k else truth, errors, tail_weight * errors).sum(1)
+            total[~values.isfinite().all(1)] = torch.nan
+            scores[tile] = total[: tile.stop - tile.start]
+    return scores

@@ -1,0 +1,89 @@
+"""Runs a function over batches of rows: threads, a progress bar and Ctrl-C for every operation.
+
+Kernels are single-threaded and release the GIL. Threads start with each call and end with it, so
+a forked child, such as a DataLoader's worker, inherits no pool to hang on.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+_VALUES_PER_BATCH = 2**18
+_OPERATIONS_PER_BATCH = 2**33
+
+
+def thread_count() -> int:
+    """Follow torch if it is loaded, else ``OMP_NUM_THREADS``, else use every available core."""
+    if "torch" in sys.modules:
+        return sys.modules["torch"].get_num_threads()
+    setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if setting.isdecimal() and int(setting) > 0:
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def batch_size(width: int, operations_per_row: int = 1) -> int:
+    """Return how many rows fit the cache and, at worst, take about a second."""
+    return max(1, min(_VALUES_PER_BATCH // width, _OPERATIONS_PER_BATCH // operations_per_row))
+
+
+def for_each_batch(
+    work: Callable[[slice], None], n_rows: int, size: int, *, title: str, threaded: bool
+) -> None:
+    """Call ``work`` on slices of at most ``size`` rows that cover ``range(n_rows)``.
+
+    If several batches fail, the error raised is that of the earliest rows.
+    """
+    if n_rows <= size:
+        if n_rows:
+            work(slice(0, n_rows))
+        return
+    n_batches = -(-n_rows // size)
+    n_threads = min(thread_count(), n_batches) if threaded else 1
+    n_batches = min(n_rows, n_batches + -n_batches % n_threads)  # the same number for each thread
+    pending = iter(range(n_batches))
+    lock, stop = threading.Lock(), threading.Event()
+    errors: dict[int, Exception] = {}
+
+    def drain(advance: Callable[[int], object]) -> None:
+        finished = 0
+        while not stop.is_set():
+            with lock:
+                advance(finished)
+                index = next(pending, None)
+            if index is None:
+                return
+            rows = slice(index * n_rows // n_batches, (index + 1) * n_rows // n_batches)
+            try:
+                work(rows)
+            except Exception as error:
+                errors[index] = error
+                stop.set()
+            finished = rows.stop - rows.start
+
+    with _progress(n_rows, title) as advance:
+        helpers = [threading.Thread(target=drain, args=(advance,)) for _ in range(n_threads - 1)]
+        try:
+            for helper in helpers:
+                helper.start()
+            drain(advance)
+        finally:  # on Ctrl-C too: the helpers end the batch that they hold, and no more
+            stop.set()
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+    if errors:
+        raise errors[min(errors)]
+
+
+@contextlib.contextmanager
+def _progress(n_rows: int, title: str) -> Iterator[Callable[[int], object]]:
+    """Yield a function that counts finished rows. On a terminal, a bar shows after a second."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=n_rows, desc=title, unit="row", unit_scale=True, delay=1, leave=False) as bar:
+        yield bar.update

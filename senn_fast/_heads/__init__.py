@@ -1,0 +1,51 @@
+"""Users' heads, in the two forms that searches take: a plain stack of layers, or a black box."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from senn_fast._heads.stack import Head, NotAStackError
+from senn_fast._inputs.arrays import is_instance
+
+if TYPE_CHECKING:
+    from senn_fast._heads.opaque import OpaqueHead
+
+AnyHead: TypeAlias = "Head | OpaqueHead"
+
+
+def check_callable(head: Any) -> None:
+    if not callable(head) or isinstance(head, type):
+        raise TypeError(
+            "head must be a torch module, a function on tensors or a senn_fast.Head, "
+            f"got {type(head).__name__}"
+        )
+
+
+def as_stack(head: Any) -> Head | None:
+    """Return ``head`` as a plain stack, if it is certain to be one."""
+    if isinstance(head, Head):
+        return head
+    try:
+        return Head.from_module(head) if is_instance(head, "torch.nn", "Module") else None
+    except NotAStackError:
+        return None
+
+
+def capture(head: Any, sample: np.ndarray) -> AnyHead:
+    """Return a snapshot of the user's head that is known to take rows like ``sample``."""
+    check_callable(head)
+    stack = as_stack(head)
+    if stack is None:
+        from senn_fast._heads.opaque import OpaqueHead
+
+        return OpaqueHead(head, sample)
+    if stack.n_concepts != sample.shape[1]:
+        raise ValueError(
+            f"the head takes {stack.n_concepts} concepts, but activations has {sample.shape[1]}"
+        )
+    return stack
+
+
+def is_fused(head: "AnyHead | None") -> bool:
+    """Whether the compiled kernels take this head: a stack with at most one hidden layer."""
+    return isinstance(head, Head) and len(head.weights) <= 2

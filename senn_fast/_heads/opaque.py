@@ -1,0 +1,99 @@
+"""A head that is known only by calling it."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from senn_fast._backends.reference.tiles import TILE, pad, repeatable
+
+
+class OpaqueHead:
+    """A module or function on tensors, checked to give each row one answer of its own.
+
+    A module, or the module behind a bound method, is copied and put in eval mode, so the user's
+    own is left as found and later changes to it have no effect. Any other function is called as
+    it is.
+    """
+
+    link = None
+
+    def __init__(self, head: Any, sample: np.ndarray) -> None:
+        self.n_concepts: int = sample.shape[1]
+        self._function, tensors = _snapshot(head)
+        self.device = tensors[0].device if tensors else torch.device("cpu")
+        rows = pad(sample if len(sample) else np.zeros((1, self.n_concepts), sample.dtype))
+        with repeatable(self.device), torch.no_grad():
+            self.dtype, logits = self._first_answer(rows)
+            self._check_one_answer(rows, logits)
+        self.n_labels: int = logits.shape[1]
+
+    def __call__(self, activations: Tensor) -> Tensor:
+        """Return ``(rows, M)`` logits. A single logit z becomes ``[0, z]``."""
+        logits = self._function(activations.clone())  # the head may write into its input
+        if not isinstance(logits, Tensor):
+            raise TypeError(f"the head must return a tensor of logits, got {type(logits).__name__}")
+        if logits.ndim not in (1, 2) or len(logits) != len(activations) or not logits.numel():
+            raise ValueError(
+                f"the head must return (rows, labels) logits, but for {len(activations)} rows "
+                f"it returned shape {tuple(logits.shape)}"
+            )
+        logits = logits.reshape(len(logits), -1).to(activations.dtype)
+        return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+    def _first_answer(self, rows: np.ndarray) -> tuple[np.dtype, Tensor]:
+        """Find the precision that the head takes: the activations' own, or else the other."""
+        other = np.dtype(np.float64 if rows.dtype == np.float32 else np.float32)
+        failures = []
+        for dtype in rows.dtype, other:
+            try:
+                return dtype, self(torch.tensor(rows.astype(dtype), device=self.device))
+            except (RuntimeError, IndexError) as error:
+                failures.append(error)
+        raise ValueError(
+            f"the head fails on activations of {self.n_concepts} concepts: {failures[0]}"
+        ) from failures[0]
+
+    def _check_one_answer(self, rows: np.ndarray, logits: Tensor) -> None:
+        inputs = torch.tensor(rows.astype(self.dtype), device=self.device)
+        if not torch.allclose(self(inputs), logits, rtol=0, atol=0, equal_nan=True):
+            raise ValueError(
+                "the head gives two answers for one input, so no set built on it could keep its "
+                "promise. Pass the module itself, or call .eval() on what the function uses"
+            )
+        half = TILE // 2
+        inputs[half:] = 1 - 2 * inputs[half:]
+        if not torch.allclose(self(inputs)[:half], logits[:half], rtol=0, atol=0, equal_nan=True):
+            raise ValueError(
+                "the head's answer for a row depends on the other rows of its batch, as batch "
+                "statistics do. Pass the module itself, or call .eval() on what the function uses"
+            )
+
+
+def _snapshot(head: Any) -> tuple[Any, list[Tensor]]:
+    """Return the function to call, and its parameters and buffers where they are known."""
+    module = head if isinstance(head, nn.Module) else getattr(head, "__self__", None)
+    if not isinstance(module, nn.Module):
+        return head, []
+    with torch.inference_mode(False):
+        # Pruning and weight_norm cache tensors with a history, which deepcopy refuses.
+        copies: dict[int, Any] = {
+            id(value): value.detach().clone()
+            for part in module.modules()
+            for value in vars(part).values()
+            if isinstance(value, Tensor) and not value.is_leaf
+        }
+        try:
+            function, module = copy.deepcopy((head, module), copies)
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(
+                f"the head cannot be copied ({error}). Call .eval() on it and pass "
+                "`lambda activations: head(activations)`"
+            ) from error
+        tensors = [*module.parameters(), *module.buffers()]
+        if any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors):
+            module.float()
+        module.eval().requires_grad_(False)
+    return function, tensors

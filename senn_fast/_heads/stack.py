@@ -1,0 +1,145 @@
+"""A head that is a plain stack of layers, held as arrays."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from senn_fast._inputs.arrays import Array, Kind, real_array
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class NotAStackError(ValueError):
+    """A module is not certain to compute a plain stack of layers."""
+
+
+class Head:
+    """Linear layers with ReLU between them, after an optional sigmoid.
+
+    A head is immutable, and holds copies of the arrays. Call it on activations for its logits.
+
+    Args:
+        weights: a list of ``(out, in)`` matrices.
+        biases: a list of ``(out,)`` vectors; ``None`` stands for zeros.
+        link: ``"sigmoid"`` applies a sigmoid to the activations first.
+    """
+
+    def __init__(
+        self, weights: Sequence[Array], biases: Sequence[Array | None], *, link: str | None = None
+    ) -> None:
+        if link not in (None, "sigmoid"):
+            raise ValueError(f"link must be None or 'sigmoid', got {link!r}")
+        if not isinstance(weights, list | tuple) or not isinstance(biases, list | tuple):
+            raise TypeError("weights and biases must be lists with one entry a layer: [W], [b]")
+        if not weights or len(weights) != len(biases):
+            raise ValueError(
+                f"got {len(weights)} weights and {len(biases)} biases; pass one of each per layer"
+            )
+        layers: list[tuple[np.ndarray, np.ndarray]] = []
+        for index, (given_weight, given_bias) in enumerate(zip(weights, biases, strict=True)):
+            weight = _frozen(given_weight, f"weights[{index}]", ndim=2)
+            zeros = np.zeros(len(weight), weight.dtype)
+            bias = _frozen(zeros if given_bias is None else given_bias, f"biases[{index}]", ndim=1)
+            expected = (len(bias), len(layers[-1][0]) if layers else weight.shape[1])
+            if weight.shape != expected:
+                raise ValueError(
+                    f"weights[{index}] has shape {weight.shape}, but its bias and its input call "
+                    f"for {expected}. Weights are (out, in), as in torch.nn.Linear"
+                )
+            layers.append((weight, bias))
+        self._weights, self._biases = zip(*layers, strict=True)
+        self._link = link
+
+    @classmethod
+    def from_module(cls, module: "nn.Module") -> "Head":
+        """Read the eval-mode function of a ``Linear`` or a (nested) ``Sequential``.
+
+        Dropout, Identity, Flatten and BatchNorm1d are folded away.
+
+        Raises:
+            ValueError: the module has another layer, a hook or a ``forward`` of its own. Pass
+                such a module to the library as it is, and it runs through autograd.
+        """
+        from senn_fast._heads.folding import fold
+
+        weights, biases, link = fold(module)
+        return cls(weights, biases, link=link)
+
+    @property
+    def weights(self) -> tuple[np.ndarray, ...]:
+        """The read-only ``(out, in)`` matrices."""
+        return self._weights
+
+    @property
+    def biases(self) -> tuple[np.ndarray, ...]:
+        """The read-only ``(out,)`` vectors."""
+        return self._biases
+
+    @property
+    def link(self) -> str | None:
+        """``"sigmoid"`` if a sigmoid comes first."""
+        return self._link
+
+    @property
+    def n_concepts(self) -> int:
+        """The number of activations that the head takes."""
+        return self._weights[0].shape[1]
+
+    @property
+    def n_labels(self) -> int:
+        """The number of labels. A single logit z stands for two, with logits ``[0, z]``."""
+        return max(2, len(self._biases[-1]))
+
+    def __call__(self, activations: Array) -> Array:
+        """Return the logits of ``(N, C)`` or ``(C,)`` activations, differentiably for tensors."""
+        kind = Kind.of(activations)
+        if kind.library == "torch":
+            torch = sys.modules["torch"]
+            values = activations.to(torch.promote_types(activations.dtype, torch.float32))
+            return self._forward(values, torch.sigmoid, values.new_tensor)
+        values = real_array(activations, "activations")
+        values = values.astype(np.result_type(values, np.float32))
+        logits = self._forward(values, sigmoid, np.asarray)
+        return logits if kind.library == "pandas" and logits.ndim == 1 else kind.rows(logits)
+
+    def _forward(self, values: Any, squash: Any, convert: Any) -> Any:
+        if self._link:
+            values = squash(values)
+        for index, (weight, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
+            values = (values * (values > 0) if index else values) @ convert(weight).T
+            values = values + convert(bias)
+        return values
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        for array in (*self._weights, *self._biases):
+            array.flags.writeable = False
+
+    def __repr__(self) -> str:
+        sizes = " -> ".join(map(str, (self.n_concepts, *map(len, self._biases))))
+        return f"Head({'sigmoid, ' if self._link else ''}{sizes})"
+
+
+def sigmoid(values: np.ndarray) -> np.ndarray:
+    """The logistic function, accurate in both tails."""
+    small = np.exp(-np.abs(values))
+    return np.where(values >= 0, 1, small) / (1 + small)
+
+
+def _frozen(array: Array, name: str, ndim: int) -> np.ndarray:
+    values = real_array(array, name)
+    if values.ndim != ndim or values.size == 0:
+        shape = "(out, in)" if ndim == 2 else "(out,)"
+        raise ValueError(f"the head's {name} must have shape {shape}, got {values.shape}")
+    bad = ~(np.abs(values) <= np.finfo(np.float32).max)
+    if bad.any():
+        raise ValueError(
+            f"the head's {name} has {values[bad][0]} in row {np.argwhere(bad)[0, 0]}; "
+            "it must be finite in float32"
+        )
+    values = values.astype(np.float64 if values.dtype == np.float64 else np.float32, order="C")
+    values.flags.writeable = False
+    return values

@@ -1,0 +1,1 @@
+"""The public edge: users' arrays and options are checked here, once."""

@@ -1,0 +1,118 @@
+"""Activations, read a batch at a time so that no call converts the whole input."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, sliceable, to_numpy
+from senn_fast._warn import warn
+
+LARGEST_ACTIVATION = 1e15
+"""Leaves float32 the room to multiply an activation by weights and costs."""
+
+_ROWS_IN_SAMPLE = 16
+
+
+class Batch(NamedTuple):
+    """Checked, C-contiguous activations, and where they stand in the input."""
+
+    values: np.ndarray
+    rows: slice
+
+
+class Activations:
+    """The user's ``(N, C)`` activations. They are never written to.
+
+    Attributes:
+        dtype: float64 if they are given so, else float32.
+        columns: a data frame's column names.
+    """
+
+    def __init__(self, array: Array) -> None:
+        self._data = sliceable(array, "activations")
+        shape = tuple(self._data.shape)
+        if len(shape) != 2 or shape[1] == 0:
+            raise ValueError(
+                f"activations must have shape (rows, concepts), got {shape}. "
+                "For a single row, pass activations[None]"
+            )
+        empty = to_numpy(self._data[:0])
+        check_real(empty, "activations")
+        self.n_rows: int = shape[0]
+        self.n_concepts: int = shape[1]
+        is_double = empty.dtype.kind == "f" and empty.dtype.itemsize >= 8
+        self.dtype = np.dtype(np.float64 if is_double else np.float32)
+        self.kind = Kind.of(array)
+        self.columns = column_names(array)
+        self._labels = array.columns if self.kind.library == "pandas" else None
+
+    @property
+    def on_host(self) -> bool:
+        return isinstance(self._data, np.ndarray) or getattr(self._data, "is_cpu", False)
+
+    def unchecked(self, rows: slice, dtype: np.dtype) -> np.ndarray:
+        """Read rows for a kernel that looks for NaN and infinity itself."""
+        values = to_numpy(self._data[rows])
+        if values.dtype == dtype:
+            return np.require(values, requirements=("C", "A"))
+        with np.errstate(over="ignore"):
+            return values.astype(dtype, order="C")
+
+    def read(self, rows: slice) -> Batch:
+        """Read rows, or raise an error that names the first bad value among them."""
+        values = self.unchecked(rows, self.dtype)
+        limit = LARGEST_ACTIVATION
+        if values.size and not (values.min() >= -limit and values.max() <= limit):
+            row, concept = np.argwhere(~(np.abs(values) <= limit))[0]
+            raise ValueError(
+                f"activations has {values[row, concept]} in row {rows.start + row}, concept "
+                f"{self.columns[concept] if self.columns else concept}. Activations must be "
+                f"finite and within +-{limit:g}: drop or repair that row"
+            )
+        return Batch(values, rows)
+
+    def sample(self) -> np.ndarray:
+        """Return a copy of the first few rows, on which to try a head."""
+        return self.read(slice(0, _ROWS_IN_SAMPLE)).values.copy()
+
+    def copy(self) -> "Activations":
+        """Return the same activations, holding data of their own."""
+        duplicate = copy.copy(self)
+        duplicate._data = to_numpy(self._data).copy()
+        return duplicate
+
+    def like_a_row(self, values: np.ndarray) -> Array:
+        """Return ``(C,)`` values as the kind that a row of the input is."""
+        return (self.kind if self._labels is None else Kind("pandas", self._labels)).rows(values)
+
+    def warn_if_probabilities(self) -> None:
+        """Warn, before a sigmoid is applied, if the activations seem to have had one."""
+        values = to_numpy(self._data[: 1 + 4096 // self.n_concepts])
+        # Fewer values than this may lie in [0, 1] by chance.
+        if values.size >= 16 and values.min() >= 0 and 0 < values.max() <= 1:
+            warn(
+                "activations lie between 0 and 1, like probabilities, but a sigmoid will be "
+                "applied to them. Pass the logits from before the sigmoid"
+            )
+
+
+def check_same_columns(
+    given: tuple[str, ...] | None, expected: tuple[str, ...] | None, name: str, source: str
+) -> None:
+    """Raise if both sides name their columns and the names or their order differ."""
+    if given is None or expected is None or given == expected:
+        return
+    misplaced = [f"{g!r} in place of {e!r}" for g, e in zip(given, expected, strict=True) if g != e]
+    raise ValueError(
+        f"the columns of {name} differ from {source}: {', '.join(misplaced[:5])}"
+        f"{', ...' if len(misplaced) > 5 else ''}. Select the same columns in the same order"
+    )
+
+
+def check_column_order(
+    given: tuple[str, ...] | None, expected: tuple[str, ...] | None, name: str, source: str
+) -> None:
+    """Raise if two sides that need not share names have the same ones in another order."""
+    if given is not None and expected is not None and sorted(given) == sorted(expected):
+        check_same_columns(given, expected, name, source)

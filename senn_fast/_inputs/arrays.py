@@ -1,0 +1,109 @@
+"""NumPy, torch, CuPy and pandas arrays in, and the same kind out. Inside, all is NumPy."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy, torch, CuPy or pandas array, or nested lists."""
+
+
+def is_instance(value: object, library: str, *classes: str) -> bool:
+    """``isinstance`` for a library's classes, without importing that library."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+
+
+def sliceable(array: Array, name: str) -> Array:
+    """Return ``array``, if possible without a copy, in a form whose slices ``to_numpy`` reads."""
+    if is_instance(array, "torch", "Tensor"):
+        if array.layout != sys.modules["torch"].strided:
+            raise TypeError(f"{name} is a sparse tensor; pass {name}.to_dense()")
+        viewable = array.is_cpu and array.dtype != sys.modules["torch"].bfloat16
+        return to_numpy(array) if viewable else array.detach()
+    if is_instance(array, "cupy", "ndarray"):
+        return array
+    if is_instance(array, "pandas", "DataFrame"):
+        return _frame_values(array, name)
+    if is_instance(array, "scipy.sparse", "sparray", "spmatrix"):
+        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if is_instance(array, "numpy.ma", "MaskedArray") and np.ma.is_masked(array):
+        raise ValueError(f"{name} has masked entries; drop their rows or fill them")
+    try:
+        return np.asarray(array)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} cannot be read as one array: {error}") from error
+
+
+def _frame_values(frame: Any, name: str) -> np.ndarray:
+    for column, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise TypeError(f"{name} must hold numbers, but its column {column!r} is {dtype}")
+    values = frame.to_numpy()
+    # Nullable columns, and booleans beside numbers, come out as objects.
+    return frame.to_numpy(np.float64, na_value=np.nan) if values.dtype == object else values
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """Bring a ``sliceable`` array to the host. bfloat16, which NumPy lacks, becomes float32."""
+    if isinstance(array, np.ndarray):
+        return array
+    if is_instance(array, "cupy", "ndarray"):
+        return array.get()
+    is_bfloat16 = array.dtype == sys.modules["torch"].bfloat16
+    return (array.float() if is_bfloat16 else array).numpy(force=True)
+
+
+def check_real(values: np.ndarray, name: str) -> None:
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")
+
+
+def real_array(array: Array, name: str) -> np.ndarray:
+    """Return the whole of a numeric array on the host."""
+    values = to_numpy(sliceable(array, name))
+    check_real(values, name)
+    return values
+
+
+def column_names(array: Array) -> tuple[str, ...] | None:
+    """Return a data frame's column names; ``None`` for pandas' default 0, 1, ... or no frame."""
+    if not is_instance(array, "pandas", "DataFrame"):
+        return None
+    columns = array.columns.tolist()
+    return None if columns == list(range(len(columns))) else tuple(map(str, columns))
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The library that an input came from, and its device or (for pandas) its row index."""
+
+    library: Literal["numpy", "torch", "cupy", "pandas"]
+    place: Any = None
+
+    @classmethod
+    def of(cls, array: Array) -> "Kind":
+        if is_instance(array, "torch", "Tensor"):
+            return cls("torch", array.device)
+        if is_instance(array, "cupy", "ndarray"):
+            return cls("cupy", array.device)
+        if is_instance(array, "pandas", "DataFrame", "Series"):
+            return cls("pandas", array.index)
+        return cls("numpy")
+
+    def rows(self, values: np.ndarray, columns: Sequence[Any] | None = None) -> Array:
+        """Return ``values``, which has one entry or row per input row, as this kind."""
+        if self.library == "torch":
+            return sys.modules["torch"].from_numpy(values).to(self.place)
+        if self.library == "cupy":
+            with self.place:
+                return sys.modules["cupy"].asarray(values)
+        if self.library == "pandas":
+            pandas = sys.modules["pandas"]
+            if values.ndim == 1:
+                return pandas.Series(values, index=self.place, copy=False)
+            return pandas.DataFrame(values, index=self.place, columns=columns, copy=False)
+        return values

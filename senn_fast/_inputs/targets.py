@@ -1,0 +1,118 @@
+"""The truth about each row: its label and its concepts, by index or by name."""
+
+from collections import Counter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from senn_fast._inputs import options
+from senn_fast._inputs.activations import Activations, check_column_order
+from senn_fast._inputs.arrays import Array, check_real, column_names, sliceable, to_numpy
+
+Names: TypeAlias = tuple[str, ...] | None
+
+
+def as_names(names: Any, argument: str) -> Names:
+    """Return distinct names as strings."""
+    if names is None:
+        return None
+    if isinstance(names, str | bytes | set | dict) or not hasattr(names, "__iter__"):
+        raise TypeError(f"{argument} must be a list of names in column order, got {names!r}")
+    result = tuple(map(str, names))
+    for name, times in Counter(result).items():
+        if times > 1:
+            raise ValueError(f"{argument} holds {name!r} {times} times; names must be distinct")
+    return result
+
+
+def position(value: Any, size: int, noun: str, names: Names = None) -> int:
+    """Return the position of one row or label, given by index or by name."""
+    if isinstance(value, str):
+        if names is None or value not in names:
+            raise ValueError(f"no {noun} is named {value!r}; pass its index")
+        return names.index(value)
+    index = options.integer(value, noun)
+    if not 0 <= index < size:
+        raise ValueError(f"{noun} must be at least 0 and below {size}, got {index}")
+    return index
+
+
+def indices(array: Array, noun: str, n_rows: int, size: int, names: Names = None) -> np.ndarray:
+    """Return one label or concept per row as int64. Numbers are indices; strings are names."""
+    argument = f"{noun}s"
+    values = to_numpy(sliceable(array, argument))
+    if values.ndim != 1:
+        raise ValueError(
+            f"{argument} must have shape (rows,), got {values.shape}. Pass one {noun} per row"
+        )
+    _check_length(len(values), n_rows, argument)
+    if values.dtype.kind in "OUT":
+        values = _look_up(values.tolist(), noun, names)
+    check_real(values, argument)
+    whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
+    if n_rows and not (whole and values.min() >= 0 and values.max() < size):
+        row = np.argmin((values >= 0) & (values < size) & (values == np.floor(values)))
+        raise ValueError(
+            f"{argument} has {values[row]} in row {row}, but there are {size} {argument}: "
+            f"pass whole numbers from 0 to {size - 1}"
+        )
+    return np.require(values, np.int64, ("C", "A"))
+
+
+def _look_up(values: list[Any], noun: str, names: Names) -> np.ndarray:
+    if all(isinstance(value, int | np.integer) for value in values):
+        return np.array(values, np.int64)
+    lookup = {name: index for index, name in enumerate(names or ())}
+    found = np.array([lookup.get(value, -1) for value in values], np.int64)
+    if found.min() < 0:
+        row = int(found.argmin())
+        cause = f"not one of {noun}_names" if names else f"not an index, and {noun}_names is unset"
+        raise ValueError(f"{noun}s has {values[row]!r} in row {row}, which is {cause}")
+    return found
+
+
+def _check_length(length: int, n_rows: int, argument: str) -> None:
+    if length != n_rows:
+        raise ValueError(f"{argument} has {length} rows, but activations has {n_rows}")
+
+
+class Concepts:
+    """The true concepts: ``(N,)`` with one per row, or ``(N, C)`` of 0 and 1."""
+
+    def __init__(self, array: Array, activations: Activations, names: Names = None) -> None:
+        self._data = sliceable(array, "concepts")
+        self._n_concepts = activations.n_concepts
+        self.one_per_row: bool = self._data.ndim == 1
+        if self.one_per_row:
+            self._data = indices(self._data, "concept", activations.n_rows, self._n_concepts, names)
+            return
+        if tuple(self._data.shape[1:]) != (self._n_concepts,):
+            raise ValueError(
+                f"concepts must have shape (rows,) or (rows, {self._n_concepts}) to match "
+                f"activations, got {tuple(self._data.shape)}"
+            )
+        _check_length(len(self._data), activations.n_rows, "concepts")
+        check_real(to_numpy(self._data[:0]), "concepts")
+        for expected, source in (activations.columns, "activations"), (names, "concept_names"):
+            check_column_order(column_names(array), expected, "concepts", source)
+
+    def read(self, rows: slice) -> np.ndarray:
+        """Return int64 indices, or a C-contiguous bool matrix."""
+        values = to_numpy(self._data[rows])
+        if self.one_per_row:
+            return values
+        if values.dtype != bool:
+            present = values == 1
+            if np.count_nonzero(present) != np.count_nonzero(values != 0):
+                row, concept = np.argwhere(~present & (values != 0))[0]
+                raise ValueError(
+                    f"concepts has {values[row, concept]} in row {rows.start + row}, concept "
+                    f"{concept}. A concept is absent (0) or present (1)"
+                )
+            values = present
+        return np.ascontiguousarray(values)
+
+    def matrix(self, rows: slice) -> np.ndarray:
+        """Return a bool matrix, whichever way the concepts were given."""
+        values = self.read(rows)
+        return values[:, None] == np.arange(self._n_concepts) if self.one_per_row else values

@@ -1,0 +1,1 @@
+"""One module per public operation: each checks its input, picks a backend and states its maths."""

@@ -1,0 +1,207 @@
+"""A head and a ball on a backend: the label operations, one batch at a time."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from senn_fast import _backends
+from senn_fast._backends.problem import BOUND_SLACK, Pairs, Problem
+from senn_fast._ball import Ball, as_ball, leading, per_concept
+from senn_fast._batches import batch_size, for_each_batch
+from senn_fast._heads import AnyHead, capture, is_fused
+from senn_fast._heads.stack import Head
+from senn_fast._inputs.activations import Activations, Batch
+
+if TYPE_CHECKING:
+    from senn_fast._ops.searches import Search
+
+
+class Engine:
+    """Decides the labels that need no search, and hands the rest to the kernels as pairs.
+
+    Labels whose last-layer weights are equal tie everywhere. Ties count, so the kernels see such
+    twins as one label.
+    """
+
+    def __init__(self, head: AnyHead, ball: Ball, backend: str, dtype: np.dtype) -> None:
+        self.head, self.ball = head, ball
+        self.backend = _backends.load(backend, fused=is_fused(head))
+        self._twins: np.ndarray | None = None
+        if isinstance(head, Head):
+            self.dtype = _backends.working_dtype(self.backend, dtype)
+            weights, biases, self._twins = _distinct_layers(head, self.dtype)
+            function, device = None, "cpu"
+        else:
+            self.dtype = head.dtype
+            weights, biases, function, device = (), (), head, head.device
+        cost, low, high = per_concept(ball, head.n_concepts, self.dtype)
+        self._cost = cost[None]
+        sigmoid, probability = head.link == "sigmoid", ball.space == "probability"
+        self.problem = Problem(weights, biases, function, device, sigmoid, probability, low, high)
+        self.model = self.backend.prepare(self.problem)
+
+    @classmethod
+    def for_call(cls, head: Any, rows: Activations, ball: Ball | None, backend: str) -> "Engine":
+        """Check the arguments that all the label operations share."""
+        engine = cls(capture(head, rows.sample()), as_ball(ball), backend, rows.dtype)
+        if engine.applies_sigmoid:
+            rows.warn_if_probabilities()
+        return engine
+
+    @property
+    def applies_sigmoid(self) -> bool:
+        return self.problem.sigmoid or self.problem.probability
+
+    def run(self, work: Callable[[Batch], None], rows: Activations, passes: int, title: str) -> None:
+        """Call ``work`` on every batch, given the most passes through the head that a row takes."""
+        head = self.head
+        operations = sum(w.size for w in self.problem.weights) or head.n_concepts * head.n_labels
+        for_each_batch(
+            lambda batch: work(rows.read(batch)),
+            rows.n_rows,
+            batch_size(max(head.n_concepts, head.n_labels), passes * operations),
+            title=title,
+            threaded=_backends.is_threaded(self.backend) and rows.on_host,
+        )
+
+    def logits(self, batch: Batch) -> np.ndarray:
+        logits = self.backend.logits(self.model, self._values(batch))
+        _check_finite(logits, batch)
+        return self._for_all_labels(logits)
+
+    def radii(self, search: "Search", batch: Batch, labels: np.ndarray | None) -> np.ndarray:
+        """Return the radius of the given labels, or of all labels."""
+        values = self._values(batch)
+        behind = ~_is_top(self.backend.logits(self.model, values), batch)
+        if labels is None:
+            rows, labels = _places(behind)
+            radii = np.zeros(behind.shape, self.dtype)
+            radii[rows, labels] = self._sizes(search, values, rows, labels)
+            return self._for_all_labels(radii)
+        labels = self._distinct(labels)
+        (rows,) = behind[np.arange(len(labels)), labels].nonzero()
+        radii = np.zeros(len(labels), self.dtype)
+        radii[rows] = self._sizes(search, values, rows, labels[rows])
+        return radii
+
+    def reach(self, search: "Search", batch: Batch, radius: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return which labels the search finds within ``radius``, and which are ruled out."""
+        radius = self._rounded(radius)
+        if radius == math.inf:
+            found = np.ones_like(self.logits(batch), bool)
+            return found, ~found
+        values = self._values(batch)
+        cost = self._costs(values)
+        logits, ruled_out = self.backend.screen(self.model, values, cost, radius)
+        found = _is_top(logits, batch)
+        rows, labels = _places(~(found | ruled_out))
+        if len(rows):
+            sizes = search.sizes(self, Pairs(values, cost, rows, labels), radius)
+            found[rows, labels] = sizes <= radius
+            if search.is_exact:
+                ruled_out[rows, labels] = sizes > self._rounded(radius * (1 + BOUND_SLACK) + 1e-4)
+        return self._for_all_labels(found), self._for_all_labels(ruled_out)
+
+    def witness(
+        self, search: "Search", row: np.ndarray, label: int, radius: float
+    ) -> np.ndarray | None:
+        """Return ``row`` changed so that ``label`` wins, or ``None`` if the search fails."""
+        batch = Batch(row[None], slice(0, 1))
+        values, logits = self._values(batch), self.logits(batch)[0]
+        if logits.argmax() == label:
+            return row
+        pair = Pairs(values, self._costs(values), np.array([0]), self._distinct(np.array([label])))
+        changed = search.witness(self, pair, self._rounded(radius))
+        if changed is None:
+            return row if logits[label] == logits.max() else None
+        return np.where(changed == values[0], row, changed)
+
+    def prototype_scores(
+        self, batch: Batch, labels: np.ndarray, max_loss: float, steps: int, step_size: float
+    ) -> np.ndarray:
+        self.logits(batch)  # checks them
+        values = self._values(batch)
+        pairs = Pairs(values, self._costs(values), np.arange(len(labels)), labels)
+        scores = self.backend.prototype(self._model_with_twins, pairs, max_loss, steps, step_size)
+        if not np.isfinite(scores).all():
+            row = batch.rows.start + np.isfinite(scores).argmin()
+            raise ValueError(f"the descent diverged in row {row}; pass a smaller step_size")
+        return scores
+
+    @property
+    def _model_with_twins(self) -> Any:
+        """The cross-entropy, unlike a ranking, counts every twin."""
+        if self._twins is None:
+            return self.model
+        weights, biases = self.problem.weights, self.problem.biases
+        weights = (*weights[:-1], weights[-1][self._twins])
+        biases = (*biases[:-1], biases[-1][self._twins])
+        return self.backend.prepare(dataclasses.replace(self.problem, weights=weights, biases=biases))
+
+    def _sizes(
+        self,
+        search: "Search",
+        values: np.ndarray,
+        rows: np.ndarray,
+        labels: np.ndarray
+    ) -> np.ndarray:
+        if not len(rows):
+            return np.empty(0, self.dtype)
+        return search.sizes(self, Pairs(values, self._costs(values), rows, labels), 0.0)
+
+    def _values(self, batch: Batch) -> np.ndarray:
+        return batch.values.astype(self.dtype, copy=False)
+
+    def _costs(self, values: np.ndarray) -> np.ndarray:
+        if self.ball.k is None:
+            return self._cost
+        return np.where(leading(values, self.ball.k), self._cost, self._cost * self.ball.tail_weight)
+
+    def _rounded(self, radius: float) -> float:
+        """Radii are compared with a threshold in their own dtype."""
+        return float(self.dtype.type(radius)) if radius <= np.finfo(self.dtype).max.item() else math.inf
+
+    def _distinct(self, labels: np.ndarray) -> np.ndarray:
+        return labels if self._twins is None else self._twins[labels]
+
+    def _for_all_labels(self, table: np.ndarray) -> np.ndarray:
+        return table if self._twins is None else table.take(self._twins, axis=1)
+
+
+def _distinct_layers(
+    head: Head, dtype: np.dtype
+) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...], np.ndarray | None]:
+    """Return the layers with one output per distinct label, and each label's output if it moved."""
+    *weights, weight = (w.astype(dtype, copy=False) for w in head.weights)
+    *biases, bias = (b.astype(dtype, copy=False) for b in head.biases)
+    if len(bias) == 1:
+        weight, bias = np.pad(weight, ((1, 0), (0, 0))), np.pad(bias, (1, 0))
+    outputs: dict[bytes, int] = {}
+    rows = np.column_stack([weight, bias]) + 0.0  # turns -0.0 into 0.0
+    twins = np.array([outputs.setdefault(row.tobytes(), len(outputs)) for row in rows])
+    if len(outputs) == len(bias):
+        return (*weights, weight), (*biases, bias), None
+    firsts = np.unique(twins, return_index=True)[1]
+    return (*weights, weight[firsts]), (*biases, bias[firsts]), twins
+
+
+def _check_finite(logits: np.ndarray, batch: Batch) -> None:
+    if not np.isfinite(logits).all():
+        row = batch.rows.start + np.isfinite(logits).all(axis=1).argmin()
+        raise ValueError(
+            f"the head's logits are NaN or infinite in row {row}; check its weights and that row"
+        )
+
+
+def _is_top(logits: np.ndarray, batch: Batch) -> np.ndarray:
+    """Mark the labels that the head ranks first; ties count."""
+    _check_finite(logits, batch)
+    return logits == logits[np.arange(len(logits)), logits.argmax(axis=1), None]
+
+
+def _places(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``mask.nonzero()``, several times faster and with contiguous results."""
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])

@@ -1,0 +1,48 @@
+"""The label search of Qian et al. (2024): their Eq. 10 and 23."""
+
+from typing import Any
+
+from senn_fast._ball import Ball
+from senn_fast._inputs import options
+from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.arrays import Array
+from senn_fast._ops.engine import Engine
+from senn_fast._ops.label_search import SearchResult
+from senn_fast._ops.searches import Pgd
+
+
+def pgd_search(
+    head: Any,
+    activations: Array,
+    radius: float,
+    *,
+    steps: int,
+    step_size: float,
+    margin: float = 0.0,
+    ball: Ball | None = None,
+    backend: str = "auto",
+) -> SearchResult:
+    """Search for each label by projected gradient at a fixed radius.
+
+    From no change, it descends on ``max(best rival's logit - label's logit, -margin)`` and
+    projects each step onto the ball. A label is found if it wins at any step. What is found
+    depends on ``steps`` and ``step_size``; ``label_search`` needs neither.
+
+    Args:
+        steps: the most steps to take.
+        step_size: the factor of the gradient in each step.
+        margin: the paper's beta, the lead at which the descent and so the witness stops.
+
+    The other arguments are those of ``label_search``.
+    """
+    search = checked_pgd(steps, step_size, margin)
+    rows = Activations(activations)
+    return SearchResult(Engine.for_call(head, rows, ball, backend), search, rows, radius)
+
+
+def checked_pgd(steps: int, step_size: float, margin: float) -> Pgd:
+    return Pgd(
+        options.count(steps, "steps"),
+        options.positive(step_size, "step_size"),
+        options.non_negative(margin, "margin"),
+    )

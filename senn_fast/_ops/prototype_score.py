@@ -1,0 +1,54 @@
+"""The score for prototype networks: Algorithm 2 of Qian et al. (2024)."""
+
+from typing import Any
+
+import numpy as np
+
+from senn_fast._ball import Ball
+from senn_fast._inputs import options
+from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.arrays import Array
+from senn_fast._inputs.targets import indices
+from senn_fast._ops.engine import Engine
+
+
+def prototype_score(
+    head: Any,
+    activations: Array,
+    labels: Array,
+    *,
+    max_loss: float,
+    step_size: float,
+    steps: int,
+    ball: Ball | None = None,
+    backend: str = "auto",
+) -> Array:
+    """Return how far gradient descent on ``|cross-entropy - max_loss|`` moves each row.
+
+    As in the paper, a row whose loss starts below ``max_loss`` moves too, up towards it. Steps
+    are clipped to the ball's limits, and the distance is measured with its costs.
+
+    Args:
+        labels: ``(N,)`` indices of the true labels.
+        max_loss: the paper's alpha.
+        step_size: its eta.
+        steps: its O.
+
+    The other arguments are those of ``label_radius``.
+
+    Returns:
+        ``(N,)`` scores, of the kind that ``activations`` is.
+    """
+    max_loss = options.non_negative(max_loss, "max_loss")
+    step_size, steps = options.positive(step_size, "step_size"), options.count(steps, "steps")
+    rows = Activations(activations)
+    engine = Engine.for_call(head, rows, ball, backend)
+    truth = indices(labels, "label", rows.n_rows, engine.head.n_labels)
+    scores = np.empty(rows.n_rows, engine.dtype)
+
+    def score(batch: Batch) -> None:
+        own = truth[batch.rows]
+        scores[batch.rows] = engine.prototype_scores(batch, own, max_loss, steps, step_size)
+
+    engine.run(score, rows, steps, "prototype_score")
+    return rows.kind.rows(scores)

@@ -1,0 +1,114 @@
+"""The three ways to search for a change, behind one interface."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from senn_fast._backends.problem import SCHEDULE, Pairs
+from senn_fast._inputs import options
+from senn_fast._ops.engine import Engine
+
+METHODS = ("auto", "adaptive", "exact")
+
+
+class Search(Protocol):
+    """Finds, for each pair, a change that makes its label win."""
+
+    is_exact: ClassVar[bool]
+    """Whether no smaller change exists than the one that it finds."""
+
+    @property
+    def passes(self) -> int:
+        """About how many passes through the head a pair takes at worst."""
+
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+        """Return the size of each change, or ``inf``. It may stop at any within ``radius``."""
+
+    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
+        """Return one pair's changed activations, if the search finds any."""
+
+
+@dataclass(frozen=True)
+class Adaptive:
+    """Projected gradient with a radius that adapts, from several starts."""
+
+    is_exact: ClassVar[bool] = False
+    passes: ClassVar[int] = (SCHEDULE.starts + 1) * SCHEDULE.steps + SCHEDULE.moves
+
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+        return engine.backend.adaptive(engine.model, pairs, radius, None)
+
+    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
+        changed = np.empty_like(pair.activations)
+        (size,) = engine.backend.adaptive(engine.model, pair, 0.0, changed)
+        return changed[0] if size < math.inf else None
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The linear program of a head whose logits are linear in the change."""
+
+    is_exact: ClassVar[bool] = True
+    passes: ClassVar[int] = 4
+
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+        sizes = engine.backend.exact(engine.model, pairs, 0.0, None)
+        if np.isnan(sizes).any():
+            raise RuntimeError("the linear program did not converge; pass method='adaptive'")
+        return sizes
+
+    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
+        """The optimum is a tie, so go past it, as far beyond rounding as 0.1% more cost buys."""
+        tie, changed = np.empty_like(pair.activations), np.empty_like(pair.activations)
+        (least,) = engine.backend.exact(engine.model, pair, 0.0, tie)
+        if not least < math.inf:
+            return None
+        scale, offset = engine.problem.rounding()
+        rounding = float(scale.sum() if engine.problem.sigmoid else scale @ np.abs(tie[0])) + offset
+        for lead in 4.0 ** np.arange(1, -4, -1) * (rounding or 1e-6):
+            (size,) = engine.backend.exact(engine.model, pair, lead, changed)
+            if size <= least * 1.0009 + 9e-4:
+                return changed[0]
+        return tie[0]
+
+
+@dataclass(frozen=True)
+class Pgd:
+    """Projected gradient at a fixed radius."""
+
+    is_exact: ClassVar[bool] = False
+    steps: int
+    step_size: float
+    margin: float
+
+    @property
+    def passes(self) -> int:
+        return self.steps
+
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+        # The first win settles a pair: only its witness needs to go on to the margin.
+        return engine.backend.pgd(engine.model, pairs, radius, self.steps, self.step_size, 0, None)
+
+    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
+        changed = np.empty_like(pair.activations)
+        settings = self.steps, self.step_size, self.margin
+        (size,) = engine.backend.pgd(engine.model, pair, radius, *settings, changed)
+        return changed[0] if size < math.inf else None
+
+
+def radius_method(method: str, engine: Engine) -> str:
+    """Return ``"adaptive"`` or ``"exact"``."""
+    if options.choice(method, "method", METHODS) == "auto":
+        return "exact" if engine.problem.is_linear else "adaptive"
+    if method == "exact" and not engine.problem.is_linear:
+        raise ValueError(
+            "method='exact' needs logits that are linear in the change: one Linear layer, after "
+            "a sigmoid if and only if the ball's space is 'probability'. Pass method='auto'"
+        )
+    return method
+
+
+def radius_search(method: str, engine: Engine) -> Search:
+    return Exact() if radius_method(method, engine) == "exact" else Adaptive()

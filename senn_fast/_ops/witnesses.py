@@ -1,0 +1,51 @@
+"""Witnesses, computed when they are asked for."""
+
+import numpy as np
+
+from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.fingerprint import fingerprints
+from senn_fast._ops.engine import Engine
+from senn_fast._ops.searches import Search
+
+_MOST_VALUES_COPIED = 2**22
+
+
+class KeptRows:
+    """The rows behind a result, which their owner may overwrite later.
+
+    A small input is copied. A large one is not, to bound memory; each row gets a fingerprint, so
+    that reading one that has changed is an error and not a wrong answer.
+    """
+
+    def __init__(self, rows: Activations) -> None:
+        is_small = rows.n_rows * rows.n_concepts <= _MOST_VALUES_COPIED
+        self.activations = rows.copy() if is_small else rows
+        self._fingerprints = None if is_small else np.empty(rows.n_rows, np.uint64)
+
+    def record(self, batch: Batch) -> None:
+        if self._fingerprints is not None:
+            self._fingerprints[batch.rows] = fingerprints(batch.values)
+
+    def read(self, rows: slice) -> Batch:
+        batch = self.activations.read(rows)
+        if self._fingerprints is not None:
+            changed = fingerprints(batch.values) != self._fingerprints[rows]
+            if changed.any():
+                raise ValueError(
+                    f"row {rows.start + changed.argmax()} of activations has changed since this "
+                    "result was computed. Large inputs are not copied: pass a copy, or run again"
+                )
+        return batch
+
+    def row(self, row: int) -> np.ndarray:
+        return self.read(slice(row, row + 1)).values[0].copy()
+
+
+def witness(
+    engine: Engine, search: Search, kept: KeptRows, row: int, label: int, radius: float
+) -> np.ndarray:
+    """Return the changed activations for a label that was found within ``radius``."""
+    changed = engine.witness(search, kept.row(row), label, radius)
+    if changed is None:
+        raise ValueError(f"no change was found that makes the head choose label {label} in row {row}")
+    return changed

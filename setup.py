@@ -12,7 +12,13 @@ setup(
             sources=sorted(path.as_posix() for path in Path("csrc").glob("*.cpp")),
             depends=sorted(path.as_posix() for path in Path("csrc").rglob("*.h")),
             cxx_std=17,
-            extra_compile_args=["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv", "-Wno-psabi"],
+            extra_compile_args=[
+                "-O3",
+                "-ffp-contract=fast",
+                "-fno-math-errno",
+                "-fno-wrapv",
+                "-Wno-psabi",
+            ],
             optional=True,
         )
     ]

@@ -46,7 +46,7 @@ class Problem:
     Attributes:
         weights, biases: the layers of a plain stack; empty if the head is a ``function``.
         function: a head on tensors that is known only by calling it.
-        device: where the reference backend computes.
+        device: where that function computes.
         sigmoid: whether the layers read the sigmoid of the activations.
         probability: whether changes are added to the sigmoid of the activations.
         low, high: ``(C,)`` limits of changed activations, to be widened to hold each start.
@@ -77,7 +77,6 @@ class Problem:
         The searches ask a label to lead by that much, so that their witness also wins in the
         user's own head, which sums in another order.
         """
-        # Taking each layer's largest output weight costs one pass, where paths would cost a product.
         scale, offset = np.abs(self.weights[-1]).max(axis=0), np.abs(self.biases[-1]).max()
         for weight, bias in zip(self.weights[-2::-1], self.biases[-2::-1], strict=True):
             offset = offset + (scale * np.abs(bias)).sum()

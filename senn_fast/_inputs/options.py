@@ -65,6 +65,12 @@ def miscoverage(alpha: Any) -> float:
     return value
 
 
+def random_state(value: Any) -> Any:
+    if value is None or isinstance(value, np.random.Generator | np.random.RandomState):
+        return value
+    return integer(value, "random_state, unless it is a NumPy generator or None,")
+
+
 def check_k_fits(k: int | None, n_concepts: int) -> None:
     if k is not None and k > n_concepts:
         raise ValueError(f"k is {k}, but activations has only {n_concepts} concepts")

@@ -33,7 +33,7 @@ class Engine:
         if isinstance(head, Head):
             self.dtype = _backends.working_dtype(self.backend, dtype)
             weights, biases, self._twins = _distinct_layers(head, self.dtype)
-            function, device = None, "cpu"
+            function, device = None, None
         else:
             self.dtype = head.dtype
             weights, biases, function, device = (), (), head, head.device
@@ -51,11 +51,16 @@ class Engine:
             rows.warn_if_probabilities()
         return engine
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.head, self.ball, self.backend.NAME, self.dtype)
+
     @property
     def applies_sigmoid(self) -> bool:
         return self.problem.sigmoid or self.problem.probability
 
-    def run(self, work: Callable[[Batch], None], rows: Activations, passes: int, title: str) -> None:
+    def run(
+        self, work: Callable[[Batch], None], rows: Activations, passes: int, title: str
+    ) -> None:
         """Call ``work`` on every batch, given the most passes through the head that a row takes."""
         head = self.head
         operations = sum(w.size for w in self.problem.weights) or head.n_concepts * head.n_labels
@@ -106,10 +111,10 @@ class Engine:
         return self._for_all_labels(found), self._for_all_labels(ruled_out)
 
     def witness(
-        self, search: "Search", row: np.ndarray, label: int, radius: float
+        self, search: "Search", batch: Batch, label: int, radius: float
     ) -> np.ndarray | None:
-        """Return ``row`` changed so that ``label`` wins, or ``None`` if the search fails."""
-        batch = Batch(row[None], slice(0, 1))
+        """Return the one row changed so that ``label`` wins, or ``None`` if the search fails."""
+        row = batch.values[0].copy()
         values, logits = self._values(batch), self.logits(batch)[0]
         if logits.argmax() == label:
             return row
@@ -139,14 +144,12 @@ class Engine:
         weights, biases = self.problem.weights, self.problem.biases
         weights = (*weights[:-1], weights[-1][self._twins])
         biases = (*biases[:-1], biases[-1][self._twins])
-        return self.backend.prepare(dataclasses.replace(self.problem, weights=weights, biases=biases))
+        return self.backend.prepare(
+            dataclasses.replace(self.problem, weights=weights, biases=biases)
+        )
 
     def _sizes(
-        self,
-        search: "Search",
-        values: np.ndarray,
-        rows: np.ndarray,
-        labels: np.ndarray
+        self, search: "Search", values: np.ndarray, rows: np.ndarray, labels: np.ndarray
     ) -> np.ndarray:
         if not len(rows):
             return np.empty(0, self.dtype)
@@ -158,11 +161,17 @@ class Engine:
     def _costs(self, values: np.ndarray) -> np.ndarray:
         if self.ball.k is None:
             return self._cost
-        return np.where(leading(values, self.ball.k), self._cost, self._cost * self.ball.tail_weight)
+        return np.where(
+            leading(values, self.ball.k), self._cost, self._cost * self.ball.tail_weight
+        )
 
     def _rounded(self, radius: float) -> float:
         """Radii are compared with a threshold in their own dtype."""
-        return float(self.dtype.type(radius)) if radius <= np.finfo(self.dtype).max.item() else math.inf
+        return (
+            float(self.dtype.type(radius))
+            if radius <= np.finfo(self.dtype).max.item()
+            else math.inf
+        )
 
     def _distinct(self, labels: np.ndarray) -> np.ndarray:
         return labels if self._twins is None else self._twins[labels]

@@ -51,7 +51,9 @@ class SearchResult:
         ruled_out = np.empty_like(self._found)
 
         def reach(batch: Batch) -> None:
-            self._found[batch.rows], ruled_out[batch.rows] = engine.reach(search, batch, self._radius)
+            self._found[batch.rows], ruled_out[batch.rows] = engine.reach(
+                search, batch, self._radius
+            )
             self._kept.record(batch)
 
         engine.run(reach, rows, search.passes * engine.head.n_labels, "search")

@@ -24,7 +24,9 @@ def conformal_quantile(scores: Array, alpha: float) -> float:
     alpha = options.miscoverage(alpha)
     values = real_array(scores, "scores")
     if values.ndim != 1 or not len(values):
-        raise ValueError(f"scores must have shape (rows,) with at least one row, got {values.shape}")
+        raise ValueError(
+            f"scores must have shape (rows,) with at least one row, got {values.shape}"
+        )
     if np.isnan(values.max()):
         raise ValueError(f"scores has nan in row {np.isnan(values).argmax()}; drop or repair it")
     place = rank(len(values), alpha) - 1

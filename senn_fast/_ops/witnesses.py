@@ -26,19 +26,19 @@ class KeptRows:
         if self._fingerprints is not None:
             self._fingerprints[batch.rows] = fingerprints(batch.values)
 
-    def read(self, rows: slice) -> Batch:
-        batch = self.activations.read(rows)
+    def check(self, batch: Batch) -> None:
         if self._fingerprints is not None:
-            changed = fingerprints(batch.values) != self._fingerprints[rows]
+            changed = fingerprints(batch.values) != self._fingerprints[batch.rows]
             if changed.any():
                 raise ValueError(
-                    f"row {rows.start + changed.argmax()} of activations has changed since this "
-                    "result was computed. Large inputs are not copied: pass a copy, or run again"
+                    f"row {batch.rows.start + changed.argmax()} of activations has changed "
+                    "since this result was computed. Large inputs are not copied: pass a copy"
                 )
-        return batch
 
-    def row(self, row: int) -> np.ndarray:
-        return self.read(slice(row, row + 1)).values[0].copy()
+    def row(self, row: int) -> Batch:
+        batch = self.activations.read(slice(row, row + 1))
+        self.check(batch)
+        return batch
 
 
 def witness(
@@ -47,5 +47,7 @@ def witness(
     """Return the changed activations for a label that was found within ``radius``."""
     changed = engine.witness(search, kept.row(row), label, radius)
     if changed is None:
-        raise ValueError(f"no change was found that makes the head choose label {label} in row {row}")
+        raise ValueError(
+            f"no change was found that makes the head choose label {label} in row {row}"
+        )
     return changed

@@ -128,7 +128,7 @@ def _descend(contest: Contest, search: _Search, label: int, best_size: Float) ->
     """Step along the gradient, and project onto the radius at which the lead should be 0."""
     box, change, heading, schedule = contest.box, contest.change, search.heading, search.schedule
     gradient, rate = contest.net.gradient, schedule.first_step
-    decay = f32((schedule.last_step / rate) ** (1 / (schedule.steps - 1)))
+    decay: Float = f32((schedule.last_step / rate) ** (1 / (schedule.steps - 1)))
     fill(heading, ZERO)
     for step in range(schedule.steps):
         lead, rival = lead_after(contest, label)

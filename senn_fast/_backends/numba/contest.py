@@ -54,7 +54,9 @@ class Job(NamedTuple):
 
 def new_contest(model: Model) -> Contest:
     net = new_network(model)
-    return Contest(net, new_box(model.problem, net.start), *vectors(1, 1), *vectors(7, len(net.start)))
+    return Contest(
+        net, new_box(model.problem, net.start), *vectors(1, 1), *vectors(7, len(net.start))
+    )
 
 
 def new_job(pairs: Pairs, witnesses: np.ndarray | None) -> Job:
@@ -118,7 +120,7 @@ def move_to(contest: Contest, change: np.ndarray) -> Float:
 
 @helper
 def lead_after(contest: Contest, label: int) -> tuple[Float, int]:
-    """Return the label's lead after ``contest.change``, less the room for rounding, and its rival."""
+    """Return the lead after ``contest.change``, less the room for rounding, and the best rival."""
     rounding = move_to(contest, contest.change)
     logits = contest.net.logits
     own, logits[label] = logits[label], -INF

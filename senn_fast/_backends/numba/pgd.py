@@ -52,4 +52,6 @@ def _pgd(
             for j in range(len(change)):
                 change[j] += step_size * contest.metric[j] * gradient[j] * contest.slope[j]
             project(change, radius, contest.box, contest.metric, contest.spare)
-        end_pair(contest, job, pair, lower(size_of(contest.best), radius) if best_lead >= 0 else INF)
+        end_pair(
+            contest, job, pair, lower(size_of(contest.best), radius) if best_lead >= 0 else INF
+        )

@@ -1,7 +1,5 @@
 """The exact radius of a linear head: one linear program per pair, solved by SciPy."""
 
-import dataclasses
-
 import numpy as np
 
 from senn_fast._backends.problem import Pairs
@@ -19,7 +17,6 @@ def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None)
     """
     from scipy.optimize import Bounds, LinearConstraint, milp
 
-    model = Model(dataclasses.replace(model.problem, device="cpu"))
     weight, bias = model.problem.double_layer
     costs = np.broadcast_to(pairs.cost, pairs.activations.shape)
     sizes = np.empty(len(pairs.rows), pairs.activations.dtype)

@@ -16,7 +16,7 @@ class Model:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.device = torch.device(problem.device)
+        self.device = problem.device or torch.device("cpu")
         self.weights = [self.tensor(weight) for weight in problem.weights]
         self.biases = [self.tensor(bias) for bias in problem.biases]
         self.low, self.high = self.tensor(problem.low), self.tensor(problem.high)

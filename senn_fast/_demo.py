@@ -1,0 +1,103 @@
+"""``senn-fast demo``: the whole job on scikit-learn's digits, with no network."""
+
+import time
+from typing import NamedTuple
+
+import torch
+from sklearn.datasets import load_digits
+from torch import Tensor, nn
+
+from senn_fast.conformal._predictor import ConformalPredictor
+from senn_fast.conformal._sets import PredictionSets
+
+_DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
+_RANGES = "0-1", "2-3", "4-5", "6-7", "8-9"
+_N_TRAINING, _N_CALIBRATION = 100, 700
+"""So few training rows leave the model unsure, which gives the sets something to show."""
+_ALPHA = 0.05
+
+
+class _Split(NamedTuple):
+    images: Tensor
+    concepts: Tensor
+    labels: Tensor
+
+
+def run() -> None:
+    torch.manual_seed(0)
+    training, calibration, test = _splits()
+    print(
+        "A concept bottleneck model on handwritten digits: each digit is a concept, and the label\n"
+        f"is its range ({', '.join(_RANGES)}). {len(training.images)} images train it, "
+        f"{len(calibration.images)} calibrate and {len(test.images)} test.\n"
+    )
+    encoder, head = _train(training)
+    with torch.no_grad():
+        held_out, new = encoder(calibration.images), encoder(test.images)
+        accuracy = (head(new).argmax(1) == test.labels).float().mean()
+    print(f"Its accuracy is {accuracy:.3f}. The sets promise a coverage of {1 - _ALPHA}:\n")
+
+    def calibrated(backend: str) -> ConformalPredictor:
+        predictor = ConformalPredictor(
+            head, _ALPHA, concept_names=_DIGITS, label_names=_RANGES, backend=backend
+        )
+        return predictor.calibrate(
+            held_out, concepts=calibration.concepts, labels=calibration.labels
+        )
+
+    predictor = calibrated("auto")
+    print(predictor.evaluate(new, concepts=test.concepts, labels=test.labels))
+    sets, seconds = _timed_predict(predictor, new)
+    _show_rows(sets, test)
+    _, reference_seconds = _timed_predict(calibrated("reference"), new)
+    speed_up = reference_seconds / seconds
+    print(
+        f"\nPredicting {len(new)} rows took {1e3 * seconds:.1f} ms on the {sets.backend} backend, "
+        f"and {1e3 * reference_seconds:.0f} ms on the reference ({speed_up:.0f}x)."
+    )
+
+
+def _splits() -> list[_Split]:
+    pixels, digits = map(torch.as_tensor, load_digits(return_X_y=True))
+    ends = _N_TRAINING, _N_TRAINING + _N_CALIBRATION
+    parts = torch.randperm(len(digits)).tensor_split(ends)
+    return [_Split(pixels[rows].float() / 16, digits[rows], digits[rows] // 2) for rows in parts]
+
+
+def _train(data: _Split) -> tuple[nn.Module, nn.Module]:
+    """Train the encoder and the head jointly, on the sum of the concept and label losses."""
+    encoder = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, len(_DIGITS)))
+    head = nn.Sequential(
+        nn.Sigmoid(), nn.Linear(len(_DIGITS), 16), nn.ReLU(), nn.Linear(16, len(_RANGES))
+    )
+    optimiser = torch.optim.Adam([*encoder.parameters(), *head.parameters()], lr=0.01)
+    present = nn.functional.one_hot(data.concepts, len(_DIGITS)).float()
+    for _ in range(200):
+        activations = encoder(data.images)
+        concept_loss = nn.functional.binary_cross_entropy_with_logits(activations, present)
+        loss = len(_DIGITS) * concept_loss + nn.functional.cross_entropy(
+            head(activations), data.labels
+        )
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    return encoder, head
+
+
+def _timed_predict(predictor: ConformalPredictor, new: Tensor) -> tuple[PredictionSets, float]:
+    predictor.predict(new[:10])  # loads whatever the backend loads on first use
+    start = time.perf_counter()
+    sets = predictor.predict(new)
+    return sets, time.perf_counter() - start
+
+
+def _show_rows(sets: PredictionSets, test: _Split) -> None:
+    print("\nRows with more than one plausible label, and the changes behind each:\n")
+    for row in (sets.labels.sum(1) > 1).nonzero()[:3, 0].tolist():
+        plausible = [
+            name for name, inside in zip(_DIGITS, sets.concepts[row], strict=True) if inside
+        ]
+        print(
+            f"  row {row} shows {_DIGITS[test.concepts[row]]}; concept set: {{{', '.join(plausible)}}}"
+        )
+        print(f"    {sets.explain(row)}")

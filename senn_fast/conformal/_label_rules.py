@@ -1,0 +1,207 @@
+"""The six ways to build a label set. In each, a lower score is a more plausible label."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from senn_fast._inputs import options
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.fingerprint import fingerprints
+from senn_fast._ops.engine import Engine
+from senn_fast._ops.pgd_search import checked_pgd
+from senn_fast._ops.searches import METHODS, Search, radius_method, radius_search
+from senn_fast.conformal._scores import Scores
+
+
+class LabelRule(ABC):
+    _name: ClassVar[str]
+    _guaranteed: ClassVar[bool]
+
+    def _settled(self, engine: Engine) -> Self:
+        """Return the rule with each ``"auto"`` replaced by its choice."""
+        return self
+
+    def _search(self, engine: Engine) -> Search | None:
+        """Return the search that builds the sets, if one does."""
+        return None
+
+    @abstractmethod
+    def _scores(
+        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        """Return the scores of the given labels; a guaranteed rule also scores all labels."""
+
+    def _threshold(self, scores: Scores, alpha: float) -> float:
+        return scores.threshold(alpha)
+
+    def _sets(self, engine: Engine, batch: Batch, threshold: float, seed: int) -> np.ndarray:
+        search = self._search(engine)
+        if search is None:
+            return self._scores(engine, batch, None, seed) <= threshold
+        return engine.reach(search, batch, threshold)[0]
+
+
+@dataclass(frozen=True)
+class Radius(LabelRule):
+    """``"radius"``: the labels whose ``label_radius`` is within its calibrated threshold.
+
+    The set holds the true label with probability at least ``1 - alpha``, is never empty, and
+    has a witness for each label.
+
+    Args:
+        method: as in ``label_radius``. A calibration keeps what ``"auto"`` chose.
+    """
+
+    _name, _guaranteed = "radius", True
+    method: str = "auto"
+
+    def __post_init__(self) -> None:
+        options.choice(self.method, "method", METHODS)
+
+    def _settled(self, engine: Engine) -> Self:
+        return dataclasses.replace(self, method=radius_method(self.method, engine))
+
+    def _search(self, engine: Engine) -> Search:
+        return radius_search(self.method, engine)
+
+    def _scores(
+        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        return engine.radii(self._search(engine), batch, labels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PaperRule(LabelRule):
+    """Builds its sets by ``pgd_search``, at the threshold of another score than that search's."""
+
+    _guaranteed = False
+    steps: int = 100
+    step_size: float
+    margin: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(checked_pgd(self.steps, self.step_size, self.margin)).items():
+            object.__setattr__(self, name, value)
+
+    def _search(self, engine: Engine) -> Search:
+        return checked_pgd(self.steps, self.step_size, self.margin)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer(_PaperRule):
+    """``"transfer"``: Algorithm 1 of Qian et al. (2024). It carries no guarantee.
+
+    The set is what ``pgd_search`` finds within the threshold of the ``"weighted_l1"`` concept
+    score, so it is calibrated on concepts, not labels. Its ball is by default in probability
+    space, like that score.
+
+    Args:
+        steps, step_size, margin: as in ``pgd_search``. The step size decides the coverage.
+    """
+
+    _name = "transfer"
+    step_size: float = 1e-4
+
+    def _scores(
+        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        raise TypeError("the transfer rule scores concepts, not labels")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prototype(_PaperRule):
+    """``"prototype"``: ``pgd_search`` at the threshold of ``prototype_score``. No guarantee.
+
+    Args:
+        max_loss: as in ``prototype_score``.
+        steps, step_size: for both the score and the search.
+        margin: as in ``pgd_search``.
+    """
+
+    _name = "prototype"
+    step_size: float = 0.1
+    max_loss: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "max_loss", options.non_negative(self.max_loss, "max_loss"))
+
+    def _scores(
+        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        assert labels is not None
+        return engine.prototype_scores(batch, labels, self.max_loss, self.steps, self.step_size)
+
+
+class _SoftmaxRule(LabelRule):
+    """Scores labels by the head's softmax alone."""
+
+    @abstractmethod
+    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray: ...
+
+    def _scores(
+        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
+    ) -> np.ndarray:
+        scores = self._from_softmax(softmax(engine.logits(batch)), batch, seed)
+        return scores if labels is None else scores[np.arange(len(labels)), labels]
+
+
+@dataclass(frozen=True)
+class LAC(_SoftmaxRule):
+    """``"lac"``: one minus the label's probability (Sadinle et al. 2019). Sets may be empty."""
+
+    _name, _guaranteed = "lac", True
+
+    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray:
+        return 1 - softmax
+
+
+@dataclass(frozen=True)
+class APS(_SoftmaxRule):
+    """``"aps"``: the mass of likelier labels, plus a random part of its own (Romano et al. 2020).
+
+    The random part is a hash of the row and of the predictor's ``random_state``, so a row gets
+    the same set in any batch. Sets may be empty.
+    """
+
+    _name, _guaranteed = "aps", True
+
+    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray:
+        uniform = fingerprints(batch.values, seed) * 2.0**-64
+        return _mass_ahead(softmax) + uniform[:, None] * softmax
+
+
+@dataclass(frozen=True)
+class Naive(_SoftmaxRule):
+    """``"naive"``: the likeliest labels, until their mass reaches ``1 - alpha``. No guarantee."""
+
+    _name, _guaranteed = "naive", False
+
+    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray:
+        return _mass_ahead(softmax)
+
+    def _threshold(self, scores: Scores, alpha: float) -> float:
+        return float(np.nextafter(1 - alpha, 0))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """In float64, where confident rows do not all round to a probability of 1."""
+    weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _mass_ahead(softmax: np.ndarray) -> np.ndarray:
+    """Return the probability of the labels that rank before each. Ties: lower index first."""
+    order = np.argsort(-softmax, axis=1, kind="stable")
+    ahead = np.zeros_like(softmax)
+    totals = np.take_along_axis(softmax, order[:, :-1], axis=1).cumsum(axis=1)
+    np.put_along_axis(ahead, order[:, 1:], totals, axis=1)
+    return ahead
+
+
+LABEL_RULES: dict[str, type[LabelRule]] = {
+    rule._name: rule for rule in (Radius, Transfer, Prototype, LAC, APS, Naive)
+}

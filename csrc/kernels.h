@@ -94,7 +94,7 @@ struct Schedule {
     int starts, moves;
     float overshoot, headroom, least_share;
     int steps;
-    float first_step, last_step, momentum, push;
+    float first_step, last_step, momentum, push, settled;
     int bisections;
 };
 

@@ -132,7 +132,7 @@ Floats prototype(const Kernels& kernels, const Model& model, const PairArrays& a
 PYBIND11_MODULE(_native, module) {
     py::class_<Model>(module, "Model").def(py::init(&make_model));
     py::class_<Schedule>(module, "Schedule")
-        .def(py::init<int, int, float, float, float, int, float, float, float, float, int>());
+        .def(py::init<int, int, float, float, float, int, float, float, float, float, float, int>());
     py::class_<Kernels>(module, "Kernels")
         .def("topk_score", &topk_score)
         .def("logits", &logits)

@@ -76,7 +76,7 @@ class AdaptiveSearch {
         blocks(targets_)[b] = box_.change_to(b, goal);
         const Floats price = abs(blocks(targets_)[b] - blocks(change_)[b]);
         const Floats merit = gain / price * (gain / (gain + schedule_.least_share * gap));
-        return where((gain > 0) & (price > 0), merit);
+        return where((gain > 0) & (price > 0) & (blocks(change_)[b] * gradient >= 0), merit);
     }
 
     // Steps along the gradient, and projects onto the radius at which the lead should be 0.
@@ -88,11 +88,13 @@ class AdaptiveSearch {
         float rate = schedule_.first_step;
         for (int step = 0; step < schedule_.steps; ++step, rate *= decay_) {
             const float lead = contest_.lead_after(change_), size = size_of(change_, n);
+            Floats distance{};
+            for (int b = 0; b < n; ++b) distance += abs(change[b] - blocks(best)[b]);
             if (lead >= 0 && size < radius_) {
                 radius_ = size;
                 best = change_;
-                if (radius_ <= enough_) return;
             }
+            if (radius_ <= enough_ || (step && sum_of(distance) < schedule_.settled * rate * size)) return;
 
             const Floats* gradient = contest_.lead_gradient();
             Floats steep = splat(kTiny);
@@ -104,8 +106,8 @@ class AdaptiveSearch {
             const float scale = 1 / max_of(steep), shortfall = -lead * scale;
 
             float radius = size + std::clamp(shortfall, -size / 2, 2 * size);
-            if (lead < 0) radius += schedule_.push * rate * size;
-            if (!(size > 0)) radius = std::min(shortfall, radius_ / 2);
+            if (lead < 0) radius += (radius_ < kInfinity ? schedule_.push : 1) * rate * size;
+            if (!(size > 0)) radius = std::min(shortfall, radius_ / 4);
             radius = std::clamp(radius, 0.0f, 1 / kTiny);
 
             const float momentum = step ? schedule_.momentum : 0;

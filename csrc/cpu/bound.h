@@ -15,7 +15,8 @@ class Bound {
           box_(model, network.start),
           radius_(radius * (1 + slack)),
           slack_(slack),
-          rivals_(std::min(rivals, model.labels())),
+          rival_weights_(std::min(rivals, model.labels()), model.layers.back().by_output.columns),
+          rival_logits_(rival_weights_.rows),
           rise_(model.concepts()),
           fall_(model.concepts()),
           rise_gain_(model.concepts()),
@@ -42,20 +43,16 @@ class Bound {
                 blocks(output_fall_)[b] = relu_change(input, blocks(unit_fall_)[b]);
             }
         }
-        unranked_ = network.logits;
-        for (int& rival : rivals_) {
-            rival = argmax(unranked_, model_.labels());
-            unranked_[rival] = -kInfinity;
-        }
+        average_rivals();
     }
 
     SENN_INLINE bool rules_out(int label) {
-        for (const int rival : rivals_) {
-            const float behind = network.logits[rival] - network.logits[label];
+        for (int rival = 0; rival < rival_weights_.rows; ++rival) {
+            const float behind = rival_logits_[rival] - network.logits[label];
             const float gap = (behind - 4 * network.rounding) * (1 - slack_);
             if (!(gap > 0)) return false;
             const Floats* own = blocks(model_.layers.back().by_output.row(label));
-            const Floats* other = blocks(model_.layers.back().by_output.row(rival));
+            const Floats* other = blocks(rival_weights_.row(rival));
             if (model_.has_hidden() && interval_gain(own, other) < gap) return true;
             const float largest = model_.has_hidden() ? hidden_gains(own, other) : linear_gains(own, other);
             if (largest < gap || knapsack_falls_short(gap)) return true;
@@ -70,6 +67,20 @@ class Bound {
     static SENN_INLINE Floats relu_change(Input input, Floats shift) {
         const Floats at = input - Floats{};
         return max(shift + min(at, 0.0f), -max(at, 0.0f));
+    }
+
+    // Rival i is the mean of the row's i + 1 leading labels.
+    void average_rivals() {
+        unranked_ = network.logits;
+        for (int i = 0; i < rival_weights_.rows; ++i) {
+            const int label = argmax(unranked_, model_.labels()), before = std::max(i - 1, 0);
+            const float part = 1.0f / (i + 1), rest = 1 - part;
+            rival_logits_[i] = part * unranked_[label] + rest * rival_logits_[before];
+            const Floats* weights = blocks(model_.layers.back().by_output.row(label));
+            for (int b = 0; b < blocks_for(rival_weights_.columns); ++b)
+                blocks(rival_weights_.row(i))[b] = part * weights[b] + rest * blocks(rival_weights_.row(before))[b];
+            unranked_[label] = -kInfinity;
+        }
     }
 
     // How far each hidden unit's input can rise and fall.
@@ -168,7 +179,8 @@ class Bound {
     const Model& model_;
     Box box_;
     const float radius_, slack_;
-    std::vector<int> rivals_;
+    Matrix rival_weights_;
+    Buffer rival_logits_;
     Vertices rise_, fall_;
     Buffer rise_gain_, fall_gain_;
     Buffer unit_rise_, unit_fall_, output_rise_, output_fall_;

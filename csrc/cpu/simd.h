@@ -18,7 +18,8 @@ SENN_INLINE const Floats* blocks(const float* values) {
     return reinterpret_cast<const Floats*>(values);
 }
 SENN_INLINE const Floats* blocks(const Buffer& values) { return blocks(values.data()); }
-SENN_INLINE Floats* blocks(Buffer& values) { return reinterpret_cast<Floats*>(values.data()); }
+SENN_INLINE Floats* blocks(float* values) { return reinterpret_cast<Floats*>(values); }
+SENN_INLINE Floats* blocks(Buffer& values) { return blocks(values.data()); }
 
 template <class Vector, class T>
 SENN_INLINE Vector load(const T* values) {

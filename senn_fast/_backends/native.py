@@ -13,17 +13,23 @@ NAME = "native"
 
 _SUPPORTED: dict[str, Any] = _native.supported_kernels()
 _SCHEDULE = _native.Schedule(*SCHEDULE)
-_kernels = next(iter(_SUPPORTED.values()))
 
 INSTRUCTION_SETS = tuple(_SUPPORTED)
 """Those that this CPU runs, best first."""
 
+_kernels = _SUPPORTED[INSTRUCTION_SETS[0]]
+
+
+def instruction_set() -> str:
+    """Return the one in use."""
+    return next(name for name, kernels in _SUPPORTED.items() if kernels is _kernels)
+
 
 @contextlib.contextmanager
-def forced(instruction_set: str) -> Iterator[None]:
+def forced(name: str) -> Iterator[None]:
     """Run on one of ``INSTRUCTION_SETS``, in every thread: for tests and benchmarks."""
     global _kernels
-    before, _kernels = _kernels, _SUPPORTED[instruction_set]
+    before, _kernels = _kernels, _SUPPORTED[name]
     try:
         yield
     finally:

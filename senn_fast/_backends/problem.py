@@ -10,8 +10,8 @@ import numpy as np
 ROUNDING = 2.0**-21
 """How far float32 logits may be off, relative to the sum of their terms' magnitudes."""
 
-RIVALS = 3
-"""The bound tries each label against this many of the row's leading labels."""
+RIVALS = 4
+"""The bound tries each label against the mean of the row's leading 1, 2, ... this many labels."""
 
 BOUND_SLACK = 1e-3
 """The relative room for rounding that the bound leaves in the radius and in the gap."""
@@ -26,13 +26,14 @@ class Schedule(NamedTuple):
     starts: int = 2
     moves: int = 32
     overshoot: float = 1.1
-    headroom: float = 0.95
+    headroom: float = 0.8
     least_share: float = 0.05
-    steps: int = 24
-    first_step: float = 0.6
+    steps: int = 32
+    first_step: float = 0.4
     last_step: float = 0.05
     momentum: float = 0.4
     push: float = 0.05
+    settled: float = 0.03
     bisections: int = 10
 
 

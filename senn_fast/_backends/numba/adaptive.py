@@ -64,6 +64,7 @@ def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | 
 def _adaptive(contest: Contest, job: Job, search: _Search) -> None:
     for pair in range(len(job.sizes)):
         label, radius = begin_pair(contest, job, pair), INF
+        fill(contest.best, ZERO)
         fill(search.opened, ZERO)
         for start in range(search.schedule.starts + 1):
             fill(contest.change, ZERO)
@@ -120,7 +121,8 @@ def _plan_moves(contest: Contest, search: _Search, gap: Float, gradient: np.ndar
     for j in range(len(now)):
         gain, price = gains[j], abs(search.targets[j] - contest.change[j])
         merit = gain / price * (gain / (gain + schedule.least_share * gap))
-        search.merits[j] = merit if (gain > 0) & (price > 0) else ZERO
+        onward = contest.change[j] * gradient[j] >= 0
+        search.merits[j] = merit if (gain > 0) & (price > 0) & onward else ZERO
 
 
 @helper
@@ -132,12 +134,14 @@ def _descend(contest: Contest, search: _Search, label: int, best_size: Float) ->
     fill(heading, ZERO)
     for step in range(schedule.steps):
         lead, rival = lead_after(contest, label)
-        size = size_of(change)
+        size, distance = size_of(change), ZERO
+        for j in range(len(change)):
+            distance += abs(change[j] - contest.best[j])
         if lead >= 0 and size < best_size:
             best_size = size
             assign(contest.best, change)
-            if best_size <= search.enough:
-                break
+        if best_size <= search.enough or (step and distance < schedule.settled * rate * size):
+            break
 
         lead_gradient(contest.net, label, rival)
         for j in range(len(change)):
@@ -149,9 +153,9 @@ def _descend(contest: Contest, search: _Search, label: int, best_size: Float) ->
 
         radius = size + clamp(-lead * scale, -size / f32(2), f32(2) * size)
         if lead < 0:
-            radius += schedule.push * rate * size
+            radius += (schedule.push if best_size < INF else ONE) * rate * size
         if not size > 0:
-            radius = lower(-lead * scale, best_size / f32(2))
+            radius = lower(-lead * scale, best_size / f32(4))
         radius = clamp(radius, ZERO, ONE / TINY)
 
         momentum = schedule.momentum if step else ZERO

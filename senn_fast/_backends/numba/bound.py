@@ -29,7 +29,8 @@ from senn_fast._backends.problem import BOUND_SLACK, RIVALS
 
 
 class _Bound(NamedTuple):
-    rivals: np.ndarray
+    rival_weights: np.ndarray
+    rival_logits: np.ndarray
     rise: Vertices
     fall: Vertices
     rise_gain: np.ndarray
@@ -44,7 +45,8 @@ def screen(
     net = new_network(model)
     n_units, n_concepts = model.layers.first.shape
     bound = _Bound(
-        np.empty(min(RIVALS, len(net.logits)), np.int64),
+        np.zeros_like(model.layers.last[:RIVALS]),
+        np.zeros_like(model.layers.last_bias[:RIVALS]),
         Vertices(ONE, *vectors(4, n_concepts)),
         Vertices(-ONE, *vectors(4, n_concepts)),
         *vectors(2, n_concepts),
@@ -77,10 +79,20 @@ def _screen(
         if net.layers.has_hidden and (rise_differs or fall_differs):
             _bound_unit_inputs(net, bound)
         assign(logits[row], net.logits)
-        for rank in range(len(bound.rivals)):
-            bound.rivals[rank] = argmax(net.logits)
-            net.logits[bound.rivals[rank]] = -INF
+        _average_rivals(net, bound)
         _rule_out(net, bound, logits[row], rounding, ruled_out[row])
+
+
+@helper
+def _average_rivals(net: Network, bound: _Bound) -> None:
+    """Rival i is the mean of the row's i + 1 leading labels. This uses up ``net.logits``."""
+    weights, logits = bound.rival_weights, bound.rival_logits
+    for i in range(len(logits)):
+        label, before, part = argmax(net.logits), max(i - 1, 0), ONE / f32(i + 1)
+        logits[i] = part * net.logits[label] + (ONE - part) * logits[before]
+        for j in range(weights.shape[1]):
+            weights[i, j] = part * net.layers.last[label, j] + (ONE - part) * weights[before, j]
+        net.logits[label] = -INF
 
 
 @helper
@@ -89,11 +101,13 @@ def _rule_out(
 ) -> None:
     for label in range(len(logits)):
         proved = False
-        for rival in bound.rivals:
-            gap = (logits[rival] - logits[label] - f32(4) * rounding) * f32(1 - BOUND_SLACK)
+        for rival in range(len(bound.rival_logits)):
+            gap = (bound.rival_logits[rival] - logits[label] - f32(4) * rounding) * f32(
+                1 - BOUND_SLACK
+            )
             if proved or not gap > 0:
                 break
-            own, other = net.layers.last[label], net.layers.last[rival]
+            own, other = net.layers.last[label], bound.rival_weights[rival]
             if not net.layers.has_hidden:
                 top = _linear_gains(bound, own, other)
             elif _interval_gain(net.inputs, bound, own, other) < gap:

@@ -70,7 +70,8 @@ class _Search:
     ) -> tuple[Tensor, Tensor]:
         """Return where each concept would go to close the gap alone, and that move's merit.
 
-        The merit is gain per cost, marked down for a move that closes little of the gap.
+        The merit is gain per cost, marked down for a move that closes little of the gap. No
+        concept turns back, or two rivals could push it to and fro for ever.
         """
         gap, direction = gap[:, None], torch.where(gradient > 0, 1, -1)
         wanted = (SCHEDULE.overshoot * gap / gradient.abs().clamp_min(TINY)).clamp_max(1 / TINY)
@@ -84,20 +85,23 @@ class _Search:
         target = self.box.change_to(goal)
         price = (target - change).abs()
         merit = gain / price * gain / (gain + SCHEDULE.least_share * gap)
-        return target, torch.where((gain > 0) & (price > 0), merit, 0)
+        return target, torch.where((gain > 0) & (price > 0) & (change * gradient >= 0), merit, 0)
 
     def descend(self, change: Tensor) -> None:
         """Step along the gradient, and project onto the radius at which the lead should be 0."""
         box, ones = self.box, torch.ones_like(change)
-        heading = torch.zeros_like(change)
+        heading, going = torch.zeros_like(change), self.radius > self.enough
         rates = np.geomspace(SCHEDULE.first_step, SCHEDULE.last_step, SCHEDULE.steps).tolist()
         for step, rate in enumerate(rates):
-            if self.finished():
-                return
             activations = box.activations(change)
             lead, gradient = self.contest.standing(activations)
-            size = change.abs().sum(1)
-            self.keep(change, size, lead >= 0)
+            size, distance = change.abs().sum(1), (change - self.best).abs().sum(1)
+            self.keep(change, size, going & (lead >= 0))
+            going &= self.radius > self.enough
+            if step:  # a descent that has come back to the best change has no more to find
+                going &= ~(distance < SCHEDULE.settled * rate * size)
+            if not going.any():
+                return
 
             gradient = gradient * box.slope(activations)
             free = torch.where(gradient > 0, change < box.up, change > box.down)
@@ -107,8 +111,8 @@ class _Search:
 
             shortfall = -lead / steepest
             radius = size + shortfall.clamp(-size / 2, 2 * size)
-            radius += (lead < 0) * SCHEDULE.push * rate * size
-            first_radius = torch.minimum(shortfall, self.radius / 2)
+            radius += (lead < 0) * torch.where(self.radius.isinf(), 1, SCHEDULE.push) * rate * size
+            first_radius = torch.minimum(shortfall, self.radius / 4)
             radius = torch.where(size > 0, radius, first_radius).clamp(0, 1 / TINY)
             point = change + rate * radius[:, None] * heading
             change = project(point, radius, box.down, box.up, ones)

@@ -8,6 +8,7 @@ with weights that sum to at most 1 and stay within the shares.
 A label's gain on a rival is linear in the features, or with a hidden layer at most a convex
 function of them. Either way a mix gains no more than the same mix of its vertices' gains, and the
 best such mix is a fractional knapsack. If that falls short of the gap, the label is ruled out.
+A winner also beats any mean of rivals, and a mean proves more than its members do one by one.
 """
 
 import numpy as np
@@ -46,9 +47,13 @@ def _rule_out(model: Model, box: Box, scores: Tensor, radius: float) -> Tensor:
     (rise, rise_share), (fall, fall_share) = (_vertices(box, radius, sign) for sign in (1, -1))
     vertices, shares = torch.cat([rise, -fall], 1), torch.cat([rise_share, fall_share], 1)
     ruled_out = torch.zeros_like(scores, dtype=torch.bool)
-    for rival in scores.topk(min(RIVALS, scores.shape[1])).indices.T:
-        gap = (scores.gather(1, rival[:, None]) - scores - 4 * rounding) * (1 - BOUND_SLACK)
-        ruled_out |= _knapsack(_gains(model, features, vertices, rival), shares) < gap
+    top_scores, top_labels = scores.topk(min(RIVALS, scores.shape[1]))
+    for count in range(1, top_labels.shape[1] + 1):
+        behind = top_scores[:, :count].mean(1, keepdim=True) - scores
+        gap = (behind - 4 * rounding) * (1 - BOUND_SLACK)
+        advantage = model.weights[-1] - model.weights[-1][top_labels[:, :count]].mean(1, True)
+        gains, open_ = _gains(model, features, vertices, advantage), ~ruled_out
+        ruled_out[open_] = _knapsack(gains[open_], shares[open_.nonzero()[:, 0]]) < gap[open_]
     return ruled_out
 
 
@@ -79,9 +84,11 @@ def sigmoid_chord(start: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
     return reach, torch.minimum(chord, bell(torch.zeros_like(start).clamp(start, end)))
 
 
-def _gains(model: Model, features: Tensor, vertices: Tensor, rival: Tensor) -> Tensor:
-    """Bound what each vertex gains each label on the rival: ``(N, M, 2C)``."""
-    advantage = model.weights[-1] - model.weights[-1][rival, None]
+def _gains(model: Model, features: Tensor, vertices: Tensor, advantage: Tensor) -> Tensor:
+    """Bound what each vertex gains each label on a rival: ``(N, M, 2C)``.
+
+    ``advantage`` is the labels' last-layer weights less the rival's.
+    """
     if len(model.weights) == 1:
         return advantage.repeat(1, 1, 2) * vertices[:, None]
     inputs = (features @ model.weights[0].T + model.biases[0])[..., None]
@@ -93,7 +100,7 @@ def _gains(model: Model, features: Tensor, vertices: Tensor, rival: Tensor) -> T
 
 def _knapsack(gains: Tensor, shares: Tensor) -> Tensor:
     """Return the largest mix of gains whose weights sum to at most 1 and keep to their shares."""
-    gains, order = gains.clamp_min(0).sort(dim=2, descending=True)
-    shares = shares[:, None].expand_as(gains).gather(2, order)
-    left = (1 - (shares.cumsum(2) - shares)).clamp_min(0)
-    return (gains * torch.minimum(shares, left)).sum(2)
+    gains, order = gains.clamp_min(0).sort(dim=1, descending=True)
+    shares = shares.gather(1, order)
+    left = (1 - (shares.cumsum(1) - shares)).clamp_min(0)
+    return (gains * torch.minimum(shares, left)).sum(1)

@@ -63,20 +63,22 @@ def project(point: Tensor, radius: Tensor, down: Tensor, up: Tensor, metric: Ten
     bracket catches the steps that the limits throw off.
     """
     length, limit = point.abs(), torch.where(point > 0, up, -down)
-    shrink = torch.zeros_like(radius)
+    shrink, zeros = torch.zeros_like(radius), torch.zeros_like(point)
     below, above = shrink, (length / metric).amax(1)
     done = torch.zeros_like(radius, dtype=torch.bool)
     for _ in range(64):
         rest = length - shrink[:, None] * metric
-        excess = torch.minimum(rest.clamp_min(0), limit).sum(1) - radius
+        kept = rest.clamp(zeros, limit)
+        excess = kept.sum(1) - radius
         done |= (excess.abs() <= 1e-5 * radius) | ((shrink == 0) & ~(excess > 0))
         below = torch.where(done | (excess > 0), shrink, below)
         if done.all():
             break
         above = torch.where(excess > 0, above, shrink)
-        newton = shrink + excess / (metric * ((rest > 0) & (rest <= limit))).sum(1)
+        unclipped = kept.sign() * (limit - kept).sign()  # 0 or 1; comparisons are slower
+        newton = shrink + excess / (metric * unclipped).sum(1)
         guess = torch.where((below < newton) & (newton < above), newton, (below + above) / 2)
         shrink = torch.where(done, shrink, guess)
-    kept = torch.minimum((length - below[:, None] * metric).clamp_min(0), limit)
+    kept = (length - below[:, None] * metric).clamp(zeros, limit)
     fit = (radius / kept.sum(1).clamp_min(TINY)).clamp_max(1)  # takes off the rounding
     return point.sign() * kept * fit[:, None]

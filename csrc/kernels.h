@@ -94,7 +94,7 @@ struct Schedule {
     int starts, moves;
     float overshoot, headroom, least_share;
     int steps;
-    float first_step, last_step, momentum, push, settled;
+    float first_step, last_step, near_limit, momentum, push, settled;
     int bisections;
 };
 
@@ -141,8 +141,14 @@ struct Kernels {
 };
 
 // One for each isa_*.cpp. The last two exist on x86-64 only.
-namespace portable { extern const Kernels kernels; }
-namespace avx2 { extern const Kernels kernels; }
-namespace avx512 { extern const Kernels kernels; }
+namespace portable {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace avx512 {
+extern const Kernels kernels;
+}
 
 }  // namespace senn

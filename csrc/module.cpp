@@ -42,7 +42,7 @@ Model make_model(const std::vector<Floats>& weights, const std::vector<Floats>& 
                             weights[i].shape(1));
     // The padding's limits are 0, like its activations, so that it never moves.
     const auto copy = [](const Floats& values) { return Buffer(values.data(), values.size()); };
-    return {std::move(layers), sigmoid,        probability, copy(low), copy(high),
+    return {std::move(layers),    sigmoid,        probability, copy(low), copy(high),
             copy(rounding_scale), rounding_offset};
 }
 
@@ -132,7 +132,8 @@ Floats prototype(const Kernels& kernels, const Model& model, const PairArrays& a
 PYBIND11_MODULE(_native, module) {
     py::class_<Model>(module, "Model").def(py::init(&make_model));
     py::class_<Schedule>(module, "Schedule")
-        .def(py::init<int, int, float, float, float, int, float, float, float, float, float, int>());
+        .def(py::init<int, int, float, float, float, int, float, float, float, float, float, float,
+                      int>());
     py::class_<Kernels>(module, "Kernels")
         .def("topk_score", &topk_score)
         .def("logits", &logits)

@@ -97,7 +97,6 @@ def _show_rows(sets: PredictionSets, test: _Split) -> None:
         plausible = [
             name for name, inside in zip(_DIGITS, sets.concepts[row], strict=True) if inside
         ]
-        print(
-            f"  row {row} shows {_DIGITS[test.concepts[row]]}; concept set: {{{', '.join(plausible)}}}"
-        )
+        digit = _DIGITS[test.concepts[row]]
+        print(f"  row {row} shows {digit}; concept set: {{{', '.join(plausible)}}}")
         print(f"    {sets.explain(row)}")

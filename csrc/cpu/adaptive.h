@@ -94,14 +94,16 @@ class AdaptiveSearch {
                 radius_ = size;
                 best = change_;
             }
-            if (radius_ <= enough_ || (step && sum_of(distance) < schedule_.settled * rate * size)) return;
+            if (radius_ <= enough_ || (step && sum_of(distance) < schedule_.settled * rate * size))
+                return;
 
             const Floats* gradient = contest_.lead_gradient();
             Floats steep = splat(kTiny);
             for (int b = 0; b < n; ++b) {
                 const Floats g = gradient[b] * slope[b];
-                steep = max(steep, max(where(change[b] < blocks(box_.up)[b], g),
-                                       where(change[b] > blocks(box_.down)[b], -g)));
+                steep = max(
+                    steep, max(where(change[b] < schedule_.near_limit * blocks(box_.up)[b], g),
+                               where(change[b] > schedule_.near_limit * blocks(box_.down)[b], -g)));
             }
             const float scale = 1 / max_of(steep), shortfall = -lead * scale;
 

@@ -54,7 +54,8 @@ class Bound {
             const Floats* own = blocks(model_.layers.back().by_output.row(label));
             const Floats* other = blocks(rival_weights_.row(rival));
             if (model_.has_hidden() && interval_gain(own, other) < gap) return true;
-            const float largest = model_.has_hidden() ? hidden_gains(own, other) : linear_gains(own, other);
+            const float largest =
+                model_.has_hidden() ? hidden_gains(own, other) : linear_gains(own, other);
             if (largest < gap || knapsack_falls_short(gap)) return true;
         }
         return false;
@@ -78,7 +79,8 @@ class Bound {
             rival_logits_[i] = part * unranked_[label] + rest * rival_logits_[before];
             const Floats* weights = blocks(model_.layers.back().by_output.row(label));
             for (int b = 0; b < blocks_for(rival_weights_.columns); ++b)
-                blocks(rival_weights_.row(i))[b] = part * weights[b] + rest * blocks(rival_weights_.row(before))[b];
+                blocks(rival_weights_.row(i))[b] =
+                    part * weights[b] + rest * blocks(rival_weights_.row(before))[b];
             unranked_[label] = -kInfinity;
         }
     }
@@ -161,7 +163,8 @@ class Bound {
         for (float step = gap / 4; step > gap / 256; step /= 2) {
             Floats values{}, shares{};
             for (int b = 0; b < box_.n_blocks; ++b) {
-                const Floats rise = blocks(rise_gain_)[b] - price, fall = blocks(fall_gain_)[b] - price;
+                const Floats rise = blocks(rise_gain_)[b] - price,
+                             fall = blocks(fall_gain_)[b] - price;
                 const Floats rise_share = where(rise > 0, blocks(rise_.share)[b]);
                 const Floats fall_share = where(fall > 0, blocks(fall_.share)[b]);
                 values += rise_share * rise + fall_share * fall;

@@ -58,7 +58,8 @@ class Network {
             weights.combine(model.layers[1].by_output, nullptr, hidden_);
             active_.set_factors(hidden_);
         }
-        (model.has_hidden() ? active_ : weights).combine(model.layers[0].by_output, nullptr, gradient);
+        (model.has_hidden() ? active_ : weights)
+            .combine(model.layers[0].by_output, nullptr, gradient);
     }
 
     const Model& model;

@@ -31,8 +31,8 @@ class PgdSearch {
             if (best_lead >= margin_ || step == steps_) break;
             const Floats* gradient = contest_.lead_gradient();
             for (int b = 0; b < n; ++b)
-                blocks(change_)[b] +=
-                    step_size_ * blocks(contest_.metric)[b] * gradient[b] * blocks(contest_.slope)[b];
+                blocks(change_)[b] += step_size_ * blocks(contest_.metric)[b] * gradient[b] *
+                                      blocks(contest_.slope)[b];
             projection_.apply(change_, radius_, contest_.box, contest_.metric);
         }
         return best_lead >= 0 ? std::min(size_of(best, n), radius_) : kInfinity;

@@ -26,7 +26,8 @@ class Projection {
         const auto [shrink, size] = find_shrink(radius, blocks(metric), n);
         const float fit = size > radius ? radius / size : 1;  // takes off the rounding
         for (int b = 0; b < n; ++b) {
-            const Floats kept = fit * min(max(length[b] - shrink * blocks(metric)[b], 0.0f), limit[b]);
+            const Floats kept =
+                fit * min(max(length[b] - shrink * blocks(metric)[b], 0.0f), limit[b]);
             blocks(point)[b] = blocks(point)[b] < 0 ? -kept : kept;
         }
     }

@@ -26,9 +26,11 @@ class PrototypeSearch {
             const float excess = loss_and_gradient() - max_loss_;
             const float stride = step_size_ * ((excess > 0) - (excess < 0));
             for (int b = 0; b < box.n_blocks; ++b) {
-                const Floats gradient = blocks(contest_.network.gradient)[b] * blocks(contest_.slope)[b];
-                blocks(best)[b] = clamp(blocks(best)[b] - stride * blocks(contest_.metric)[b] * gradient,
-                                        blocks(box.down)[b], blocks(box.up)[b]);
+                const Floats gradient =
+                    blocks(contest_.network.gradient)[b] * blocks(contest_.slope)[b];
+                blocks(best)[b] =
+                    clamp(blocks(best)[b] - stride * blocks(contest_.metric)[b] * gradient,
+                          blocks(box.down)[b], blocks(box.up)[b]);
             }
         }
         return size_of(best, box.n_blocks);
@@ -46,7 +48,8 @@ class PrototypeSearch {
             totals += blocks(softmax_)[b] = exp_negative(blocks(logits)[b] - top);
         const float total = sum_of(totals);
         weights_.clear();
-        for (int m = 0; m < labels_; ++m) weights_.add(m, softmax_[m] / total - (m == contest_.label));
+        for (int m = 0; m < labels_; ++m)
+            weights_.add(m, softmax_[m] / total - (m == contest_.label));
         contest_.network.backward(weights_);
         return std::log(total) + (top - logits[contest_.label]);
     }

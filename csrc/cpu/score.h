@@ -14,32 +14,39 @@ class Scorer {
           width_(task.concepts),
           kept_(task.k <= kMostInLanes ? task.k + 1 : 1),
           leaders_(std::max(kept_, kMostInRegisters) * kLanes),
+          signed_(kept_ * kLanes),
           scratch_(task.k > kMostInLanes ? width_ : 0) {}
 
     // Scores kLanes rows. All three arrays may be read for kLanes entries past their end.
     Floats score(const float* rows, const Index* index, const std::uint8_t* mask) {
         const Ints finite = find_leaders<2>(rows);
+        const auto row_at = [&](int i) {
+            return Row{rows + i * width_, index ? index + i : nullptr,
+                       mask ? mask + i * width_ : nullptr, i};
+        };
         const int k = task_.k;
         Floats scores{};
-        unsigned undecided = (1u << kLanes) - 1;
-        if (task_.tail_weight == 0 && !mask && k <= kMostInLanes) {
-            // The leaders' values are enough, unless the true concept is tied at the cut.
-            Floats truth{};
-            for (int i = 0; index && i < kLanes; ++i) truth[i] = rows[i * width_ + index[i]];
-            scores = k ? sum_leaders(truth, index != nullptr) : sigmoid(-truth);
-            const Floats* leaders = blocks(leaders_);
-            undecided = k && index ? true_lanes((truth == leaders[k - 1]) & (truth == leaders[k])) : 0;
-        }
-        for (undecided &= true_lanes(finite); undecided; undecided &= undecided - 1) {
-            const int i = __builtin_ctz(undecided);
-            scores[i] = sum_row(rows + i * width_, find_cut(rows + i * width_, i),
-                                index ? index + i : nullptr, mask ? mask + i * width_ : nullptr);
+        if (task_.tail_weight != 0 || k > kMostInLanes || (k == 0 && mask)) {
+            for (unsigned todo = true_lanes(finite); todo; todo &= todo - 1)
+                scores[__builtin_ctz(todo)] = sum_row(row_at(__builtin_ctz(todo)));
+        } else {  // only the leaders count, so only they need a sigmoid
+            const unsigned undecided = mask ? ~0u : sign_leaders(rows, index);
+            for (unsigned todo = undecided & true_lanes(finite); todo; todo &= todo - 1)
+                sign_leaders_by_column(row_at(__builtin_ctz(todo)));
+            for (int i = 0; i < std::max(k, 1); ++i) scores += sigmoid(blocks(signed_)[i]);
         }
         return finite ? scores : splat(std::numeric_limits<float>::quiet_NaN());
     }
 
   private:
     static constexpr int kMostInRegisters = 10, kMostInLanes = 128;
+
+    struct Row {
+        const float* values;
+        const Index* index;
+        const std::uint8_t* mask;
+        int lane;
+    };
 
     // A concept leads if it is above `value`, or equal to it and not after `last`.
     struct Cut {
@@ -90,19 +97,44 @@ class Scorer {
         return poison == 0;
     }
 
-    SENN_INLINE Floats sum_leaders(Floats truth, bool has_truth) const {
-        Floats total{};
+    // Sets `signed_` to the leaders, with the true ones negated. Their values are enough to tell,
+    // except in the lanes that it returns, where the true concept is tied at the cut.
+    SENN_INLINE unsigned sign_leaders(const float* rows, const Index* index) {
+        const int k = task_.k;
+        const Floats* leaders = blocks(leaders_);
+        Floats truth{};
+        for (int i = 0; index && i < kLanes; ++i) truth[i] = rows[i * width_ + index[i]];
+        blocks(signed_)[0] = -truth;  // with k = 0, the true concept is the one leader
         Ints seen{};
-        for (int i = 0; i < task_.k; ++i) {
-            const Floats value = blocks(leaders_)[i];
-            const Ints is_true = has_truth ? (value == truth) & ~seen : ~Ints{};
+        for (int i = 0; i < k; ++i) {
+            const Ints is_true = index ? (leaders[i] == truth) & ~seen : ~Ints{};
             seen |= is_true;
-            total += sigmoid(is_true ? -value : value);
+            blocks(signed_)[i] = is_true ? -leaders[i] : leaders[i];
         }
-        return total;
+        return k && index ? true_lanes((truth == leaders[k - 1]) & (truth == leaders[k])) : 0;
     }
 
-    Cut find_cut(const float* row, int lane) {
+    // The same for one row, by finding its leaders' columns.
+    SENN_INLINE void sign_leaders_by_column(Row row) {
+        const Cut cut = find_cut(row.values, row.lane);
+        float* out = signed_.data() + row.lane;
+        for (int first = 0; first < width_; first += 64) {
+            const int count = std::min<Index>(64, width_ - first);
+            std::uint64_t hits = 0;
+            for (int j = 0; j < count; j += kLanes)
+                hits |= std::uint64_t{true_lanes(load<Floats>(row.values + first + j) >= cut.value)}
+                        << j;
+            for (hits &= ~std::uint64_t{0} >> (64 - count); hits; hits &= hits - 1) {
+                const int j = first + __builtin_ctzll(hits);
+                if (j > cut.last && row.values[j] == cut.value) continue;
+                const bool is_true = row.mask ? row.mask[j] : j == *row.index;
+                *out = row.values[j] * (1 - 2 * is_true);
+                out += kLanes;
+            }
+        }
+    }
+
+    SENN_INLINE Cut find_cut(const float* row, int lane) {
         const int k = task_.k;
         if (k == 0) return {kInfinity, -1};
         float value;
@@ -120,15 +152,16 @@ class Scorer {
         return {value, last};
     }
 
-    float sum_row(const float* row, Cut cut, const Index* index, const std::uint8_t* mask) const {
+    float sum_row(Row row) {
+        const Cut cut = find_cut(row.values, row.lane);
         Floats total{};
         for (int first = 0; first < width_; first += kLanes) {
             const Ints column = lane_numbers(Lanes{}) + first;
-            const Floats value = load<Floats>(row + first);
+            const Floats value = load<Floats>(row.values + first);
             Ints leads = (value > cut.value) | ((value == cut.value) & (column <= cut.last));
             Ints is_true = leads;
-            if (index) is_true = column == static_cast<int>(*index);
-            if (mask) is_true = __builtin_convertvector(load<Bytes>(mask + first), Ints) != 0;
+            if (row.index) is_true = column == static_cast<int>(*row.index);
+            if (row.mask) is_true = widen(row.mask + first, Lanes{}) != 0;
             if (task_.k == 0) leads = is_true;
             const Floats error = sigmoid(is_true ? -value : value);
             total += where(column < task_.concepts, leads ? error : task_.tail_weight * error);
@@ -139,7 +172,7 @@ class Scorer {
     const ScoreTask& task_;
     const Index width_;
     const int kept_;
-    Buffer leaders_;
+    Buffer leaders_, signed_;
     std::vector<float> scratch_;
 };
 
@@ -158,8 +191,9 @@ void topk_score(const ScoreTask& task, float* scores) {
     const auto score_rows = [&](const float* rows, const Index* index, const std::uint8_t* mask,
                                 Index count, float* out) {
         for (Index i = 0; i < count; i += kLanes) {
-            const Floats group = scorer.score(rows + i * width, task.true_index ? index + i : nullptr,
-                                              task.true_mask ? mask + i * width : nullptr);
+            const Floats group =
+                scorer.score(rows + i * width, task.true_index ? index + i : nullptr,
+                             task.true_mask ? mask + i * width : nullptr);
             std::memcpy(out + i, &group, std::min<Index>(kLanes, count - i) * sizeof(float));
         }
     };

@@ -8,7 +8,6 @@ namespace senn::SENN_ISA {
 constexpr int kLanes = SENN_LANES;
 using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Ints = std::int32_t __attribute__((vector_size(kLanes * sizeof(float))));
-using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
 using Lanes = std::make_integer_sequence<int, kLanes>;
 
 constexpr int blocks_for(int size) { return (size + kLanes - 1) / kLanes; }
@@ -42,8 +41,13 @@ SENN_INLINE Floats clamp(Floats a, Limit low, Limit high) {
 }
 
 template <int... I>
-SENN_INLINE Ints lane_numbers(std::integer_sequence<int, I...> = Lanes{}) {
+SENN_INLINE Ints lane_numbers(std::integer_sequence<int, I...>) {
     return Ints{I...};
+}
+
+template <int... I>
+SENN_INLINE Ints widen(const std::uint8_t* bytes, std::integer_sequence<int, I...>) {
+    return Ints{bytes[I]...};
 }
 
 // Bit i is set if lane i of a comparison is true.

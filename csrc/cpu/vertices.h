@@ -21,9 +21,12 @@ struct Vertices {
             } else if (model.probability && !model.sigmoid) {
                 const auto [p, q] = box.start_odds(b);
                 chord.reach = abs(box.activations(b, sign * room) - blocks(start)[b]);
-                chord.slope = max(1.0f / (p * q), chord.reach / max(delta, kTiny));
+                const Floats first =
+                    abs(blocks(start)[b]) <= 50 ? 1.0f / (p * q) : splat(kInfinity);
+                chord.slope = max(first, chord.reach / max(delta, kTiny));
             }
-            const Floats vertex = where(room > 0, min(chord.slope * radius * blocks(box.unit)[b], 1e25f));
+            const Floats vertex =
+                where(room > 0, min(chord.slope * radius * blocks(box.unit)[b], 1e25f));
             differs |= vertex != blocks(length)[b];
             blocks(length)[b] = vertex;
             blocks(share)[b] = min(chord.reach / max(vertex, kTiny), 1.0f);
@@ -40,11 +43,13 @@ struct Vertices {
 
     // Bounds the sigmoid's rise over `delta`, and its steepest chord from `start` within it.
     static SENN_INLINE Chord sigmoid_chord(Floats start, Floats delta) {
+        delta = min(delta, 1e18f);
         const Floats end = start + delta;
         const Odds from = odds_of(start), to = odds_of(end);
         const Floats reach = to.p * (1 + 5e-7f) - from.p, last = reach / max(delta, kTiny);
         const Floats tangent = to.p * to.q;
-        const Floats chord = ((end <= 0) | (tangent >= last)) ? last : 1.0f / max(2.8f - start, 4.0f);
+        const Floats peak = 1.0f / max(max(2.8f - start, 3.5f - 0.66f * start), 4.0f);
+        const Floats chord = ((end <= 0) | (tangent >= last)) ? last : peak;
         const Floats steepest = start >= 0 ? from.p * from.q : end <= 0 ? tangent : splat(0.25f);
         return {reach, min(chord, steepest)};
     }

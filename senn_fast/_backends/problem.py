@@ -1,9 +1,8 @@
 """What every backend is given, and the constants that all of them share."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +30,7 @@ class Schedule(NamedTuple):
     steps: int = 32
     first_step: float = 0.4
     last_step: float = 0.05
+    near_limit: float = 0.999
     momentum: float = 0.4
     push: float = 0.05
     settled: float = 0.03
@@ -40,14 +40,22 @@ class Schedule(NamedTuple):
 SCHEDULE = Schedule()
 
 
+class Function(Protocol):
+    """Maps a tensor of activations on its ``device`` to one of logits."""
+
+    device: Any
+    n_labels: int
+
+    def __call__(self, activations: Any) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Problem:
     """A head, and where its activations may go. All arrays have the dtype to compute in.
 
     Attributes:
         weights, biases: the layers of a plain stack; empty if the head is a ``function``.
-        function: a head on tensors that is known only by calling it.
-        device: where that function computes.
+        function: a head that is known only by calling it.
         sigmoid: whether the layers read the sigmoid of the activations.
         probability: whether changes are added to the sigmoid of the activations.
         low, high: ``(C,)`` limits of changed activations, to be widened to hold each start.
@@ -55,12 +63,15 @@ class Problem:
 
     weights: tuple[np.ndarray, ...]
     biases: tuple[np.ndarray, ...]
-    function: Callable[[Any], Any] | None
-    device: Any
+    function: Function | None
     sigmoid: bool
     probability: bool
     low: np.ndarray
     high: np.ndarray
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.biases[-1]) if self.function is None else self.function.n_labels
 
     @property
     def is_linear(self) -> bool:

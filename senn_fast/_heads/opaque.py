@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from senn_fast._backends.reference.tiles import TILE, pad, repeatable
+from senn_fast._backends.reference.tiles import TILE, repeatable
 
 
 class OpaqueHead:
@@ -24,7 +24,9 @@ class OpaqueHead:
         self.n_concepts: int = sample.shape[1]
         self._function, tensors = _snapshot(head)
         self.device = tensors[0].device if tensors else torch.device("cpu")
-        rows = pad(sample if len(sample) else np.zeros((1, self.n_concepts), sample.dtype))
+        rows = np.resize(
+            sample, (TILE, self.n_concepts)
+        )  # repeats it, or gives zeros
         with repeatable(self.device), torch.no_grad():
             self.dtype, logits = self._first_answer(rows)
             self._check_one_answer(rows, logits)

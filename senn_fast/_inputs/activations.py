@@ -76,10 +76,10 @@ class Activations:
         """Return a copy of the first few rows, on which to try a head."""
         return self.read(slice(0, _ROWS_IN_SAMPLE)).values.copy()
 
-    def copy(self) -> "Activations":
-        """Return the same activations, holding data of their own."""
+    def held_in(self, data: np.ndarray) -> "Activations":
+        """Return the same activations, read from a copy."""
         duplicate = copy.copy(self)
-        duplicate._data = to_numpy(self._data).copy()
+        duplicate._data = data
         return duplicate
 
     def like_a_row(self, values: np.ndarray) -> Array:

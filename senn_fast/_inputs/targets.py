@@ -101,7 +101,9 @@ class Concepts:
         values = to_numpy(self._data[rows])
         if self.one_per_row:
             return values
-        if values.dtype != bool:
+        if values.dtype == np.uint8 and values.max() <= 1:
+            values = values.view(bool)
+        elif values.dtype != bool:
             present = values == 1
             if np.count_nonzero(present) != np.count_nonzero(values != 0):
                 row, concept = np.argwhere(~present & (values != 0))[0]

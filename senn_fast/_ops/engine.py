@@ -33,14 +33,14 @@ class Engine:
         if isinstance(head, Head):
             self.dtype = _backends.working_dtype(self.backend, dtype)
             weights, biases, self._twins = _distinct_layers(head, self.dtype)
-            function, device = None, None
+            function = None
         else:
             self.dtype = head.dtype
-            weights, biases, function, device = (), (), head, head.device
+            weights, biases, function = (), (), head
         cost, low, high = per_concept(ball, head.n_concepts, self.dtype)
         self._cost = cost[None]
         sigmoid, probability = head.link == "sigmoid", ball.space == "probability"
-        self.problem = Problem(weights, biases, function, device, sigmoid, probability, low, high)
+        self.problem = Problem(weights, biases, function, sigmoid, probability, low, high)
         self.model = self.backend.prepare(self.problem)
 
     @classmethod

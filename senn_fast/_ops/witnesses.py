@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from senn_fast._fingerprint import fingerprints
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.fingerprint import fingerprints
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.searches import Search
 
@@ -18,17 +18,20 @@ class KeptRows:
     """
 
     def __init__(self, rows: Activations) -> None:
-        is_small = rows.n_rows * rows.n_concepts <= _MOST_VALUES_COPIED
-        self.activations = rows.copy() if is_small else rows
-        self._fingerprints = None if is_small else np.empty(rows.n_rows, np.uint64)
+        self._copies = rows.n_rows * rows.n_concepts <= _MOST_VALUES_COPIED
+        if self._copies:
+            self._record = np.empty((rows.n_rows, rows.n_concepts), rows.dtype)
+        else:
+            self._record = np.empty(rows.n_rows, np.uint64)
+        self.activations = rows.held_in(self._record) if self._copies else rows
 
     def record(self, batch: Batch) -> None:
-        if self._fingerprints is not None:
-            self._fingerprints[batch.rows] = fingerprints(batch.values)
+        """Call this with every batch, while the result is computed."""
+        self._record[batch.rows] = batch.values if self._copies else fingerprints(batch.values)
 
     def check(self, batch: Batch) -> None:
-        if self._fingerprints is not None:
-            changed = fingerprints(batch.values) != self._fingerprints[batch.rows]
+        if not self._copies:
+            changed = fingerprints(batch.values) != self._record[batch.rows]
             if changed.any():
                 raise ValueError(
                     f"row {batch.rows.start + changed.argmax()} of activations has changed "

@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from senn_fast._fingerprint import fingerprints
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Batch
-from senn_fast._inputs.fingerprint import fingerprints
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.pgd_search import checked_pgd
 from senn_fast._ops.searches import METHODS, Search, radius_method, radius_search

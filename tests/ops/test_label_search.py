@@ -40,11 +40,22 @@ def test_found_is_exactly_radius_within_threshold(backend, kind, ball):
 
 
 @every_head
+@pytest.mark.parametrize("space", ["activation", "probability"])
+@pytest.mark.parametrize("scale", [30, 1e4])
+def test_the_bound_holds_for_saturated_activations(backend, kind, space, scale):
+    module, rows, ball = make_module(kind), make_rows(15, scale=scale), sf.Ball(space)
+    radii = sf.label_radius(module, rows, ball=ball, backend=backend)
+    for radius in (quantile(radii, share) for share in (0, 0.2, 0.6)):
+        found = sf.label_search(module, rows, radius, ball=ball, backend=backend).found
+        assert (found == (radii <= radius)).all()
+
+
+@every_head
 @every_ball
 def test_no_point_of_the_ball_gives_a_label_that_is_ruled_out(backend, kind, ball):
     """Sparse random changes on the ball's surface, where the winners are, know no gradient."""
     module, rows, rng = make_module(kind), make_rows(12), np.random.default_rng(0)
-    radius = 0.3 if ball.space == "probability" else 1.5
+    radius = quantile(sf.label_radius(module, rows, ball=ball, backend=backend), 0.25)
     ruled_out = sf.label_search(module, rows, radius, ball=ball, backend=backend).ruled_out
     assert ruled_out.any()
     for row, proved in zip(rows, ruled_out, strict=True):

@@ -147,7 +147,8 @@ def _descend(contest: Contest, search: _Search, label: int, best_size: Float) ->
         for j in range(len(change)):
             gradient[j] *= contest.slope[j]
         for j in range(len(change)):
-            rise, fall = f32(change[j] < box.up[j]), f32(change[j] > box.down[j])
+            rise = f32(change[j] < schedule.near_limit * box.up[j])
+            fall = f32(change[j] > schedule.near_limit * box.down[j])
             contest.spare[j] = higher(rise * gradient[j], -fall * gradient[j])
         scale = ONE / higher(largest(contest.spare), TINY)
 

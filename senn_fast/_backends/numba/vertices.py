@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from senn_fast._backends.numba.box import Box, activation
-from senn_fast._backends.numba.functions import ONE, TINY, ZERO, Float, f32, higher, lower, odds_of
+from senn_fast._backends.numba.functions import INF, ONE, TINY, ZERO, Float, f32, higher, lower, odds_of
 from senn_fast._backends.numba.jit import helper, scalar
 
 
@@ -32,12 +32,13 @@ def load_vertices(vertices: Vertices, box: Box, sigmoid: bool, radius: Float) ->
     elif box.probability and not sigmoid:
         for j in range(len(length)):
             moved = abs(activation(box, j, sign * lower(abs(limit[j]), radius)) - box.start[j])
-            slope[j] = higher(ONE / (box.p[j] * box.q[j]), moved / higher(reach[j], TINY))
+            first = ONE / (box.p[j] * box.q[j]) if abs(box.start[j]) <= 50 else INF
+            slope[j] = higher(first, moved / higher(reach[j], TINY))
             reach[j] = moved
     differs = False
     for j in range(len(length)):
         vertex = lower(slope[j] * radius / box.cost[j], f32(1e25))
-        vertex = vertex if limit[j] != 0 else ZERO
+        vertex = vertex if (limit[j] != 0) & (radius > 0) else ZERO
         differs |= vertex != length[j]
         length[j] = vertex
     for j in range(len(length)):
@@ -48,9 +49,11 @@ def load_vertices(vertices: Vertices, box: Box, sigmoid: bool, radius: Float) ->
 @scalar
 def _sigmoid_chord(start: Float, delta: Float) -> tuple[Float, Float]:
     """Bound the sigmoid's rise over ``delta``, and its steepest chord from ``start`` within it."""
+    delta = lower(delta, f32(1e18))
     end = start + delta
     (p, q), (end_p, end_q) = odds_of(start), odds_of(end)
     reach, tangent = end_p * f32(1 + 5e-7) - p, end_p * end_q
     last = reach / higher(delta, TINY)
-    chord = last if (end <= 0) | (tangent >= last) else ONE / higher(f32(2.8) - start, f32(4))
+    peak = ONE / higher(higher(f32(2.8) - start, f32(3.5) - f32(0.66) * start), f32(4))
+    chord = last if (end <= 0) | (tangent >= last) else peak
     return reach, lower(chord, p * q if start >= 0 else tangent if end <= 0 else f32(0.25))

@@ -91,6 +91,7 @@ class _Search:
         """Step along the gradient, and project onto the radius at which the lead should be 0."""
         box, ones = self.box, torch.ones_like(change)
         heading, going = torch.zeros_like(change), self.radius > self.enough
+        down, up = SCHEDULE.near_limit * box.down, SCHEDULE.near_limit * box.up
         rates = np.geomspace(SCHEDULE.first_step, SCHEDULE.last_step, SCHEDULE.steps).tolist()
         for step, rate in enumerate(rates):
             activations = box.activations(change)
@@ -104,7 +105,8 @@ class _Search:
                 return
 
             gradient = gradient * box.slope(activations)
-            free = torch.where(gradient > 0, change < box.up, change > box.down)
+            # Concepts that press on a limit cannot move, so they must not set the step.
+            free = torch.where(gradient > 0, change < up, change > down)
             steepest = (gradient.abs() * free).amax(1).clamp_min(TINY)
             direction = (gradient / steepest[:, None]).clamp(-4, 4)
             heading = direction.lerp(heading, SCHEDULE.momentum if step else 0.0)

@@ -67,20 +67,23 @@ def _vertices(box: Box, radius: float, sign: int) -> tuple[Tensor, Tensor]:
         reach, chord = sigmoid_chord(sign * box.start, delta)
     else:  # the logit is concave, then convex: its steepest chord is the first or the last
         reach = (box.activations(sign * length) - box.start).abs()
-        chord = torch.maximum(1 / bell(box.start).clamp_min(TINY), reach / delta.clamp_min(TINY))
+        chord = torch.maximum(1 / bell(box.start), reach / delta.clamp_min(TINY))
+        chord[box.start.abs() > 50] = torch.inf  # the sigmoid underflows, so any move is a jump
     vertex = torch.where(length > 0, chord * radius / box.cost, 0).clamp_max(1e25)
     return vertex, (reach / vertex.clamp_min(TINY)).clamp_max(1)
 
 
 def sigmoid_chord(start: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
     """Bound the sigmoid's rise over ``length``, and its steepest chord from ``start`` within it."""
+    length = length.clamp_max(1e18)  # past any activation, and short of underflow
     end = start + length
     reach = end.sigmoid() * (1 + 5e-7) - start.sigmoid()
     last = reach / length.clamp_min(TINY)
     # Chords steepen for as long as the tangent at their end is steeper still. At their peak,
-    # 1 / chord + start is never below 2.82.
+    # 1 / chord is convex in the start, and these three lines lie below it.
     steepening = (end <= 0) | (bell(end) >= last)
-    chord = torch.where(steepening, last, 1 / (2.8 - start).clamp_min(4))
+    peak = 1 / torch.maximum(2.8 - start, 3.5 - 0.66 * start).clamp_min(4)
+    chord = torch.where(steepening, last, peak)
     return reach, torch.minimum(chord, bell(torch.zeros_like(start).clamp(start, end)))
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from senn_fast._backends.problem import Pairs
 from senn_fast._backends.reference.geometry import Box
 from senn_fast._backends.reference.model import Model
-from senn_fast._backends.reference.tiles import pad, repeatable, tiles
+from senn_fast._backends.reference.tiles import repeatable, tiles
+from senn_fast._fingerprint import fingerprints
 
 
 class Standing(NamedTuple):
@@ -59,12 +60,13 @@ def run_in_tiles(
     """Run ``search``, which returns each pair's size and change, and gather the results."""
     sizes = np.empty(len(pairs.rows), pairs.activations.dtype)
     costs = np.broadcast_to(pairs.cost, pairs.activations.shape)
+    keys = fingerprints(pairs.activations)[pairs.rows] + pairs.labels.astype(np.uint64)
     with repeatable(model.device):
-        for tile in tiles(len(sizes)):
-            rows, n_real = pad(pairs.rows[tile]), tile.stop - tile.start
+        for tile in tiles(keys):
+            rows, labels = pairs.rows[tile.items], model.tensor(pairs.labels[tile.items])
             box = Box(model, model.tensor(pairs.activations[rows]), model.tensor(costs[rows]))
-            size, change = search(Contest(model, box, model.tensor(pad(pairs.labels[tile]))))
-            sizes[tile] = size[:n_real].numpy(force=True)
+            size, change = search(Contest(model, box, labels))
+            tile.store(sizes, size)
             if witnesses is not None:
-                witnesses[tile] = box.activations(change)[:n_real].numpy(force=True)
+                tile.store(witnesses, box.activations(change))
     return sizes

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from senn_fast._backends.problem import Problem
-from senn_fast._backends.reference.tiles import pad, repeatable, tiles
+from senn_fast._backends.reference.tiles import repeatable, tiles
+from senn_fast._fingerprint import fingerprints
 
 _OPAQUE_ROUNDING = 2.0**-15
 """For a head whose terms cannot be seen: how far logits may be off, relative to the largest."""
@@ -16,7 +17,7 @@ class Model:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.device = problem.device or torch.device("cpu")
+        self.device = torch.device("cpu") if problem.function is None else problem.function.device
         self.weights = [self.tensor(weight) for weight in problem.weights]
         self.biases = [self.tensor(bias) for bias in problem.biases]
         self.low, self.high = self.tensor(problem.low), self.tensor(problem.high)
@@ -51,9 +52,9 @@ def prepare(problem: Problem) -> Model:
 
 
 def logits(model: Model, activations: np.ndarray) -> np.ndarray:
-    """Return the ``(N, M)`` logits of at least one row."""
-    parts = []
+    """Return the ``(N, M)`` logits."""
+    out = np.empty((len(activations), model.problem.n_labels), activations.dtype)
     with repeatable(model.device), torch.no_grad():
-        for tile in tiles(len(activations)):
-            parts.append(model.logits(model.features(model.tensor(pad(activations[tile])))))
-    return torch.cat(parts)[: len(activations)].numpy(force=True)
+        for tile in tiles(fingerprints(activations)):
+            tile.store(out, model.logits(model.features(model.tensor(activations[tile.items]))))
+    return out

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from senn_fast._backends.reference.tiles import pad, repeatable, tiles
+from senn_fast._backends.reference.tiles import repeatable, tiles
 
 
 def topk_score(
@@ -16,15 +16,15 @@ def topk_score(
     """
     scores = np.empty(len(activations), activations.dtype)
     with repeatable(torch.device("cpu")):
-        for tile in tiles(len(activations)):
-            values = torch.from_numpy(pad(activations[tile]))
+        for tile in tiles(np.arange(len(activations))):
+            values = torch.from_numpy(activations[tile.items])
             largest = values.argsort(dim=1, descending=True, stable=True)[:, :k]
             leads = torch.zeros_like(values, dtype=torch.bool).scatter(1, largest, True)
-            truth = leads if concepts is None else torch.from_numpy(pad(concepts[tile]))
+            truth = leads if concepts is None else torch.from_numpy(concepts[tile.items])
             if truth.ndim == 1:
                 truth = truth[:, None] == torch.arange(values.shape[1])
             errors = torch.where(truth, -values, values).sigmoid()
             total = torch.where(leads if k else truth, errors, tail_weight * errors).sum(1)
             total[~values.isfinite().all(1)] = torch.nan
-            scores[tile] = total[: tile.stop - tile.start]
+            tile.store(scores, total)
     return scores

@@ -1,11 +1,12 @@
 """Makes torch repeatable: a row's result must not depend on its batch or on the caller's modes.
 
-Matrix products round differently for other shapes and thread counts, so the reference computes
-in padded tiles of one size, on one thread.
+Matrix products round differently for other shapes, thread counts and even alignments of a row. So
+the reference computes on one thread, in tiles of one size, and a row's values fix its alignment.
 """
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +14,29 @@ import torch
 TILE = 192
 """Rows in a tile: a multiple of the block sizes of BLAS kernels, so that no row is a remainder."""
 
+_PERIOD = 16
+"""Rows this far apart in a tile are aligned alike in memory, whatever their width."""
 
-def tiles(n_rows: int) -> Iterator[slice]:
-    return (slice(start, min(start + TILE, n_rows)) for start in range(0, n_rows, TILE))
+
+class Tile(NamedTuple):
+    """The item in each of a tile's rows, and which rows count. The others repeat an item."""
+
+    items: np.ndarray
+    counts: np.ndarray
+
+    def store(self, out: np.ndarray, values: torch.Tensor) -> None:
+        out[self.items[self.counts]] = values.numpy(force=True)[self.counts]
 
 
-def pad(rows: np.ndarray) -> np.ndarray:
-    """Return a full tile, made by repeating ``rows``."""
-    return rows[np.arange(TILE) % len(rows)]
+def tiles(keys: np.ndarray) -> Iterator[Tile]:
+    """Seat each item in a row whose alignment follows from the item's key, a hash of it."""
+    queues = [np.flatnonzero(keys % _PERIOD == residue) for residue in range(_PERIOD)]
+    depth = TILE // _PERIOD
+    seats = np.full((-(-max(map(len, queues)) // depth) * depth, _PERIOD), -1)
+    for residue, queue in enumerate(queues):
+        seats[: len(queue), residue] = queue
+    for items in seats.reshape(-1, TILE):
+        yield Tile(np.where(items < 0, items.max(), items), items >= 0)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/built
+	$(BIN)/senn-fast demo
+
+test: .venv/built
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/built
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/built
+	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info senn_fast/_backends/*.so
+	find senn_fast -name __pycache__ -prune -exec rm -r {} +
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "$(TORCH)"
+	touch $@
+
+.venv/built: .venv/created pyproject.toml setup.py $(wildcard csrc/*.* csrc/*/*.*)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Numba's cache misses a change in a function that a kernel calls from another file.
+demo test bench: .venv/numba
+.venv/numba: .venv/created $(wildcard senn_fast/_backends/numba/*.py) senn_fast/_backends/problem.py
+	rm -rf senn_fast/_backends/numba/__pycache__
+	touch $@

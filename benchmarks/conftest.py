@@ -1,0 +1,80 @@
+"""Options, one thread for both sides, and a closing table of each figure beside its target."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import senn_fast as sf
+from benchmarks import models
+from senn_fast._backends import native
+
+_FIGURES = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--heads", type=Path, help="a folder of .npz models, in place of trained ones")
+
+
+def pytest_configure(config):
+    config.stash[_FIGURES] = []
+
+
+def pytest_generate_tests(metafunc):
+    if "model" not in metafunc.fixturenames:
+        return
+    folder = metafunc.config.getoption("--heads")
+    sources = models.KINDS if folder is None else sorted(folder.glob("*.npz"))
+    if not sources:
+        raise pytest.UsageError(f"--heads: there is no .npz file in {folder}")
+    metafunc.parametrize("model", sources, indirect=True, scope="session", ids=lambda s: Path(s).stem)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.section("figures")
+    for line in config.stash[_FIGURES]:
+        terminalreporter.write_line(line)
+
+
+@pytest.fixture(scope="session")
+def model(request):
+    return (models.read if isinstance(request.param, Path) else models.train)(request.param)
+
+
+@pytest.fixture
+def calibrated(model):
+    def calibrate(**options):
+        rows = model.calibration
+        predictor = sf.ConformalPredictor(model.head, **options)
+        return predictor.calibrate(rows.activations, concepts=rows.concepts, labels=rows.labels)
+
+    return calibrate
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(params=[name for name in native.INSTRUCTION_SETS if name != "portable"] or ["portable"])
+def instruction_set(request):
+    with native.forced(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def report(request):
+    """Return a function that records a figure. One that misses its target fails the benchmark."""
+
+    def record(name, value, *, at_least=None, at_most=None):
+        met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
+        target = "".join(
+            f"  (target: at {side} {limit:.4g}{'' if met else ', MISSED'})"
+            for side, limit in (("least", at_least), ("most", at_most))
+            if limit is not None
+        )
+        line = f"{request.node.name:<56} {name:<34} {value:>9.4g}{target}"
+        request.config.stash[_FIGURES].append(line)
+        assert met, line
+
+    return record

@@ -1,0 +1,84 @@
+"""The concept models that the benchmarks run on: trained here, or read from a folder."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+KINDS = "linear", "sigmoid_linear", "mlp", "sigmoid_mlp"
+N_CALIBRATION, N_TEST = 6000, 4000
+
+_N_CONCEPTS, _N_LABELS, _N_FEATURES, _N_TRAINING = 100, 20, 48, 40_000
+
+
+class Model(NamedTuple):
+    """A head, and the activations and truth of rows that it was not trained on."""
+
+    head: nn.Sequential
+    activations: torch.Tensor
+    concepts: torch.Tensor
+    labels: torch.Tensor
+
+    @property
+    def kind(self):
+        sigmoid = isinstance(self.head[0], nn.Sigmoid)
+        return KINDS[sigmoid + 2 * any(isinstance(layer, nn.ReLU) for layer in self.head)]
+
+    @property
+    def calibration(self):
+        return Model(self.head, *(values[:N_CALIBRATION] for values in self[1:]))
+
+    @property
+    def test(self):
+        return Model(self.head, *(values[N_CALIBRATION:][:N_TEST] for values in self[1:]))
+
+
+def read(path: Path):
+    """Read ``activations``, ``concepts``, ``labels``, ``sigmoid`` and ``W0, b0[, W1, b1]``."""
+    with np.load(path) as stored:
+        arrays = {name: stored[name] for name in stored}
+    weights = [arrays[name] for name in ("W0", "W1") if name in arrays]
+    head = _stack(arrays["sigmoid"], [weights[0].shape[1], *map(len, weights)])
+    for index, layer in enumerate(layer for layer in head if isinstance(layer, nn.Linear)):
+        layer.weight.data = torch.tensor(arrays[f"W{index}"]).float()
+        layer.bias.data = torch.tensor(arrays[f"b{index}"]).float()
+    truth = (torch.tensor(arrays[name]).long() for name in ("concepts", "labels"))
+    return Model(head.requires_grad_(False), torch.tensor(arrays["activations"]).float(), *truth)
+
+
+def train(kind):
+    """Train a bottleneck jointly on noisy clusters: 100 concepts, five to each of 20 labels.
+
+    The noise is set for an accuracy near 0.8, which such models get on CIFAR-100's super-classes.
+    """
+    torch.manual_seed(0)
+    groups = torch.randn(_N_LABELS, _N_FEATURES).repeat_interleave(5, dim=0)
+    centres = 0.35 * groups + 0.42 * torch.randn(_N_CONCEPTS, _N_FEATURES)
+    concepts = torch.randint(_N_CONCEPTS, (_N_TRAINING + N_CALIBRATION + N_TEST,))
+    inputs, labels = centres[concepts] + torch.randn(len(concepts), _N_FEATURES), concepts // 5
+
+    encoder = nn.Linear(_N_FEATURES, _N_CONCEPTS)
+    hidden = [64] if kind.endswith("mlp") else []
+    head = _stack(kind.startswith("sigmoid"), [_N_CONCEPTS, *hidden, _N_LABELS])
+    optimiser = torch.optim.AdamW([*encoder.parameters(), *head.parameters()], lr=0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 3000)
+    for rows in torch.randint(_N_TRAINING, (schedule.T_max, 256)):
+        activations, present = encoder(inputs[rows]), torch.eye(_N_CONCEPTS)[concepts[rows]]
+        loss = _N_CONCEPTS * nn.functional.binary_cross_entropy_with_logits(activations, present)
+        loss += nn.functional.cross_entropy(head(activations), labels[rows])
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+    held_out = encoder(inputs).detach(), concepts, labels
+    return Model(head.requires_grad_(False), *(values[_N_TRAINING:] for values in held_out))
+
+
+def _stack(sigmoid, sizes):
+    layers = [nn.Sigmoid()] if sigmoid else []
+    for inputs, outputs in pairwise(sizes):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])

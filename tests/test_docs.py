@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import senn_fast as sf
+
+ROOT = Path(__file__).parent.parent
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_the_readme_and_each_page_run(page, tmp_path, monkeypatch, capsys):
+    """Every page carries on from the README's example."""
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(snippets(ROOT / "README.md") + snippets(page)), {})
+    assert ": predicted" in capsys.readouterr().out
+
+
+def test_every_public_name_is_in_the_reference():
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert all(getattr(sf, name).__doc__ for name in sf.__all__)
+    assert [name for name in sf.__all__ + sf.rules.__all__ if f"`{name}" not in text] == []

@@ -27,7 +27,9 @@ def pytest_generate_tests(metafunc):
     sources = models.KINDS if folder is None else sorted(folder.glob("*.npz"))
     if not sources:
         raise pytest.UsageError(f"--heads: there is no .npz file in {folder}")
-    metafunc.parametrize("model", sources, indirect=True, scope="session", ids=lambda s: Path(s).stem)
+    metafunc.parametrize(
+        "model", sources, indirect=True, scope="session", ids=lambda s: Path(s).stem
+    )
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -56,7 +58,9 @@ def one_thread():
     torch.set_num_threads(1)
 
 
-@pytest.fixture(params=[name for name in native.INSTRUCTION_SETS if name != "portable"] or ["portable"])
+@pytest.fixture(
+    params=[name for name in native.INSTRUCTION_SETS if name != "portable"] or ["portable"]
+)
 def instruction_set(request):
     with native.forced(request.param):
         yield request.param

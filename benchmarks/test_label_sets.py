@@ -23,7 +23,9 @@ def test_predict_against_torch(benchmark, report, model, calibrated, instruction
 def test_numba_against_native(benchmark, report, model, calibrated):
     numba, native, rows = calibrated(backend="numba"), calibrated(), model.test.activations
     assert (numba.predict(rows).labels == native.predict(rows).labels).float().mean() > 0.999
-    seconds, fastest = side_by_side(benchmark, lambda: numba.predict(rows), lambda: native.predict(rows))
+    seconds, fastest = side_by_side(
+        benchmark, lambda: numba.predict(rows), lambda: native.predict(rows)
+    )
     report("Numba's time over native's", seconds / fastest, at_most=4)
 
 

@@ -16,7 +16,9 @@ def baseline_radii(model):
 @pytest.mark.parametrize("alpha", [0.1, 0.05])
 def test_sets(report, model, calibrated, alpha):
     test = model.test
-    spread = math.sqrt(alpha * (1 - alpha) * (1 / len(test.labels) + 1 / len(model.calibration.labels)))
+    spread = math.sqrt(
+        alpha * (1 - alpha) * (1 / len(test.labels) + 1 / len(model.calibration.labels))
+    )
     for rule in "radius", "lac":
         predictor = calibrated(alpha=alpha, label_rule=rule)
         result = predictor.evaluate(test.activations, concepts=test.concepts, labels=test.labels)
@@ -33,5 +35,9 @@ def test_search(report, model, calibrated, baseline_radii, alpha):
     reached = (baseline_radii > 0) & (baseline_radii <= radius)
     assert not result.ruled_out[reached].any()
     if reached.any():
-        report("share of the baseline's finds", result.found[reached].double().mean(), at_least=0.99)
-    report("share of the rest ruled out", result.ruled_out[~result.found].double().mean(), at_least=0.9)
+        report(
+            "share of the baseline's finds", result.found[reached].double().mean(), at_least=0.99
+        )
+    report(
+        "share of the rest ruled out", result.ruled_out[~result.found].double().mean(), at_least=0.9
+    )

@@ -7,7 +7,7 @@ from senn_fast._cli import main
 
 
 def test_the_demo_runs_without_a_network(capsys, monkeypatch):
-    monkeypatch.delattr(socket, "socket")
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
     assert main(["demo"]) == 0
     output = capsys.readouterr().out
     coverages = re.search(r"^coverage +(\S+) +(\S+)$", output, re.MULTILINE).groups()

@@ -17,7 +17,9 @@ print(sf.__file__, result.backend, result.found.sum())
 
 
 def run(*command, cwd, **environment):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -28,8 +30,12 @@ def install_and_search(requirement, folder, **environment):
     options = "--no-deps", "--no-build-isolation", "--no-cache-dir", "--target", target
     run(sys.executable, "-m", "pip", "install", *options, requirement, cwd=folder, **environment)
     # -S leaves out the hook through which an editable install would lend its own extension.
-    path = os.pathsep.join([str(target), *(entry for entry in sys.path if "site-packages" in entry)])
-    file, backend, found = run(sys.executable, "-Sc", SEARCH, cwd=folder, PYTHONPATH=path).rsplit(maxsplit=2)
+    path = os.pathsep.join(
+        [str(target), *(entry for entry in sys.path if "site-packages" in entry)]
+    )
+    file, backend, found = run(sys.executable, "-Sc", SEARCH, cwd=folder, PYTHONPATH=path).rsplit(
+        maxsplit=2
+    )
     assert Path(file).is_relative_to(target)
     assert found == "3"
     assert (target / "bin" / "senn-fast").exists()

@@ -1,6 +1,7 @@
 """A head that is known only by calling it."""
 
 import copy
+import itertools
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,14 @@ class OpaqueHead:
     def __init__(self, head: Any, sample: np.ndarray) -> None:
         self.n_concepts: int = sample.shape[1]
         self._function, tensors = _snapshot(head)
-        self.device = tensors[0].device if tensors else torch.device("cpu")
-        rows = np.resize(
-            sample, (TILE, self.n_concepts)
-        )  # repeats it, or gives zeros
+        rows = np.resize(sample, (TILE, self.n_concepts))  # repeats it, or gives zeros
+        self.dtype, self.device = self._find_input_type(
+            rows, tensors[0].device if tensors else None
+        )
         with repeatable(self.device), torch.no_grad():
-            self.dtype, logits = self._first_answer(rows)
-            self._check_one_answer(rows, logits)
+            inputs = torch.tensor(rows.astype(self.dtype), device=self.device)
+            logits = self(inputs)
+            self._check_one_answer(inputs, logits)
         self.n_labels: int = logits.shape[1]
 
     def __call__(self, activations: Tensor) -> Tensor:
@@ -42,24 +44,29 @@ class OpaqueHead:
                 f"the head must return (rows, labels) logits, but for {len(activations)} rows "
                 f"it returned shape {tuple(logits.shape)}"
             )
-        logits = logits.reshape(len(logits), -1).to(activations.dtype)
+        logits = logits.reshape(len(logits), -1).to(activations)
         return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
-    def _first_answer(self, rows: np.ndarray) -> tuple[np.dtype, Tensor]:
-        """Find the precision that the head takes: the activations' own, or else the other."""
+    def _find_input_type(
+        self, rows: np.ndarray, own_device: torch.device | None
+    ) -> tuple[np.dtype, torch.device]:
+        """Try the activations' precision, then the other; for a function, the CPU, then a GPU."""
+        places = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+        devices = map(torch.device, places) if own_device is None else [own_device]
         other = np.dtype(np.float64 if rows.dtype == np.float32 else np.float32)
         failures = []
-        for dtype in rows.dtype, other:
+        for device, dtype in itertools.product(devices, (rows.dtype, other)):
             try:
-                return dtype, self(torch.tensor(rows.astype(dtype), device=self.device))
+                with repeatable(device), torch.no_grad():
+                    self(torch.tensor(rows.astype(dtype), device=device))
+                return dtype, device
             except (RuntimeError, IndexError) as error:
                 failures.append(error)
         raise ValueError(
             f"the head fails on activations of {self.n_concepts} concepts: {failures[0]}"
         ) from failures[0]
 
-    def _check_one_answer(self, rows: np.ndarray, logits: Tensor) -> None:
-        inputs = torch.tensor(rows.astype(self.dtype), device=self.device)
+    def _check_one_answer(self, inputs: Tensor, logits: Tensor) -> None:
         if not torch.allclose(self(inputs), logits, rtol=0, atol=0, equal_nan=True):
             raise ValueError(
                 "the head gives two answers for one input, so no set built on it could keep its "

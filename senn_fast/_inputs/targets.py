@@ -60,15 +60,12 @@ def indices(array: Array, noun: str, n_rows: int, size: int, names: Names = None
 
 
 def _look_up(values: list[Any], noun: str, names: Names) -> np.ndarray:
-    if all(isinstance(value, int | np.integer) for value in values):
-        return np.array(values, np.int64)
     lookup = {name: index for index, name in enumerate(names or ())}
-    found = np.array([lookup.get(value, -1) for value in values], np.int64)
-    if found.min() < 0:
-        row = int(found.argmin())
-        cause = f"not one of {noun}_names" if names else f"not an index, and {noun}_names is unset"
-        raise ValueError(f"{noun}s has {values[row]!r} in row {row}, which is {cause}")
-    return found
+    for row, value in enumerate(values):
+        if not isinstance(value, int | np.integer) and value not in lookup:
+            cause = f"one of {noun}_names" if names else f"an index, and {noun}_names is unset"
+            raise ValueError(f"{noun}s has {value!r} in row {row}, which is not {cause}")
+    return np.array([lookup.get(value, value) for value in values], np.int64)
 
 
 def _check_length(length: int, n_rows: int, argument: str) -> None:

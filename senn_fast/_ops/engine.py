@@ -110,19 +110,25 @@ class Engine:
                 ruled_out[rows, labels] = sizes > self._rounded(radius * (1 + BOUND_SLACK) + 1e-4)
         return self._for_all_labels(found), self._for_all_labels(ruled_out)
 
-    def witness(
-        self, search: "Search", batch: Batch, label: int, radius: float
-    ) -> np.ndarray | None:
-        """Return the one row changed so that ``label`` wins, or ``None`` if the search fails."""
-        row = batch.values[0].copy()
-        values, logits = self._values(batch), self.logits(batch)[0]
-        if logits.argmax() == label:
-            return row
-        pair = Pairs(values, self._costs(values), np.array([0]), self._distinct(np.array([label])))
-        changed = search.witness(self, pair, self._rounded(radius))
-        if changed is None:
-            return row if logits[label] == logits.max() else None
-        return np.where(changed == values[0], row, changed)
+    def witnesses(
+        self, search: "Search", batch: Batch, rows: np.ndarray, labels: np.ndarray, radius: float
+    ) -> list[np.ndarray | None]:
+        """Return each pair's row, changed so that its label wins; ``None`` if the search fails."""
+        values, logits = self._values(batch), self.logits(batch)[rows]
+        is_top = logits[np.arange(len(rows)), labels] == logits.max(axis=1)
+        results = [
+            row if top else None for row, top in zip(batch.values[rows], is_top, strict=True)
+        ]
+        (behind,) = (logits.argmax(axis=1) != labels).nonzero()
+        if len(behind):
+            pairs = Pairs(values, self._costs(values), rows[behind], self._distinct(labels[behind]))
+            changed = np.zeros_like(values[pairs.rows])
+            won = search.witnesses(self, pairs, self._rounded(radius), changed) < math.inf
+            # Concepts that were left alone keep the precision that they came in.
+            changed = np.where(changed == values[pairs.rows], batch.values[pairs.rows], changed)
+            for place, witness in zip(behind[won], changed[won], strict=True):
+                results[place] = witness
+        return results
 
     def prototype_scores(
         self, batch: Batch, labels: np.ndarray, max_loss: float, steps: int, step_size: float

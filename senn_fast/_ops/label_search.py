@@ -11,7 +11,7 @@ from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import position
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.searches import Search, radius_search
-from senn_fast._ops.witnesses import KeptRows, witness
+from senn_fast._ops.witnesses import KeptRows, Witnesses
 
 
 def label_search(
@@ -46,7 +46,7 @@ class SearchResult:
 
     def __init__(self, engine: Engine, search: Search, rows: Activations, radius: float) -> None:
         self._radius = options.non_negative(radius, "radius", allow_inf=True)
-        self._engine, self._search, self._kept = engine, search, KeptRows(rows)
+        self._kept = KeptRows(rows)
         self._found = np.empty((rows.n_rows, engine.head.n_labels), bool)
         ruled_out = np.empty_like(self._found)
 
@@ -57,6 +57,7 @@ class SearchResult:
             self._kept.record(batch)
 
         engine.run(reach, rows, search.passes * engine.head.n_labels, "search")
+        self._witnesses = Witnesses(engine, search, self._kept, self._found, self._radius)
         self.found: Array = rows.kind.rows(self._found)
         self.ruled_out: Array = rows.kind.rows(ruled_out)
         self.backend: str = engine.backend.NAME
@@ -71,8 +72,7 @@ class SearchResult:
         label = position(label, self._found.shape[1], "label")
         if not self._found[row, label]:
             raise ValueError(f"label {label} was not found in row {row}, so it has no witness")
-        changed = witness(self._engine, self._search, self._kept, row, label, self._radius)
-        return self._kept.activations.like_a_row(changed)
+        return self._kept.activations.like_a_row(self._witnesses.find(row, label))
 
     def __repr__(self) -> str:
         return (

@@ -26,7 +26,8 @@ def pgd_search(
 
     From no change, it descends on ``max(best rival's logit - label's logit, -margin)`` and
     projects each step onto the ball. A label is found if it wins at any step. What is found
-    depends on ``steps`` and ``step_size``; ``label_search`` needs neither.
+    depends on ``steps`` and ``step_size``; ``label_search`` needs neither. At a radius of ``inf``,
+    the threshold of too few rows, every label counts as found.
 
     Args:
         steps: the most steps to take.

@@ -26,8 +26,8 @@ class Search(Protocol):
     def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
         """Return the size of each change, or ``inf``. It may stop at any within ``radius``."""
 
-    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
-        """Return one pair's changed activations, if the search finds any."""
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
+        """Write each pair's changed activations to ``out``, and return their sizes or ``inf``."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,8 @@ class Adaptive:
     def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
         return engine.backend.adaptive(engine.model, pairs, radius, None)
 
-    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
-        changed = np.empty_like(pair.activations)
-        (size,) = engine.backend.adaptive(engine.model, pair, 0.0, changed)
-        return changed[0] if size < math.inf else None
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
+        return engine.backend.adaptive(engine.model, pairs, 0.0, out)
 
 
 @dataclass(frozen=True)
@@ -59,19 +57,20 @@ class Exact:
             raise RuntimeError("the linear program did not converge; pass method='adaptive'")
         return sizes
 
-    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
         """The optimum is a tie, so go past it, as far beyond rounding as 0.1% more cost buys."""
-        tie, changed = np.empty_like(pair.activations), np.empty_like(pair.activations)
-        (least,) = engine.backend.exact(engine.model, pair, 0.0, tie)
-        if not least < math.inf:
-            return None
+        least = engine.backend.exact(engine.model, pairs, 0.0, out)
         scale, offset = engine.problem.rounding()
-        rounding = float(scale.sum() if engine.problem.sigmoid else scale @ np.abs(tie[0])) + offset
-        for lead in 4.0 ** np.arange(1, -4, -1) * (rounding or 1e-6):
-            (size,) = engine.backend.exact(engine.model, pair, lead, changed)
-            if size <= least * 1.0009 + 9e-4:
-                return changed[0]
-        return tie[0]
+        for i in np.flatnonzero(least < math.inf):
+            pair = pairs._replace(rows=pairs.rows[[i]], labels=pairs.labels[[i]])
+            terms = scale if engine.problem.sigmoid else scale * np.abs(out[i])
+            changed = np.empty_like(out[[i]])
+            for lead in 4.0 ** np.arange(1, -4, -1) * (terms.sum() + offset or 1e-6):
+                (size,) = engine.backend.exact(engine.model, pair, lead, changed)
+                if size <= least[i] * 1.0009 + 9e-4:
+                    out[i] = changed[0]
+                    break
+        return least
 
 
 @dataclass(frozen=True)
@@ -91,11 +90,9 @@ class Pgd:
         # The first win settles a pair: only its witness needs to go on to the margin.
         return engine.backend.pgd(engine.model, pairs, radius, self.steps, self.step_size, 0, None)
 
-    def witness(self, engine: Engine, pair: Pairs, radius: float) -> np.ndarray | None:
-        changed = np.empty_like(pair.activations)
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
         settings = self.steps, self.step_size, self.margin
-        (size,) = engine.backend.pgd(engine.model, pair, radius, *settings, changed)
-        return changed[0] if size < math.inf else None
+        return engine.backend.pgd(engine.model, pairs, radius, *settings, out)
 
 
 def radius_method(method: str, engine: Engine) -> str:

@@ -38,19 +38,42 @@ class KeptRows:
                     "since this result was computed. Large inputs are not copied: pass a copy"
                 )
 
-    def row(self, row: int) -> Batch:
-        batch = self.activations.read(slice(row, row + 1))
+    def read(self, rows: slice) -> Batch:
+        batch = self.activations.read(rows)
         self.check(batch)
         return batch
 
 
-def witness(
-    engine: Engine, search: Search, kept: KeptRows, row: int, label: int, radius: float
-) -> np.ndarray:
-    """Return the changed activations for a label that was found within ``radius``."""
-    changed = engine.witness(search, kept.row(row), label, radius)
-    if changed is None:
-        raise ValueError(
-            f"no change was found that makes the head choose label {label} in row {row}"
-        )
-    return changed
+class Witnesses:
+    """Finds the witnesses of the pairs that a search has found.
+
+    The reference takes as long for one pair as for a whole tile, so there it also finds those of
+    the pairs that follow, and keeps them.
+    """
+
+    def __init__(
+        self, engine: Engine, search: Search, kept: KeptRows, found: np.ndarray, radius: float
+    ) -> None:
+        self._engine, self._search, self._kept = engine, search, kept
+        self._found, self._radius = found, radius
+        self._n_ahead = 128 if engine.backend.NAME == "reference" and not search.is_exact else 0
+        self._latest: dict[tuple[int, int], np.ndarray | None] = {}
+
+    def find(self, row: int, label: int) -> np.ndarray:
+        """Return the changed activations."""
+        latest = self._latest
+        if (row, label) not in latest:
+            latest = self._latest = self._find_from(row, label)
+        changed = latest[row, label]
+        if changed is None:
+            raise ValueError(
+                f"no change was found that makes the head choose label {label} in row {row}"
+            )
+        return changed.copy()
+
+    def _find_from(self, row: int, label: int) -> dict[tuple[int, int], np.ndarray | None]:
+        ahead = np.argwhere(self._found[row : row + self._n_ahead])[: self._n_ahead]
+        rows, labels = np.unique(np.vstack([(0, label), ahead]), axis=0).T.copy()
+        batch = self._kept.read(slice(row, row + rows[-1] + 1))
+        results = self._engine.witnesses(self._search, batch, rows, labels, self._radius)
+        return dict(zip(zip(row + rows, labels, strict=True), results, strict=True))

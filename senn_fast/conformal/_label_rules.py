@@ -78,7 +78,7 @@ class _PaperRule(LabelRule):
     """Builds its sets by ``pgd_search``, at the threshold of another score than that search's."""
 
     _guaranteed = False
-    steps: int = 100
+    steps: int
     step_size: float
     margin: float = 0.0
 
@@ -103,6 +103,7 @@ class Transfer(_PaperRule):
     """
 
     _name = "transfer"
+    steps: int = 20
     step_size: float = 1e-4
 
     def _scores(
@@ -122,6 +123,7 @@ class Prototype(_PaperRule):
     """
 
     _name = "prototype"
+    steps: int = 100
     step_size: float = 0.1
     max_loss: float = 0.1
 

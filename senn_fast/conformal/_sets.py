@@ -8,7 +8,7 @@ from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import Concepts, position
 from senn_fast._ops.engine import Engine
-from senn_fast._ops.witnesses import KeptRows, witness
+from senn_fast._ops.witnesses import KeptRows, Witnesses
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._explain import describe_change, name_of
 from senn_fast.conformal._label_rules import softmax
@@ -48,8 +48,10 @@ class PredictionSets:
         )
         self.labels: Array = labels and rows.kind.rows(self._labels, calibration.label_names)
         self.guaranteed: bool = labels is None or labels.rule._guaranteed
-        self._search = labels.rule._search(engine) if labels and engine else None
-        self.radius: float | None = None if self._search is None else thresholds.labels
+        self._witnesses = None
+        if labels and engine and (search := labels.rule._search(engine)):
+            self._witnesses = Witnesses(engine, search, self._kept, self._labels, thresholds.labels)
+        self.radius: float | None = thresholds.labels if self._witnesses else None
         self.backend: str | None = engine.backend.NAME if engine else None
 
     def __len__(self) -> int:
@@ -61,14 +63,18 @@ class PredictionSets:
         Concepts that the change leaves alone keep their exact values. The result is float32 or
         float64, since half precision cannot hold so fine a change.
         """
-        engine = self._label_engine()
+        self._label_engine()
+        if self._witnesses is None:
+            raise ValueError("this label rule searches for no change; use label_rule='radius'")
+        if self.radius == math.inf:
+            raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
         row = position(row, len(self), "row")
         index = position(label, self._labels.shape[1], "label", self._calibration.label_names)
         if not self._labels[row, index]:
             raise ValueError(
                 f"label {label!r} is not in the set of row {row}, so it has no witness"
             )
-        return self._kept.activations.like_a_row(self._witness(engine, row, index))
+        return self._kept.activations.like_a_row(self._witnesses.find(row, index))
 
     def explain(self, row: int) -> str:
         """Say why each label is in a row's set: ``"fish: predicted. seal: if fur 0.21 -> 0.58"``.
@@ -84,7 +90,7 @@ class PredictionSets:
         if self.radius == math.inf:
             return "every label: the calibrated radius is inf"
         engine = self._label_engine()
-        batch = self._kept.row(row)
+        batch = self._kept.read(slice(row, row + 1))
         logits = engine.logits(batch)
         reasons: list[str] = []
         for label in np.argsort(-logits[0], kind="stable"):
@@ -92,10 +98,10 @@ class PredictionSets:
                 continue
             if logits[0, label] == logits.max():
                 reason = "tied with it" if reasons else "predicted"
-            elif self._search is None:
+            elif self._witnesses is None:
                 reason = f"probability {softmax(logits)[0, label]:.2g}"
             else:
-                changed = self._witness(engine, row, label)
+                changed = self._witnesses.find(row, label)
                 reason = describe_change(batch.values[0], changed, names, engine.applies_sigmoid)
             reasons.append(f"{name_of(label, 'label', self._calibration.label_names)}: {reason}")
         return ". ".join(reasons) or "no label: the set is empty"
@@ -119,14 +125,8 @@ class PredictionSets:
         return rows.kind.rows(result)
 
     def _label_engine(self) -> Engine:
+        """Raise unless labels were calibrated, and the head is still the calibrated one."""
         return self._calibration.label_half().engine(self.backend or "auto")
-
-    def _witness(self, engine: Engine, row: int, label: int) -> np.ndarray:
-        if self._search is None or self.radius is None:
-            raise ValueError("this label rule searches for no change; use label_rule='radius'")
-        if self.radius == math.inf:
-            raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
-        return witness(engine, self._search, self._kept, row, label, self.radius)
 
     def __repr__(self) -> str:
         halves = ("concepts", self._concepts), ("labels", self._labels)

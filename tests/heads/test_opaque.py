@@ -27,7 +27,7 @@ def test_autograd_finds_what_the_fused_kernels_find(kind, scale):
 
 @pytest.mark.parametrize("ball", [BALLS["plain"], BALLS["all"]])
 def test_sets_and_witnesses_mean_the_same(ball):
-    module, rows = tanh_module().eval(), make_rows(3)
+    module, rows = tanh_module().eval(), make_rows(30)
     radii = sf.label_radius(module, rows, ball=ball)
     result = sf.label_search(module, rows, np.median(radii), ball=ball)
     assert (result.found == (radii <= np.median(radii))).all()
@@ -35,6 +35,14 @@ def test_sets_and_witnesses_mean_the_same(ball):
     for row, label in np.argwhere(result.found):
         witness = result.witness(row, label)
         assert_valid_witness(module, ball, rows[row], label, witness, radii[row, label])
+
+
+def test_witnesses_of_a_single_logit_clear_its_rounding():
+    """At the boundary the logit is near 0, and so says nothing of the size of its terms."""
+    layer, rows = randomise(nn.Linear(C, 1)), make_rows(200) + 300
+    result = sf.label_search(lambda a: layer(a), rows, 1e4)
+    for row, label in np.argwhere(result.found):
+        assert (layer(torch.tensor(result.witness(row, label))) > 0) == label
 
 
 def test_radii_depend_on_neither_batch_nor_threads(set_threads):

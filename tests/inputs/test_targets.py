@@ -34,6 +34,7 @@ def test_every_form_of_concepts(given):
         ([0, M, 0, 0], "5 in row 1"),
         ([0, 0, 0, 0.5], "0.5 in row 3"),
         ([0, np.nan, 0, 0], "nan in row 1"),
+        ([0, 1, None, 0], "None in row 2"),
         ([0, 1, 2], "3 rows, but activations has 4"),
         (np.eye(M)[INDICES], "one label per row"),
         (["a", "b", "a", "b"], "label_names is unset"),

@@ -87,7 +87,7 @@ def test_the_bound_matches_the_reference(compiled, kind, ball):
 @every_head
 @every_ball
 def test_every_witness_wins_in_the_users_head(backend, kind, ball):
-    module, rows = make_module(kind), make_rows(2 if backend == "reference" else 40)
+    module, rows = make_module(kind), make_rows(40)
     radii = sf.label_radius(module, rows, ball=ball, backend=backend)
     result = sf.label_search(module, rows, quantile(radii, 0.7), ball=ball, backend=backend)
     for row, label in np.argwhere(result.found):
@@ -127,9 +127,8 @@ def test_overwriting_the_input_cannot_give_a_wrong_witness(monkeypatch):
     copied = sf.label_search(module, rows, 100)
     monkeypatch.setattr("senn_fast._ops.witnesses._MOST_VALUES_COPIED", 10)
     shared = sf.label_search(module, rows, 100)
-    before = copied.witness(2, 1)
     rows[2, 5] += 1
-    assert (copied.witness(2, 1) == before).all()
+    assert (copied.witness(2, 0) == sf.label_search(module, make_rows(4), 100).witness(2, 0)).all()
     assert (shared.witness(3, 1) == copied.witness(3, 1)).all()
     with pytest.raises(ValueError, match="row 2 of activations has changed"):
         shared.witness(2, 1)

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numba
+from numba import njit
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -13,15 +14,15 @@ _FLOATS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_mo
 
 def kernel(function: _Function) -> _Function:
     """An entry point: it releases the GIL, and is cached on disk."""
-    return numba.njit(nogil=True, cache=True, **_FLOATS)(function)
+    return njit(nogil=True, cache=True, **_FLOATS)(function)
 
 
 def helper(function: _Function) -> _Function:
     """A function that only kernels call. It cannot allocate, and so counts no references."""
-    return numba.extending.register_jitable(_nrt=False, **_FLOATS)(function)
+    return register_jitable(_nrt=False, **_FLOATS)(function)
 
 
 def scalar(function: _Function) -> _Function:
     """A function of scalars that is inlined into loops, and rounds exactly as it is written."""
     options = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
-    return numba.extending.register_jitable(**options)(function)
+    return register_jitable(**options)(function)

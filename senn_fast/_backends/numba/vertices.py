@@ -5,7 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from senn_fast._backends.numba.box import Box, activation
-from senn_fast._backends.numba.functions import INF, ONE, TINY, ZERO, Float, f32, higher, lower, odds_of
+from senn_fast._backends.numba.functions import (
+    INF,
+    ONE,
+    TINY,
+    ZERO,
+    Float,
+    f32,
+    higher,
+    lower,
+    odds_of,
+)
 from senn_fast._backends.numba.jit import helper, scalar
 
 

@@ -43,7 +43,7 @@ def screen(
 
 def _rule_out(model: Model, box: Box, scores: Tensor, radius: float) -> Tensor:
     features = model.features(box.start)
-    rounding = model.rounding(features.abs(), scores)[:, None]
+    rounding = model.rounding(features.abs())[:, None]
     (rise, rise_share), (fall, fall_share) = (_vertices(box, radius, sign) for sign in (1, -1))
     vertices, shares = torch.cat([rise, -fall], 1), torch.cat([rise_share, fall_share], 1)
     ruled_out = torch.zeros_like(scores, dtype=torch.bool)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._backends.problem import Pairs
+from senn_fast._backends.problem import ROUNDING, Pairs
 from senn_fast._backends.reference.geometry import Box
 from senn_fast._backends.reference.model import Model
 from senn_fast._backends.reference.tiles import repeatable, tiles
@@ -34,8 +34,13 @@ class Contest:
         own = logits.gather(1, self.labels[:, None])[:, 0]
         lead = own - logits.scatter(1, self.labels[:, None], -torch.inf).max(1).values
         magnitudes = self._start.abs() + (features.detach() - self._start).abs()
-        rounding = self.model.rounding(magnitudes, logits.detach())
-        return Standing(lead.detach() - rounding, gradient_of(lead, features))
+        gradient = gradient_of(lead, features)
+        if self.model.problem.function is None:
+            rounding = self.model.rounding(magnitudes)
+        else:  # its terms cannot be seen, so leave more room on what the outside shows of them
+            visible = logits.detach().abs().amax(1) + (gradient.abs() * magnitudes).sum(1)
+            rounding = 16 * ROUNDING * visible
+        return Standing(lead.detach() - rounding, gradient)
 
 
 def gradient_of(values: Tensor, features: Tensor) -> Tensor:

@@ -8,9 +8,6 @@ from senn_fast._backends.problem import Problem
 from senn_fast._backends.reference.tiles import repeatable, tiles
 from senn_fast._fingerprint import fingerprints
 
-_OPAQUE_ROUNDING = 2.0**-15
-"""For a head whose terms cannot be seen: how far logits may be off, relative to the largest."""
-
 
 class Model:
     """A problem's arrays as tensors."""
@@ -39,10 +36,8 @@ class Model:
             features = (features.relu() if index else features) @ weight.T + bias
         return features
 
-    def rounding(self, magnitudes: Tensor, logits: Tensor) -> Tensor:
-        """Return how far each row's logits may be off, given the magnitudes of its features."""
-        if self.problem.function is not None:
-            return _OPAQUE_ROUNDING * logits.abs().amax(1)
+    def rounding(self, magnitudes: Tensor) -> Tensor:
+        """Return how far a stack's logits may be off, given the magnitudes of the features."""
         return (self._scale * magnitudes).sum(1) + self._offset
 
 

@@ -27,6 +27,15 @@ def test_sets(report, model, calibrated, alpha):
             report(f"{metrics.rule}: mean size", metrics.mean_size)
 
 
+@pytest.mark.parametrize("step_size", [1e-5, 1e-4, 1e-2])
+def test_the_papers_rule(report, model, calibrated, step_size):
+    predictor = calibrated(label_rule=sf.rules.Transfer(step_size=step_size))
+    result = predictor.evaluate(model.test.activations, labels=model.test.labels).labels
+    assert not result.guaranteed
+    report("transfer: coverage", result.coverage)
+    report("transfer: mean size", result.mean_size)
+
+
 @pytest.mark.parametrize("alpha", [0.1, 0.05])
 def test_search(report, model, calibrated, baseline_radii, alpha):
     rows = model.test.activations

@@ -1,4 +1,4 @@
-"""Conformal concept sets and label sets for self-explaining neural networks.
+"""Conformal sets and FDR-controlled concept selection for self-explaining neural networks.
 
 The names in ``__all__`` are the whole public interface. Each is imported on first use, so that
 ``import senn_fast`` loads neither torch nor Numba.
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from senn_fast._ops.label_radius import label_radius as label_radius
     from senn_fast._ops.label_search import SearchResult as SearchResult
     from senn_fast._ops.label_search import label_search as label_search
+    from senn_fast._ops.lasso_path import lasso_path as lasso_path
+    from senn_fast._ops.logistic_path import logistic_path as logistic_path
     from senn_fast._ops.pgd_search import pgd_search as pgd_search
     from senn_fast._ops.prototype_score import prototype_score as prototype_score
     from senn_fast._ops.quantile import conformal_quantile as conformal_quantile
@@ -24,18 +26,26 @@ if TYPE_CHECKING:
     from senn_fast.conformal._predictor import ConformalPredictor as ConformalPredictor
     from senn_fast.conformal._sets import PredictionSets as PredictionSets
     from senn_fast.conformal._unsenn import UnSENN as UnSENN
+    from senn_fast.knockoffs._filter import knockoff_threshold as knockoff_threshold
+    from senn_fast.knockoffs._gaussian import gaussian_knockoffs as gaussian_knockoffs
+    from senn_fast.knockoffs._selector import KnockoffSelector as KnockoffSelector
 else:
     _HOMES = {
         "Ball": "_ball",
         "ConformalPredictor": "conformal._predictor",
         "Evaluation": "conformal._metrics",
         "Head": "_heads.stack",
+        "KnockoffSelector": "knockoffs._selector",
         "PredictionSets": "conformal._sets",
         "SearchResult": "_ops.label_search",
         "UnSENN": "conformal._unsenn",
         "conformal_quantile": "_ops.quantile",
+        "gaussian_knockoffs": "knockoffs._gaussian",
+        "knockoff_threshold": "knockoffs._filter",
         "label_radius": "_ops.label_radius",
         "label_search": "_ops.label_search",
+        "lasso_path": "_ops.lasso_path",
+        "logistic_path": "_ops.logistic_path",
         "pgd_search": "_ops.pgd_search",
         "prototype_score": "_ops.prototype_score",
         "rules": "rules",

@@ -30,7 +30,7 @@ def batch_size(width: int, operations_per_row: int = 1) -> int:
 
 
 def for_each_batch(
-    work: Callable[[slice], None], n_rows: int, size: int, *, title: str, threaded: bool
+    work: Callable[[slice], None], n_rows: int, size: int, *, title: str | None, threaded: bool
 ) -> None:
     """Call ``work`` on slices of at most ``size`` rows that cover ``range(n_rows)``.
 
@@ -63,7 +63,7 @@ def for_each_batch(
                 stop.set()
             finished = rows.stop - rows.start
 
-    with _progress(n_rows, title) as advance:
+    with progress(n_rows, title, "row") as advance:
         helpers = [threading.Thread(target=drain, args=(advance,)) for _ in range(n_threads - 1)]
         try:
             for helper in helpers:
@@ -78,12 +78,13 @@ def for_each_batch(
 
 
 @contextlib.contextmanager
-def _progress(n_rows: int, title: str) -> Iterator[Callable[[int], object]]:
-    """Yield a function that counts finished rows. On a terminal, a bar shows after a second."""
-    if sys.stderr is None or not sys.stderr.isatty():
+def progress(total: int | None, title: str | None, unit: str) -> Iterator[Callable[[int], object]]:
+    """Yield a function that counts finished work. On a terminal, a bar shows after a second."""
+    if title is None or sys.stderr is None or not sys.stderr.isatty():
         yield lambda _: None
         return
     from tqdm import tqdm
 
-    with tqdm(total=n_rows, desc=title, unit="row", unit_scale=True, delay=1, leave=False) as bar:
+    large = total is not None and total >= 1000
+    with tqdm(total=total, desc=title, unit=unit, unit_scale=large, delay=1, leave=False) as bar:
         yield bar.update

@@ -4,9 +4,9 @@ import inspect
 import warnings
 
 
-def warn(message: str) -> None:
-    """Issue a ``UserWarning`` from the first frame outside this package."""
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning from the first frame outside this package."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("senn_fast."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -1,13 +1,18 @@
-"""The hot loops, once per backend. Kernels take checked NumPy arrays and know no statistics."""
+"""The hot loops, once per backend. Kernels take checked arrays and know no statistics."""
 
 import functools
 import importlib
 import importlib.util
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
 from senn_fast._backends.problem import Pairs, Problem
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from senn_fast._backends.quadratic import Quadratic, Solutions
 
 NAMES = ("auto", "native", "numba", "reference")
 
@@ -58,6 +63,21 @@ class Backend(Protocol):
     ) -> np.ndarray: ...
 
 
+class LassoBackend(Protocol):
+    """What each backend's module ``lasso`` provides. It takes torch tensors, so it loads apart."""
+
+    NAME: str
+
+    def lasso(
+        self,
+        problem: "Quadratic",
+        alphas: "Tensor",
+        start: "Tensor",
+        tolerance: "Tensor",
+        max_iter: int,
+    ) -> "Solutions": ...
+
+
 @functools.cache
 def native_is_built() -> bool:
     return importlib.util.find_spec("senn_fast._backends._native") is not None
@@ -86,11 +106,17 @@ def load(name: str, *, fused: bool = True) -> Backend:
     return cast(Backend, importlib.import_module(f"{__name__}.{resolve(name, fused=fused)}"))
 
 
+def load_lasso(name: str) -> LassoBackend:
+    """The compiled lasso exists once, in Numba, where an install without a compiler has it too."""
+    package = "reference" if resolve(name) == "reference" else "numba"
+    return cast(LassoBackend, importlib.import_module(f"{__name__}.{package}.lasso"))
+
+
 def working_dtype(backend: Backend, given: np.dtype) -> np.dtype:
     """The reference computes in float64 if given it; the compiled kernels always in float32."""
     return given if backend.NAME == "reference" else np.dtype(np.float32)
 
 
-def is_threaded(backend: Backend) -> bool:
+def is_threaded(backend: Backend | LassoBackend) -> bool:
     """The reference stays on the caller's thread, since users' heads need not be thread-safe."""
     return backend.NAME != "reference"

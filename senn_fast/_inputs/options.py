@@ -52,15 +52,28 @@ def choice(value: Any, name: str, choices: Collection[str]) -> str:
     return value
 
 
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def miscoverage(alpha: Any) -> float:
-    """Return ``alpha`` as the decimal that the user typed: ``1 - 0.9`` becomes 0.1."""
+    return _share(alpha, "alpha", "rows that may be missed: for 90% coverage pass alpha=0.1")
+
+
+def false_discovery_rate(fdr: Any) -> float:
+    return _share(fdr, "fdr", "selected concepts that may be false: for 10% pass fdr=0.1")
+
+
+def _share(given: Any, name: str, meaning: str) -> float:
+    """Return the decimal that the user typed: ``1 - 0.9`` becomes 0.1."""
     # A NumPy float32 prints as its shortest decimal, which its float64 value does not.
-    value = float(str(alpha)) if isinstance(alpha, np.floating) else number(alpha, "alpha")
+    value = float(str(given)) if isinstance(given, np.floating) else number(given, name)
     value = float(f"{value:.12g}")
     if not 0 < value < 1:
         raise ValueError(
-            f"alpha must lie strictly between 0 and 1, got {alpha!r}. It is the share of rows "
-            "that may be missed: for 90% coverage pass alpha=0.1"
+            f"{name} must lie strictly between 0 and 1, got {given!r}. It is the share of {meaning}"
         )
     return value
 

@@ -1,0 +1,100 @@
+"""What ``lasso_path`` and ``logistic_path`` share: the grid, the groups, and the last check."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senn_fast._backends import LassoBackend
+from senn_fast._backends.quadratic import Penalty
+from senn_fast._batches import progress
+from senn_fast._inputs import categories, options, tensors
+from senn_fast._inputs.arrays import Array
+from senn_fast._paths import newton
+from senn_fast._paths.regression import Point, Regression
+from senn_fast._warn import warn
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The penalty, and the order of the user's columns that makes each group's neighbours."""
+
+    penalty: Penalty
+    order: Tensor | None
+
+    @classmethod
+    def of(cls, groups: Array | None, x: Tensor, positive: bool = False) -> "Grouping":
+        codes = torch.as_tensor(categories.group_codes(groups, x.shape[1]), device=x.device)
+        in_order = (codes.diff() >= 0).all()
+        order = None if in_order else codes.argsort(stable=True)
+        return cls(Penalty(codes.bincount(), positive), order)
+
+    def gathered(self, values: Tensor, axis: int = -1) -> Tensor:
+        return values if self.order is None else values.index_select(axis, self.order)
+
+    def restored(self, values: Tensor) -> Tensor:
+        return values if self.order is None else values[..., self.order.argsort()]
+
+
+def grid(alphas: Any, eps: Any, largest: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return falling float64 penalties that ``dtype`` holds exactly.
+
+    ``largest`` is the least penalty at which all coefficients are 0.
+    """
+    eps = options.positive(eps, "eps")
+    if eps > 1:
+        raise ValueError(f"eps is the last penalty over the first, so at most 1; got {eps!r}")
+    if np.ndim(alphas) == 0:
+        count = options.count(alphas, "alphas, unless it is an array of penalties,")
+        top = float(largest) or np.finfo(np.float64).resolution
+        values = largest.new_tensor(np.geomspace(top, top * eps, count))
+    else:
+        values = tensors.finite(alphas, "alphas", 1).to(largest.device)
+    values = values.to(dtype).double().sort(descending=True).values
+    if not values[-1] > 0:
+        raise ValueError(
+            f"alphas must be above 0, got {values[-1].item()}: without a penalty there is no "
+            "duality gap to stop on"
+        )
+    return values
+
+
+def newton_path(
+    model: Regression,
+    start: Point,
+    alphas: Tensor,
+    stop: newton.Stop,
+    kernels: LassoBackend,
+    title: str,
+) -> tuple[Tensor, Tensor, list[int]]:
+    """Return one problem's ``(alphas, tasks, columns + 1)`` parameters, gaps and iterations."""
+    parameters, gaps, iterations = [], [], []
+    with progress(len(alphas), title, "penalty") as advance:
+        for step in newton.path(model, start, alphas.tolist(), stop, kernels):
+            parameters.append(step.point.parameters)
+            gaps.append(step.gaps)
+            iterations.append(step.iterations)
+            advance(1)
+    return torch.cat(parameters), torch.cat(gaps), iterations
+
+
+def gaps_of(model: Regression, parameters: Tensor, alphas: Tensor) -> Tensor:
+    """Return the gap of each of one problem's solutions, by a pass of its own."""
+    pairs = zip(parameters, alphas.tolist(), strict=True)
+    return torch.cat([model.gaps(model.at(one[None]), alpha) for one, alpha in pairs])
+
+
+def warn_unless_converged(gaps: Tensor, alphas: Tensor, tolerance: float) -> None:
+    late = ~(gaps <= tolerance)
+    if late.any():
+        from sklearn.exceptions import ConvergenceWarning
+
+        worst = gaps.argmax()
+        warn(
+            f"{int(late.sum())} of {len(alphas)} penalties did not converge: the duality gap is "
+            f"{gaps[worst]:.3g} at alpha={alphas[worst]:.3g}, and the tolerance {tolerance:.3g}. "
+            "Raise max_iter or tol, or pass standardised float64 columns",
+            ConvergenceWarning,
+        )

@@ -1,0 +1,1 @@
+"""Penalised paths over torch tensors, written once: only the Gram kernel has backends."""

@@ -1,0 +1,50 @@
+"""Gram matrices, and the kernel that solves the lasso on them."""
+
+import torch
+from torch import Tensor
+
+from senn_fast import _backends
+from senn_fast._backends.quadratic import Quadratic, Solutions
+from senn_fast._batches import for_each_batch, thread_count
+
+_VALUES_PER_BLOCK = 2**18
+_WORTH_A_THREAD = 2**19
+
+
+def gram(columns: Tensor) -> Tensor:
+    """Return ``columns @ columns.T``. NumPy's product uses the symmetry, and torch's does not."""
+    if not columns.is_cpu:
+        return columns @ columns.T
+    values = columns.numpy()
+    return torch.from_numpy(values @ values.T)
+
+
+def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
+    """Cut rows into blocks whose copies take little memory."""
+    size = max(1024, _VALUES_PER_BLOCK // n_columns)
+    return [slice(first, first + size) for first in range(0, n_rows, size)]
+
+
+def solve(
+    kernels: _backends.LassoBackend,
+    problem: Quadratic,
+    alphas: Tensor,
+    start: Tensor,
+    tolerance: Tensor,
+    max_iter: int,
+) -> Solutions:
+    """Run ``kernels.lasso``, with the problems shared among threads."""
+    n_problems, n_tasks, n_columns = start.shape
+    work = len(alphas) * n_tasks * n_columns**2
+    if n_problems == 1 or work < _WORTH_A_THREAD or not _backends.is_threaded(kernels):
+        return kernels.lasso(problem, alphas, start, tolerance, max_iter)
+    parts: dict[int, Solutions] = {}
+
+    def solve_some(some: slice) -> None:
+        grams = problem.gram if len(problem.gram) == 1 else problem.gram[some]
+        part = Quadratic(grams, problem.linear[some], problem.constant[some], problem.penalty)
+        parts[some.start] = kernels.lasso(part, alphas, start[some], tolerance[some], max_iter)
+
+    size = -(-n_problems // thread_count())
+    for_each_batch(solve_some, n_problems, size, title=None, threaded=True)
+    return Solutions(*map(torch.cat, zip(*(parts[first] for first in sorted(parts)), strict=True)))

@@ -1,0 +1,114 @@
+"""A penalised regression and its passes over the rows: gradient, Hessian and duality gap."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from senn_fast._backends.quadratic import Penalty
+from senn_fast._paths.gram import gram, row_blocks
+from senn_fast._paths.losses import Loss
+
+
+class Point(NamedTuple):
+    """Parameters of each problem, and what one pass over the rows tells of them.
+
+    Attributes:
+        parameters: ``(problems, tasks, columns + 1)``; the last is the intercept.
+        shifts: the Newton step of the intercepts alone.
+        means, residuals, correlations: as they would be after that step, to first order.
+    """
+
+    parameters: Tensor
+    row_losses: Tensor
+    losses: Tensor
+    penalties: Tensor
+    shifts: Tensor
+    means: Tensor
+    residuals: Tensor
+    correlations: Tensor
+
+    @property
+    def coefs(self) -> Tensor:
+        return self.parameters[..., :-1]
+
+    @property
+    def intercepts(self) -> Tensor:
+        return self.parameters[..., -1]
+
+    def objectives(self, alpha: float) -> Tensor:
+        return self.losses + alpha * self.penalties
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A batch of problems: minimise ``weights @ loss(B columns + intercept) + alpha * penalty``.
+
+    Attributes:
+        columns: ``(columns, rows)``. Passes run in its dtype, and the rest in float64.
+        weights: ``(problems, rows)``, each summing to 1. Folds differ in these alone, and so share
+            each pass.
+    """
+
+    columns: Tensor
+    loss: Loss
+    weights: Tensor
+    penalty: Penalty
+    fit_intercept: bool
+
+    def origin(self) -> Point:
+        """Return the solution for an infinite ``alpha``."""
+        means = (self.weights @ self.loss.targets.T).double()
+        parameters = means.new_zeros(*means.shape, len(self.columns) + 1)
+        if self.fit_intercept:
+            parameters[..., -1] = self.loss.scores(means)
+        return self.at(parameters)
+
+    def at(self, parameters: Tensor) -> Point:
+        flat = parameters.flatten(0, 1).to(self.columns.dtype)
+        scores = torch.addmm(flat[:, -1:], flat[:, :-1], self.columns)
+        scores = scores.unflatten(0, parameters.shape[:2])
+        row_losses, means = self.loss.values(scores), self.loss.means(scores)
+        shifts = torch.zeros_like(parameters[..., -1])
+        if self.fit_intercept:
+            shifts, means = self.loss.balance(means, self.weights)
+        residuals = self.loss.targets - means
+        correlations = (residuals * self.weights[:, None]) @ self.columns.T
+        losses, penalties = self._mean(row_losses), self.penalty.value(parameters[..., :-1])
+        return Point(
+            parameters,
+            row_losses,
+            losses,
+            penalties,
+            shifts.double(),
+            means,
+            residuals,
+            correlations.double(),
+        )
+
+    def gaps(self, point: Point, alpha: float) -> Tensor:
+        """Return the duality gaps, which bound how far each objective is above its minimum."""
+        scale = self.penalty.dual_scale(point.correlations, alpha).to(self.columns.dtype)
+        means = self.loss.targets.addcmul(point.residuals, -scale[:, None, None])
+        # Zero residuals are a dual point too, of value 0.
+        dual = self._mean(self.loss.dual_values(means)).nan_to_num(0).relu()
+        return (point.objectives(alpha) - dual).relu()
+
+    def hessian(self, point: Point, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return some columns' means and centred Gram matrix, and the weights' sum.
+
+        Each row is weighted by its curvature, averaged over the problems.
+        """
+        weights = (self.weights * self.loss.curvatures(point.means).abs()).mean(0)
+        mass = weights.sum()
+        centre = (self.columns @ weights / mass)[chosen] * self.fit_intercept
+        total = point.parameters.new_zeros(len(chosen), len(chosen))
+        for rows in row_blocks(len(weights), len(chosen)):
+            block = self.columns[:, rows]
+            block = block if len(chosen) == len(block) else block[chosen]
+            total += gram((block - centre[:, None]).mul_(weights[rows].sqrt()))
+        return centre.double(), total, mass.double()
+
+    def _mean(self, values: Tensor) -> Tensor:
+        return (values * self.weights).sum(1, dtype=torch.float64)

@@ -1,0 +1,1 @@
+"""Concept selection with model-X knockoffs. Inside, a matrix of data is ``(columns, rows)``."""

@@ -1,0 +1,61 @@
+"""The correlation matrix that the knockoffs assume."""
+
+from typing import NamedTuple
+
+import torch
+from sklearn.covariance import ledoit_wolf_shrinkage
+from torch import Tensor
+
+from senn_fast._inputs import tensors
+from senn_fast._inputs.activations import check_column_order
+from senn_fast._inputs.arrays import Array, column_names
+from senn_fast.knockoffs._columns import Columns
+
+_LEAST_SHRINKAGE = 0.005
+_ROWS_PER_COLUMN = 5
+_NEARLY_SINGULAR = 1e-6
+_ROUNDING = 1e-4
+
+
+class Correlation(NamedTuple):
+    """``matrix`` is ``(1 - shrinkage) * R + shrinkage * I``."""
+
+    matrix: Tensor
+    shrinkage: float
+
+    @classmethod
+    def shrunk(cls, correlation: Tensor, shrinkage: float) -> "Correlation":
+        return cls((correlation * (1 - shrinkage)).fill_diagonal_(1), shrinkage)
+
+
+def estimated(values: Tensor, correlation: Tensor) -> Correlation:
+    """Shrink the correlation of standardised columns: a little, or with few rows by Ledoit-Wolf."""
+    q, n = values.shape
+    shrinkage = 0.0
+    if n < _ROWS_PER_COLUMN * q:
+        shrinkage = ledoit_wolf_shrinkage(values.T.numpy(force=True), assume_centered=True)
+    return Correlation.shrunk(correlation, max(float(shrinkage), _LEAST_SHRINKAGE))
+
+
+def given(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
+    """Return the user's covariance as a correlation, and its scales over the columns' own.
+
+    It is shrunk only if it is nearly singular.
+    """
+    p = len(columns.source)
+    matrix = tensors.check_shape(tensors.finite(covariance, "covariance", 2), "covariance", (p, p))
+    names = tuple(map(str, columns.names))
+    check_column_order(column_names(covariance), names, "covariance", "X")
+    matrix = matrix.to(columns.values)[columns.kept][:, columns.kept]
+    scale = matrix.diagonal().sqrt()
+    if not (scale > 0).all():
+        name = columns.named(~(scale > 0).numpy(force=True))[0]
+        raise ValueError(f"covariance gives column {name!r} no variance, but it varies in X")
+    matrix = matrix / scale / scale[:, None]
+    least = torch.linalg.eigvalsh(matrix)[0]
+    if (matrix - matrix.T).abs().max() > _ROUNDING or least < -_ROUNDING:
+        raise ValueError("covariance must be symmetric and positive semi-definite")
+    shrinkage = _LEAST_SHRINKAGE if least < _NEARLY_SINGULAR else 0.0
+    return Correlation.shrunk((matrix + matrix.T) / 2, shrinkage), scale / columns.scale[
+        columns.kept
+    ]

@@ -1,0 +1,41 @@
+"""How far the knockoffs can be trusted, judged without y."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senn_fast.knockoffs._columns import Columns
+
+_LARGEST_SQUARE = 9.0
+_DISCRETE_SHARE = 0.1
+
+
+def mismatch(columns: Columns, copy: Tensor) -> float:
+    """Return the RMS z-score of moments that are 0 for exact knockoffs, for which it is about 1.
+
+    For a function ``u`` of column ``k``, and a column ``j`` of another group, swapping ``j`` with
+    its copy shows that ``u(x_k) * (x_j - copy_j)`` has mean 0. Any sampler here comes close to that
+    for a linear ``u``, so ``u`` is the square.
+    """
+    u = columns.values.float().square_().clamp_(max=_LARGEST_SQUARE)
+    u -= u.mean(1, keepdim=True)
+    differences = (columns.values - copy).float()
+    sums = u @ differences.T
+    variances = u.square_() @ differences.square_().T
+    apart = torch.as_tensor(columns.groups[:, None] != columns.groups, device=u.device)
+    usable = apart & (variances > 1e-6)
+    return float((sums.square() / variances)[usable].mean().sqrt())
+
+
+def likeness(columns: Columns, copy: Tensor) -> np.ndarray:
+    """Return each column's correlation with its copy."""
+    centred = copy - copy.mean(1, keepdim=True)
+    return torch.cosine_similarity(columns.values, centred).numpy(force=True)
+
+
+def discrete(columns: Columns) -> np.ndarray:
+    """Mark the columns in which a tenth of the rows share the lowest, median or highest value."""
+    values = columns.values[:, :: max(1, columns.values.shape[1] // 1000)]
+    marks = values.amin(1), values.median(1).values, values.amax(1)
+    counts = torch.stack([(values == mark[:, None]).sum(1) for mark in marks]).amax(0)
+    return (counts > max(2, _DISCRETE_SHARE * values.shape[1])).numpy(force=True)

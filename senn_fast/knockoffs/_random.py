@@ -1,0 +1,36 @@
+"""Random streams. No global generator is read or changed."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from senn_fast._inputs import options
+
+
+def root(random_state: Any) -> np.random.SeedSequence:
+    """Return seeds that are independent of any data that the user drew from the same seed."""
+    seed = options.random_state(random_state)
+    if isinstance(seed, np.random.Generator | np.random.RandomState):
+        seed = int.from_bytes(seed.bytes(16))
+    if seed is not None and seed < 0:
+        raise ValueError(f"random_state must be at least 0, got {seed}")
+    return np.random.SeedSequence(seed, spawn_key=tuple(b"senn_fast"))
+
+
+class Stream:
+    """Draws on one device. The same seed gives the same draws."""
+
+    def __init__(self, seed: np.random.SeedSequence, device: torch.device) -> None:
+        generator = torch.Generator(device).manual_seed(int(seed.generate_state(1, np.uint64)[0]))
+        self._source: dict[str, Any] = {"generator": generator, "device": device}
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        """In float32, which torch draws several times as fast as float64."""
+        return torch.randn(shape, dtype=torch.float32, **self._source)
+
+    def uniform(self, *shape: int) -> torch.Tensor:
+        return torch.rand(shape, dtype=torch.float32, **self._source)
+
+    def integers(self, limit: int, *shape: int) -> torch.Tensor:
+        return torch.randint(limit, shape, **self._source)

@@ -1,0 +1,75 @@
+"""S, which sets how far the knockoffs lie from the originals: ``cov(x, copy) = R - S``.
+
+With ``m`` copies and ``c = (m + 1) / m``, S is block-diagonal by group, and ``0 <= S <= c R``.
+
+- ``"mvr"`` minimises ``m^2 tr(S^-1) + tr((c R - S)^-1)`` (Spector and Janson 2022).
+- ``"maxent"`` maximises ``m logdet(S) + logdet(c R - S)`` (Gimenez and Zou 2019).
+- ``"sdp"`` maximises ``tr(D^-1 S)`` with ``S <= D``, where D holds the groups' blocks of R.
+- ``"equi"`` is the largest multiple of D, up to 1.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senn_fast.knockoffs._barrier import Entries, Term, minimise
+
+S_METHODS = "mvr", "maxent", "sdp", "equi"
+
+_MOST_PAIRS = 1500
+_MARGIN = 1 - 1e-6
+_SDP_BARRIERS = 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
+
+
+def s_matrix(correlation: Tensor, groups: np.ndarray, method: str, n_copies: int) -> Tensor:
+    """Return an S that lies strictly inside its limits."""
+    m, c = n_copies, (n_copies + 1) / n_copies
+    codes = torch.as_tensor(groups, device=correlation.device)
+    together = codes[:, None] == codes
+    if method == "equi":
+        root = torch.linalg.cholesky(correlation * together)
+        half = torch.linalg.solve_triangular(root, correlation, upper=False)
+        least = torch.linalg.eigvalsh(torch.linalg.solve_triangular(root, half.T, upper=False))[0]
+        return (c * _MARGIN * least).clamp(max=1) * correlation * together
+
+    variances, axes = _conditional_axes(correlation, codes)
+    turned = correlation if axes is None else axes.T @ correlation @ axes
+    entries = _free_entries(together)
+    start, zero = entries.read(variances.diag()), torch.zeros_like(turned)
+    if method == "sdp":
+        blocks = turned * together
+        gains = entries.traces(torch.linalg.inv(blocks))
+        terms = [Term(zero, 1), Term(c * turned, -1), Term(blocks, -1)]
+        for barrier in _SDP_BARRIERS:
+            found = start = minimise(terms, entries, start, -gains / barrier)
+    elif method == "mvr":
+        terms = [Term(zero, 1, m**2, trace=True), Term(c * turned, -1, trace=True)]
+        found = minimise(terms, entries, start)
+    else:
+        found = minimise([Term(zero, 1, m), Term(c * turned, -1)], entries, start)
+    s = entries.matrix(found)
+    return s if axes is None else axes @ s @ axes.T
+
+
+def _conditional_axes(correlation: Tensor, codes: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Diagonalise each group's covariance given the other groups: S is near that in shape."""
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(correlation))
+    values, shared = precision.diagonal().clone(), (codes.bincount() > 1).nonzero()[:, 0]
+    if not len(shared):
+        return 1 / values, None
+    axes = torch.ones_like(values).diag()
+    for group in shared:
+        members = (codes == group).nonzero()[:, 0]
+        block = members[:, None], members
+        values[members], axes[block] = torch.linalg.eigh(precision[block])
+    return 1 / values, axes
+
+
+def _free_entries(together: Tensor) -> Entries:
+    """Free the diagonal, and the pairs within groups, for groups as large as the budget allows."""
+    rows, columns = together.triu().nonzero().T
+    sizes = together.sum(1)[rows] * (rows != columns)
+    if len(sizes) > len(together) + _MOST_PAIRS:
+        free = sizes < sizes.kthvalue(len(together) + _MOST_PAIRS + 1).values
+        rows, columns = rows[free], columns[free]
+    return Entries(rows, columns, len(together))

@@ -1,0 +1,132 @@
+"""How important each column and each of its copies is for predicting y."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senn_fast._backends import LassoBackend
+from senn_fast._backends.quadratic import Penalty, Quadratic
+from senn_fast._inputs import tensors
+from senn_fast._paths.gram import gram
+from senn_fast._paths.losses import Loss
+from senn_fast.knockoffs import _additive, _network
+from senn_fast.knockoffs._columns import Columns, standardise
+from senn_fast.knockoffs._cross_validation import best_fit
+from senn_fast.knockoffs._random import Stream
+from senn_fast.knockoffs._response import Response
+
+_ENTRY_EPS, _ENTRY_ALPHAS, _ENTRY_TOLERANCE, _ENTRY_ITERATIONS = 1e-3, 200, 1e-7, 200
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a statistic is given.
+
+    Attributes:
+        stack: ``(1 + copies, q, n)``, in an order that does not tell which are the originals.
+        folds: each row's fold. Models are compared on fold 0.
+    """
+
+    stack: Tensor
+    response: Response
+    folds: Tensor
+    kernels: LassoBackend
+    seed: np.random.SeedSequence
+
+    @cached_property
+    def standardised(self) -> Tensor:
+        """The stack as float32 ``((1 + copies) * q, n)``."""
+        values = self.stack.flatten(0, 1).float()
+        standardise(values)
+        return values
+
+
+class Model(NamedTuple):
+    """A fit's summed loss on fold 0, and a way to its ``((1 + copies) * q,)`` importances."""
+
+    held_out_loss: float | None
+    importances: Callable[[], Tensor]
+
+
+def _sparse_linear(task: Task, loss: Loss) -> Model:
+    penalty = Penalty.singletons(len(task.standardised), task.stack.device)
+    fit = best_fit(task.standardised, penalty, loss, task.folds, task.kernels, "linear model")
+    return Model(float(fit.held_out[0]), lambda: penalty.norms(fit.coefs))
+
+
+def linear(task: Task) -> Model:
+    return _sparse_linear(task, task.response.loss)
+
+
+def lasso(task: Task) -> Model:
+    return _sparse_linear(task, task.response.squared())
+
+
+def additive(task: Task) -> Model:
+    features, sizes = _additive.expand(task.stack)
+    penalty, loss = Penalty(sizes), task.response.loss
+    fit = best_fit(features, penalty, loss, task.folds, task.kernels, "additive model")
+    by_copy = penalty.norms(fit.coefs).view(-1, len(task.stack)).T
+    return Model(float(fit.held_out[0]), by_copy.flatten)
+
+
+def network(task: Task) -> Model:
+    """The penalty is chosen on fold 0. Only if it is asked for is the network refitted on all."""
+    rows, loss = task.standardised.T.contiguous(), task.response.loss
+    stream, held = Stream(task.seed, rows.device), task.folds == 0
+
+    def trained(penalties: list[float], among: Tensor) -> _network.Networks:
+        networks = _network.Networks(rows.shape[1], len(loss.targets), penalties, stream)
+        networks.train(rows, loss, among.nonzero()[:, 0], stream)
+        return networks
+
+    penalties = _network.penalties_for(len(rows))
+    least, best = trained(penalties, ~held).losses(rows, loss, held.nonzero()[:, 0]).min(0)
+    everywhere = torch.ones_like(held)
+    return Model(float(least), lambda: trained([penalties[best]], everywhere).importances()[0])
+
+
+def path_entry(task: Task) -> Model:
+    """The largest penalty of the squared-loss path at which each column is in the model."""
+    columns, targets = task.standardised.double(), task.response.squared().targets.double()
+    penalty, n = Penalty.singletons(len(columns), columns.device), len(task.folds)
+    constant = targets.square().sum()[None] / n
+    problem = Quadratic(gram(columns)[None] / n, (targets @ columns.T)[None] / n, constant, penalty)
+    largest = penalty.pulls(problem.linear).max().clamp(min=1e-12)
+    alphas = largest * _ENTRY_EPS ** torch.linspace(0, 1, _ENTRY_ALPHAS).to(largest)
+    start, tolerance = torch.zeros_like(problem.linear), _ENTRY_TOLERANCE * constant
+    norms = penalty.norms(
+        task.kernels.lasso(problem, alphas[1:], start, tolerance, _ENTRY_ITERATIONS).coefs[0]
+    )
+    # A coefficient grows about linearly from its entry, which places that between two penalties.
+    first = (norms[:-1] > 0).byte().argmax(0)
+    size, later = norms.gather(0, first[None])[0], norms.gather(0, first[None] + 1)[0]
+    above, at, below = alphas[first], alphas[first + 1], alphas[first + 2]
+    entry = torch.minimum(at + (at - below) * size / (later - size).relu(), above)
+    return Model(None, lambda: torch.where(size > 0, entry, 0))
+
+
+def users_own(function: Callable, columns: Columns) -> Callable[[Task], Model]:
+    """Adapt ``function(X, y)``, which gets the stack side by side, in the user's units."""
+
+    def statistic(task: Task) -> Model:
+        stack = task.stack * columns.scale[columns.kept, None] + columns.mean[columns.kept, None]
+        x = stack.flatten(0, 1).T.numpy(force=True)
+        name = "the result of statistic(X, y)"
+        importances = tensors.finite(function(x, task.response.given.copy()), name, 1)
+        tensors.check_shape(importances, name, x.shape[1:])
+        return Model(None, lambda: importances)
+
+    return statistic
+
+
+STATISTICS = {
+    statistic.__name__: statistic for statistic in (linear, additive, network, lasso, path_entry)
+}
+CANDIDATES = "linear", "additive", "network"
+"""What ``"auto"`` compares. A tie goes to the first."""

@@ -1,0 +1,128 @@
+"""A fitted selector in words, for a reader who knows the concepts but not the method."""
+
+import textwrap
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from senn_fast._ops.quantile import exactly
+from senn_fast.knockoffs._columns import describe_flaws, listed
+from senn_fast.knockoffs._filter import fewest_selectable
+
+HIGH_MISMATCH, HIGH_LIKENESS, HIGH_SHRINKAGE = 1.5, 0.9, 0.1
+_WIDTH, _MOST_CLASSES = 96, 4
+
+
+def summary(selector: Any) -> str:
+    found, support = selector.diagnostics_, selector.get_support()
+    names = np.array(getattr(selector, "feature_names_in_", np.arange(len(support))), object)
+    share = f"{100 * found.fdr:.10g}%"
+    unit = "concepts" if found.groups.max() + 1 == (found.groups >= 0).sum() else "groups"
+    parts = [
+        f"Selected {support.sum()} of {len(support)} concepts, at a false discovery rate of {share}."
+    ]
+    if support.any():
+        promise = (
+            "Each tells something about y that the other concepts do not. On average, at most "
+            f"{share} of the {unit} selected in this way are false leads, as far as the knockoffs "
+            "(the decoys that each concept had to beat) are realistic."
+        )
+        parts += [textwrap.fill(promise, _WIDTH), _table(selector, names, unit == "groups")]
+    else:
+        parts.append(textwrap.fill(_why_none(selector, unit), _WIDTH))
+    parts.append(textwrap.fill(_method(selector), _WIDTH))
+    cautions = [
+        textwrap.fill(f"{caution}.", _WIDTH, initial_indent="- ", subsequent_indent="  ")
+        for caution in _cautions(found, names)
+    ]
+    return "\n\n".join([*parts, "\n".join(["Cautions:", *cautions])] if cautions else parts)
+
+
+def _table(selector: Any, names: np.ndarray, grouped: bool) -> str:
+    groups = selector.diagnostics_.groups
+    order = np.lexsort((groups, -selector.statistics_))[: selector.get_support().sum()]
+    rows = [("concept", "group", "evidence", "a higher value")]
+    for j in order:
+        effect = _effect(selector.signs_[..., j], selector.classes_)
+        rows.append((str(names[j]), str(groups[j]), f"{selector.statistics_[j]:.3g}", effect))
+    shown = [
+        column for place, column in enumerate(zip(*rows, strict=True)) if grouped or place != 1
+    ]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in shown]
+    return "\n".join("  " + "   ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def _effect(signs: np.ndarray, classes: np.ndarray | None) -> str:
+    if classes is None:
+        return "raises y" if signs > 0 else "lowers y"
+    if len(classes) == 2:
+        return f"favours {classes[int(signs > 0)]}"
+    favoured = classes[signs > 0]
+    if len(favoured) > _MOST_CLASSES:
+        return f"favours {len(favoured)} of the {len(classes)} classes"
+    return f"favours {listed(favoured)}"
+
+
+def _why_none(selector: Any, unit: str) -> str:
+    found = selector.diagnostics_
+    winners = len(np.unique(found.groups[selector.statistics_ > 0]))
+    fewest = fewest_selectable(exactly(found.fdr), selector.n_copies_)
+    if not winners:
+        return (
+            "No concept predicted y better than its knockoffs (its decoys) did. Either none "
+            "matters, or the effects are too weak to show: more rows would help."
+        )
+    advice = (
+        "More rows would help, or a higher fdr. So would more n_copies, if few concepts matter."
+    )
+    if winners < fewest:
+        return (
+            f"Only {winners} of the {unit} beat their knockoffs (their decoys), and at this rate "
+            f"and n_copies={selector.n_copies_} no fewer than {fewest} can be selected. {advice}"
+        )
+    return (
+        f"{winners} of the {unit} beat their knockoffs (their decoys), but too many knockoffs won "
+        f"as clearly for any {fewest} or more of them to be trusted. {advice}"
+    )
+
+
+def _method(selector: Any) -> str:
+    found = selector.diagnostics_
+    target = "numbers" if selector.classes_ is None else f"{len(selector.classes_)} classes"
+    models, n_draws = Counter(found.models).most_common(), len(found.models)
+    used = ", ".join(
+        name if n_draws == 1 else f"{name} in {n} of {n_draws} draws" for name, n in models
+    )
+    losses = ", ".join(f"{name} {loss:.4g}" for name, loss in found.held_out_loss.items())
+    compared = f" (held-out loss: {losses})" if len(found.held_out_loss) > 1 else ""
+    return (
+        f"Method: y as {target}; {found.sampler} knockoffs, {selector.n_copies_} of each concept; "
+        f"statistic {used}{compared}."
+    )
+
+
+def _cautions(found: Any, names: np.ndarray) -> list[str]:
+    cautions = describe_flaws(found.constant, found.duplicates, found.dependent)
+    if found.mismatch > HIGH_MISMATCH:
+        cautions.append(
+            f"The knockoffs can be told from the real concepts (mismatch {found.mismatch:.1f}, "
+            "where exact ones give 1). The rate then holds only as far as the statistic's model "
+            "fits y, which is what statistic='auto' is for"
+        )
+    if found.discrete:
+        cautions.append(
+            "The knockoffs are approximate for concepts with many equal values, such as 0/1: "
+            + listed(found.discrete)
+        )
+    if found.shrinkage > HIGH_SHRINKAGE:
+        cautions.append(
+            "There are few rows for so many concepts, so the knockoffs rest on correlations that "
+            f"were shrunk by {found.shrinkage:.0%}, and are approximate"
+        )
+    if (alike := found.likeness > HIGH_LIKENESS).any():
+        cautions.append(
+            "Some concepts are so well predicted by the others that they may be missed even if "
+            f"they matter: {listed(names[alike])}. Pass near-copies as groups"
+        )
+    return cautions

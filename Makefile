@@ -9,7 +9,7 @@ demo: .venv/built
 	$(BIN)/senn-fast demo
 
 test: .venv/built
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: .venv/built
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from senn_fast._backends import native  # the tests need the extension: a broken
 
 KERNELS = "topk_score", "logits", "screen", "adaptive", "exact", "pgd", "prototype"
 COMPILED = "numba", "native-portable", "native-avx2", "native-avx512"
+LASSO_BACKENDS = "reference", "numba"
 
 
 @contextlib.contextmanager
@@ -47,6 +48,21 @@ def compiled(request, monkeypatch):
     """Every compiled backend in turn, for a test that compares it with the reference."""
     with running_on(request.param, monkeypatch, beside=["reference"]) as name:
         yield name
+
+
+@pytest.fixture(params=LASSO_BACKENDS)
+def solver(request, monkeypatch):
+    """Every backend of the lasso kernel in turn."""
+    ran = set()
+    for module in map(_backends.load_lasso, LASSO_BACKENDS):
+
+        def watched(*arguments, name=module.NAME, original=module.lasso):
+            ran.add(name)
+            return original(*arguments)
+
+        monkeypatch.setattr(module, "lasso", watched)
+    yield request.param
+    assert ran == {request.param}
 
 
 @pytest.fixture

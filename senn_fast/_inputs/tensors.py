@@ -1,6 +1,7 @@
-"""Whole arrays as torch tensors, for the paths and the knockoffs. CUDA arrays stay where they are."""
+"""Whole arrays as torch tensors, for the paths and the knockoffs. CUDA arrays stay in place."""
 
 import sys
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,7 @@ def finite(array: Array, name: str, *ndims: int) -> Tensor:
 
 def _floats(array: Array, name: str) -> Tensor:
     if is_instance(array, "cupy", "ndarray"):
-        array = torch.from_dlpack(array)
+        array = torch.as_tensor(array)
     if isinstance(array, Tensor) and array.is_cuda and not (array.is_sparse or array.is_complex()):
         is_narrow = array.is_floating_point() and array.dtype != torch.float64
         return array.detach().to(torch.float32 if is_narrow else torch.float64)
@@ -42,7 +43,7 @@ def _floats(array: Array, name: str) -> Tensor:
     is_narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     order = "F" if values.flags.f_contiguous else "C"
     # torch has no read-only tensors, so a read-only array is copied.
-    needs = ("A", "W", order)
+    needs: Any = ("A", "W", order)
     return torch.from_numpy(np.require(values, np.float32 if is_narrow else np.float64, needs))
 
 

@@ -111,7 +111,8 @@ class Multinomial(Loss):
         # Adding one number to all intercepts changes nothing; the constant rules that out.
         excess = (weights @ self.targets.T).double() - shares
         shift = torch.linalg.solve_ex(hessian + 1 / len(self.targets), excess)[0].to(means.dtype)
-        return shift, means * ((1 + shift[..., None]) - shift[:, None] @ means)
+        change = torch.sub(1 + shift[..., None], shift[:, None] @ means, out=weighted)
+        return shift, change.mul_(means)
 
 
 def _entropy(means: Tensor) -> Tensor:

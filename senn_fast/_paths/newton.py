@@ -13,17 +13,21 @@ from senn_fast._paths.anderson import Anderson
 from senn_fast._paths.regression import Point, Regression
 
 _FEWEST_GROUPS = 128
-_INNER_ACCURACY, _INNER_ITERATIONS = 0.03, 100
+_INNER_ACCURACY = 0.05
 _HALVINGS = 30
 _STEPS_PER_METRIC = 40
 
 
 class Stop(NamedTuple):
-    """A solve ends when its gap is at most ``tolerance + share * alpha * penalty``."""
+    """A solve ends when its gap is at most ``tolerance + share * alpha * penalty``.
+
+    It takes at most ``max_iter`` steps, each of at most ``inner_iter`` iterations of the kernel.
+    """
 
     tolerance: float
     max_iter: int
     share: float = 0.0
+    inner_iter: int = 100
 
     def allowed(self, point: Point, alpha: float) -> Tensor:
         return self.tolerance + self.share * alpha * point.penalties
@@ -74,7 +78,7 @@ class _Metric:
         return product
 
     def minimiser(
-        self, kernels: LassoBackend, point: Point, alpha: float, accuracy: Tensor
+        self, kernels: LassoBackend, point: Point, alpha: float, accuracy: Tensor, max_iter: int
     ) -> Tensor:
         """Return the parameters that minimise the quadratic model about a point."""
         coefs, correlations = point.coefs[..., self.columns], point.correlations[..., self.columns]
@@ -82,7 +86,7 @@ class _Metric:
         constant = 2 * point.losses + (coefs * (linear + correlations)).sum((1, 2))
         problem = Quadratic(self.gram[None], linear, constant, self.penalty)
         alphas, start = linear.new_tensor([alpha]), coefs.relu() if self.penalty.positive else coefs
-        best = gram.solve(kernels, problem, alphas, start, accuracy, _INNER_ITERATIONS).coefs[:, 0]
+        best = gram.solve(kernels, problem, alphas, start, accuracy, max_iter).coefs[:, 0]
         parameters = torch.zeros_like(point.parameters)
         parameters[..., self.columns] = best
         parameters[..., -1] = point.intercepts + point.shifts - (best - coefs) @ self.centre
@@ -101,18 +105,21 @@ def path(
         if level:
             ahead = _extrapolated(point, behind, alphas[max(level - 2, 0) : level + 1])
             accuracy = _INNER_ACCURACY * stop.allowed(point, alpha)
-            behind, point = point, model.at(metric.minimiser(kernels, ahead, alpha, accuracy))
+            target = metric.minimiser(kernels, ahead, alpha, accuracy, stop.inner_iter)
+            behind, point = point, model.at(target)
             if not point.objectives(alpha).sum() <= behind.objectives(alpha).sum():
                 point = behind
         history = Anderson()
-        for iteration in range(1, stop.max_iter + 1):
+        for iteration in range(stop.max_iter + 1):
             gaps = model.gaps(point, alpha)
             if iteration == stop.max_iter or (gaps <= stop.allowed(point, alpha)).all():
                 break
-            if iteration % _STEPS_PER_METRIC == 0 or metric.misses(model, point, alpha):
+            if (iteration + 1) % _STEPS_PER_METRIC == 0 or metric.misses(model, point, alpha):
                 metric, history = _Metric(model, point, alpha), Anderson()
             metric.patience -= 1
-            target = metric.minimiser(kernels, point, alpha, _INNER_ACCURACY * gaps)
+            target = metric.minimiser(
+                kernels, point, alpha, _INNER_ACCURACY * gaps, stop.inner_iter
+            )
             point = _descend(model, point, target, alpha, metric, history)
         yield Step(point, gaps, iteration)
 

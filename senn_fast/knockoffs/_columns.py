@@ -73,7 +73,7 @@ class Columns:
 
     def named(self, chosen: np.ndarray) -> list[str | int]:
         """Return the names of the user's columns for which the marked ones of ours stand."""
-        return [self.names[j] for j in np.flatnonzero(self.spread(chosen))]
+        return [self.names[j] for j in np.flatnonzero(self.spread(chosen)).tolist()]
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Return ``(..., q)`` values for each of the user's columns, with 0 for a constant."""
@@ -81,13 +81,13 @@ class Columns:
 
     def flaws(self) -> dict[str, list]:
         """Name the ``constant``, ``duplicate`` and ``dependent`` columns, and warn of them."""
-        constant = [self.names[j] for j in np.flatnonzero(self.source < 0)]
+        constant = [self.names[j] for j in np.flatnonzero(self.source < 0).tolist()]
         repeated = np.flatnonzero(np.bincount(self.source[self.source >= 0]) > 1)
         duplicates = [self.named(np.arange(len(self.kept)) == one) for one in repeated]
-        flaws = {"constant": constant, "duplicates": duplicates, "dependent": self._dependent()}
-        for message in describe_flaws(**flaws):
+        dependent = self._dependent()
+        for message in describe_flaws(constant, duplicates, dependent):
             warn(message)
-        return flaws
+        return {"constant": constant, "duplicates": duplicates, "dependent": dependent}
 
     def _dependent(self) -> list[str | int]:
         """Name the columns of any linear dependence that reaches across groups."""
@@ -107,9 +107,7 @@ def standardise(values: Tensor) -> tuple[Tensor, Tensor]:
     span = highest - lowest
     values.sub_(lowest).div_(torch.where(span > 0, span, 1))
     mean = values.mean(1, keepdim=True)
-    scale = (
-        torch.linalg.vector_norm(values.sub_(mean), dim=1, keepdim=True) / values.shape[1] ** 0.5
-    )
+    scale = values.sub_(mean).norm(dim=1, keepdim=True) / values.shape[1] ** 0.5
     values.div_(torch.where(span > 0, scale, 1))
     return (lowest + span * mean)[:, 0], (span * scale)[:, 0]
 

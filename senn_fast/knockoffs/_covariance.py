@@ -56,6 +56,5 @@ def given(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
     if (matrix - matrix.T).abs().max() > _ROUNDING or least < -_ROUNDING:
         raise ValueError("covariance must be symmetric and positive semi-definite")
     shrinkage = _LEAST_SHRINKAGE if least < _NEARLY_SINGULAR else 0.0
-    return Correlation.shrunk((matrix + matrix.T) / 2, shrinkage), scale / columns.scale[
-        columns.kept
-    ]
+    own_scale = columns.scale[columns.kept]
+    return Correlation.shrunk((matrix + matrix.T) / 2, shrinkage), scale / own_scale

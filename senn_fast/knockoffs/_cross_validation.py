@@ -24,7 +24,7 @@ _PATIENCE = 2
 """The path ends this many penalties past the best one."""
 _LARGEST_GRAM = 2048
 _GRAM_CHUNK, _GRAM_TOLERANCE, _GRAM_ITERATIONS = 4, 1e-5, 200
-_NEWTON_STOP = newton.Stop(tolerance=1e-5, max_iter=30, share=0.05)
+_NEWTON_STOP = newton.Stop(tolerance=1e-5, max_iter=11, share=0.15, inner_iter=18)
 
 
 class Fit(NamedTuple):

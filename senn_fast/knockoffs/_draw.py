@@ -62,8 +62,7 @@ def _seats(stack: Tensor, groups: Tensor, stream: Stream) -> Tensor:
     the model sees the same input whichever is the original, and nothing in it can favour that one:
     not the order of coordinates, a tie, a loose tolerance or a network's first weights.
     """
-    width, q, n = stack.shape
-    projections = (stack @ stream.normal(n).to(stack)).float().cpu().numpy()
+    projections = (stack @ stream.normal(stack.shape[2]).to(stack)).float().cpu().numpy()
     keys = np.stack([np.bincount(groups.cpu().numpy(), weights) for weights in projections])
     lots = stream.uniform(*keys.shape).cpu().numpy()
     return torch.as_tensor(np.lexsort((lots, keys), axis=0), device=stack.device)[:, groups]

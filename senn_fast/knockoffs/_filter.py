@@ -25,10 +25,8 @@ def knockoff_threshold(W: Array, fdr: float, n_copies: int = 1) -> float:
         fdr: between 0 and 1.
         n_copies: the number of copies that each column competed with.
     """
-    level, n_copies = (
-        exactly(options.false_discovery_rate(fdr)),
-        options.count(n_copies, "n_copies"),
-    )
+    level = exactly(options.false_discovery_rate(fdr))
+    n_copies = options.count(n_copies, "n_copies")
     statistics = real_array(W, "W").astype(np.float64)
     if statistics.ndim != 1:
         raise ValueError(f"W must have shape (columns,), got {statistics.shape}")
@@ -47,7 +45,7 @@ def leads(importances: np.ndarray) -> np.ndarray:
 def threshold(
     statistics: np.ndarray, fdr: Fraction, n_copies: int, *, early: bool = False
 ) -> float:
-    """With ``early``, also stop at the first ``t`` that leaves too few wins ever to meet ``fdr``."""
+    """With ``early``, also stop at the first ``t`` that leaves too few wins to meet ``fdr``."""
     ordered, candidates = np.sort(statistics), np.unique(np.abs(statistics[statistics != 0]))
     wins = len(ordered) - ordered.searchsorted(candidates)
     losses = ordered.searchsorted(-candidates, side="right")
@@ -64,7 +62,7 @@ def pooled(draws: Sequence[np.ndarray], fdr: Fraction, n_copies: int) -> tuple[n
         cut = threshold(statistics, fdr / 2, n_copies, early=True)
         losses = int((statistics <= -cut).sum())
         e_values[statistics >= cut] += Fraction(p * n_copies, (1 + losses) * len(draws))
-    ranked = enumerate(sorted(e_values, reverse=True), 1)
+    ranked = enumerate(sorted(e_values.tolist(), reverse=True), 1)
     passing = [e_value for rank, e_value in ranked if e_value * rank * fdr >= p]
     return e_values.astype(np.float64), float(min(passing, default=math.inf))
 

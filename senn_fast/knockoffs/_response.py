@@ -64,8 +64,8 @@ class Response:
         order = (self.codes + stream.uniform(len(self.codes)).double() + alone * 2**20).argsort()
         return torch.where(alone, N_FOLDS, order.argsort() % N_FOLDS)
 
-    def signs(self, selected: Tensor) -> np.ndarray:
-        """Return the signs of a least-squares fit of y on standardised ``(k, n)`` columns.
+    def slopes(self, selected: Tensor) -> np.ndarray:
+        """Return the slopes of a least-squares fit of y on standardised ``(k, n)`` columns.
 
         They are ``(k,)`` for numbers or the second of two classes, else ``(classes, k)``.
         """
@@ -74,8 +74,8 @@ class Response:
         standardise(values)
         products = selected @ selected.T
         products.diagonal().mul_(1 + 1e-6)
-        signs = torch.linalg.solve(products, selected @ values.T).T.sign().long().numpy(force=True)
-        return signs[-1] if len(signs) <= 2 else signs
+        slopes = torch.linalg.solve(products, selected @ values.T).T.numpy(force=True)
+        return slopes[-1] if len(slopes) <= 2 else slopes
 
 
 def _seem_classes(distinct: np.ndarray, n_rows: int) -> bool:

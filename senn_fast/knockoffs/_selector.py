@@ -18,7 +18,7 @@ from senn_fast._ops.quantile import exactly
 from senn_fast.knockoffs import _diagnostics, _filter, _random, _statistics, _summary
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._copula import CopulaSampler
-from senn_fast.knockoffs._draw import contest
+from senn_fast.knockoffs._draw import Draw, contest
 from senn_fast.knockoffs._gaussian import GaussianSampler, copy_count
 from senn_fast.knockoffs._response import N_FOLDS, Y_TYPES, Response
 from senn_fast.knockoffs._s_matrix import S_METHODS
@@ -96,14 +96,14 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self.backend = backend
 
     def fit(self, X: Array, y: Array) -> Self:
-        """Select among the ``(n, p)`` activations ``X`` for the ``(n,)`` labels or numbers ``y``."""
+        """Select among ``(n, p)`` activations ``X`` for ``(n,)`` labels or numbers ``y``."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
+        self._check_options()
         values, y = self._checked(X, y)
         columns = Columns.of(values, self.groups)
-        y_type, device = options.choice(self.y_type, "y_type", Y_TYPES), columns.values.device
-        response = Response.of(y, y_type, len(values), device)
-        with torch.autocast(device.type, enabled=False):
+        response = Response.of(y, self.y_type, len(values), columns.values.device)
+        with torch.autocast(columns.values.device.type, enabled=False):
             self._select(columns, response)
         return self
 
@@ -134,6 +134,20 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def _check_options(self) -> None:
+        options.false_discovery_rate(self.fdr)
+        options.choice(self.sampler, "sampler", ["auto", "copula", "gaussian"])
+        options.choice(self.s_method, "s_method", S_METHODS)
+        options.choice(self.y_type, "y_type", Y_TYPES)
+        options.count(self.n_draws, "n_draws")
+        if not callable(self.statistic):
+            choices = ["auto", *_statistics.STATISTICS]
+            options.choice(self.statistic, "statistic, unless it is a function,", choices)
+        if not (isinstance(self.n_copies, str) and self.n_copies == "auto"):
+            copy_count(self.n_copies, "n_copies, unless it is 'auto',")
+        if self.sampler == "copula" and self.covariance is not None:
+            raise ValueError("covariance is of no use to sampler='copula'; pass sampler='gaussian'")
+
     def _checked(self, X: Array, y: Array) -> tuple[Array, Array]:
         """Record X's width and names, and apply scikit-learn's conventions for shapes."""
         if y is None:
@@ -151,11 +165,9 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _select(self, columns: Columns, response: Response) -> None:
         fdr = options.false_discovery_rate(self.fdr)
-        n_draws, n_groups = options.count(self.n_draws, "n_draws"), int(columns.groups.max()) + 1
-        if isinstance(self.n_copies, str) and self.n_copies == "auto":
-            n_copies = _filter.auto_copies(n_groups, exactly(fdr), n_draws)
-        else:
-            n_copies = copy_count(self.n_copies, "n_copies, unless it is 'auto',")
+        n_draws, n_groups = int(self.n_draws), int(columns.groups.max()) + 1
+        enough = _filter.auto_copies(n_groups, exactly(fdr), n_draws)
+        n_copies = enough if self.n_copies == "auto" else int(self.n_copies)
         candidates, kernels = self._candidates(columns), _backends.load_lasso(self.backend)
         first, *seeds = _random.root(self.random_state).spawn(1 + n_draws)
         stream = _random.Stream(first, columns.values.device)
@@ -163,7 +175,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         found = Bunch(fdr=fdr, sampler=name, shrinkage=sampler.correlation.shrinkage)
         found.update(columns.flaws(), discrete=columns.named(_diagnostics.discrete(columns)))
 
-        draws = []
+        draws: list[Draw] = []
         with progress(n_draws, "draws" if n_draws > 1 else None, "draw") as advance:
             for seed in seeds:
                 stack = torch.cat([columns.values[None], sampler.sample(stream)])
@@ -184,31 +196,26 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             statistics, self.threshold_ = _filter.pooled(each, exactly(fdr), n_copies)
         statistics = statistics[columns.groups]
         self.statistics_ = columns.spread(statistics)
-        self.signs_ = _signs(columns, response, statistics >= self.threshold_)
+        found.slopes = _slopes(columns, response, statistics >= self.threshold_)
+        self.signs_ = np.sign(found.slopes).astype(np.int64)
         self.classes_, self.n_copies_, self.diagnostics_ = response.classes, n_copies, found
 
     def _candidates(self, columns: Columns) -> dict[str, Callable]:
         if callable(self.statistic):
             return {"custom": _statistics.users_own(self.statistic, columns)}
-        name = "statistic, unless it is a function,"
-        choice = options.choice(self.statistic, name, ["auto", *_statistics.STATISTICS])
-        names = _statistics.CANDIDATES if choice == "auto" else [choice]
+        names = _statistics.CANDIDATES if self.statistic == "auto" else [self.statistic]
         return {name: _statistics.STATISTICS[name] for name in names}
 
     def _sampler(
         self, columns: Columns, n_copies: int, stream: _random.Stream
     ) -> tuple[str, GaussianSampler | CopulaSampler]:
-        s_method = options.choice(self.s_method, "s_method", S_METHODS)
-        name = options.choice(self.sampler, "sampler", ["auto", "copula", "gaussian"])
-        if name == "copula" and self.covariance is not None:
-            raise ValueError("covariance is of no use to sampler='copula'; pass sampler='gaussian'")
-        if name == "gaussian" or self.covariance is not None:
-            return "gaussian", GaussianSampler(columns, self.covariance, s_method, n_copies)
-        return "copula", CopulaSampler(columns, s_method, n_copies, stream)
+        if self.sampler == "gaussian" or self.covariance is not None:
+            return "gaussian", GaussianSampler(columns, self.covariance, self.s_method, n_copies)
+        return "copula", CopulaSampler(columns, self.s_method, n_copies, stream)
 
 
-def _signs(columns: Columns, response: Response, selected: np.ndarray) -> np.ndarray:
-    own = response.signs(columns.values[selected])
-    signs = np.zeros((*own.shape[:-1], len(selected)), np.int64)
-    signs[..., selected] = own
-    return columns.spread(signs) * columns.scale.sign().long().numpy(force=True)
+def _slopes(columns: Columns, response: Response, selected: np.ndarray) -> np.ndarray:
+    own = response.slopes(columns.values[selected])
+    slopes = np.zeros((*own.shape[:-1], len(selected)))
+    slopes[..., selected] = own
+    return columns.spread(slopes) * columns.scale.sign().numpy(force=True)

@@ -10,8 +10,8 @@ from senn_fast._ops.quantile import exactly
 from senn_fast.knockoffs._columns import describe_flaws, listed
 from senn_fast.knockoffs._filter import fewest_selectable
 
-HIGH_MISMATCH, HIGH_LIKENESS, HIGH_SHRINKAGE = 1.5, 0.9, 0.1
-_WIDTH, _MOST_CLASSES = 96, 4
+HIGH_MISMATCH, HIGH_LIKENESS, HIGH_SHRINKAGE = 1.5, 0.98, 0.1
+_WIDTH = 96
 
 
 def summary(selector: Any) -> str:
@@ -20,7 +20,7 @@ def summary(selector: Any) -> str:
     share = f"{100 * found.fdr:.10g}%"
     unit = "concepts" if found.groups.max() + 1 == (found.groups >= 0).sum() else "groups"
     parts = [
-        f"Selected {support.sum()} of {len(support)} concepts, at a false discovery rate of {share}."
+        f"Selected {support.sum()} of {len(support)} concepts at a false discovery rate of {share}."
     ]
     if support.any():
         promise = (
@@ -44,7 +44,7 @@ def _table(selector: Any, names: np.ndarray, grouped: bool) -> str:
     order = np.lexsort((groups, -selector.statistics_))[: selector.get_support().sum()]
     rows = [("concept", "group", "evidence", "a higher value")]
     for j in order:
-        effect = _effect(selector.signs_[..., j], selector.classes_)
+        effect = _effect(selector.diagnostics_.slopes[..., j], selector.classes_)
         rows.append((str(names[j]), str(groups[j]), f"{selector.statistics_[j]:.3g}", effect))
     shown = [
         column for place, column in enumerate(zip(*rows, strict=True)) if grouped or place != 1
@@ -53,15 +53,12 @@ def _table(selector: Any, names: np.ndarray, grouped: bool) -> str:
     return "\n".join("  " + "   ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
-def _effect(signs: np.ndarray, classes: np.ndarray | None) -> str:
+def _effect(slopes: np.ndarray, classes: np.ndarray | None) -> str:
     if classes is None:
-        return "raises y" if signs > 0 else "lowers y"
+        return "raises y" if slopes > 0 else "lowers y"
     if len(classes) == 2:
-        return f"favours {classes[int(signs > 0)]}"
-    favoured = classes[signs > 0]
-    if len(favoured) > _MOST_CLASSES:
-        return f"favours {len(favoured)} of the {len(classes)} classes"
-    return f"favours {listed(favoured)}"
+        return f"favours {classes[int(slopes > 0)]}"
+    return f"favours {classes[slopes.argmax()]} most, and {classes[slopes.argmin()]} least"
 
 
 def _why_none(selector: Any, unit: str) -> str:

@@ -97,7 +97,8 @@ def _path(
 ) -> None:
     is_plain, n_columns = len(factor.members) > 0, len(problem.gram)
     # A literal 0 here would have Numba compile the active set once more, for that constant.
-    size, ridge, slow_sweeps, factored = np.int64(0), FIRST_RIDGE, 0, np.bool_(False)
+    size, factored = int(np.int64(0)), bool(np.bool_(False))
+    ridge, slow_sweeps = FIRST_RIDGE, 0
     correlate(problem, at)
     for level in range(len(alphas)):
         alpha = alphas[level]

@@ -1,0 +1,43 @@
+"""Labels simulated from known concepts, and the error rates of a selection."""
+
+import numpy as np
+
+
+def standardised(values):
+    return (values - values.mean(0)) / values.std(0)
+
+
+def correlated(rng, n_rows, n_columns, rho=0.5):
+    """Gaussian columns whose correlation falls by ``rho`` with each step apart."""
+    distance = np.abs(np.subtract.outer(np.arange(n_columns), np.arange(n_columns)))
+    return rng.standard_normal((n_rows, n_columns)) @ np.linalg.cholesky(rho**distance).T
+
+
+def linear_scores(rng, known, n_scores):
+    """Each known concept adds or takes 0.5 for each of its standard deviations."""
+    return standardised(known) @ rng.choice([-0.5, 0.5], (known.shape[1], n_scores))
+
+
+def network_scores(rng, known, n_scores):
+    """Sixteen random ReLUs, with each score scaled to a standard deviation of 3."""
+    weights = rng.standard_normal((known.shape[1], 16)) / np.sqrt(known.shape[1])
+    hidden = np.maximum(standardised(known) @ weights, 0)
+    return 3 * standardised(hidden @ rng.standard_normal((16, n_scores)))
+
+
+def draw_labels(rng, scores):
+    """One score is the log-odds of two classes; several are the logits of as many."""
+    if scores.shape[1] == 1:
+        return scores[:, 0] + rng.logistic(size=len(scores)) > 0
+    return (scores + rng.gumbel(size=scores.shape)).argmax(1)
+
+
+def error_rates(support, known):
+    """Return the share of the selected that are false, and the share of the known selected."""
+    hits = support[known].sum()
+    return (support.sum() - hits) / max(1, support.sum()), hits / len(known)
+
+
+def mean_and_error(values):
+    values = np.asarray(values)
+    return values.mean(0), values.std(0, ddof=1) / np.sqrt(len(values))

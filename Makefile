@@ -16,8 +16,9 @@ lint: .venv/built
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/built
-	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds $(ARGS)
+bench: .venv/peers
+	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds \
+		--adelie=$(abspath .venv/adelie/bin/python) $(ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info senn_fast/_backends/*.so
@@ -30,6 +31,13 @@ clean:
 
 .venv/built: .venv/created pyproject.toml setup.py $(wildcard csrc/*.* csrc/*/*.*)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# adelie needs NumPy 1, and so an environment of its own.
+.venv/peers: .venv/built
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(PYTHON) -m venv .venv/adelie
+	.venv/adelie/bin/python -m pip install --quiet adelie "numpy<2"
 	touch $@
 
 # Numba's cache misses a change in a function that a kernel calls from another file.

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 import senn_fast as sf
 from benchmarks import models
@@ -14,6 +15,7 @@ _FIGURES = pytest.StashKey[list]()
 
 def pytest_addoption(parser):
     parser.addoption("--heads", type=Path, help="a folder of .npz models, in place of trained ones")
+    parser.addoption("--adelie", help="the absolute path of a Python that has adelie")
 
 
 def pytest_configure(config):
@@ -56,6 +58,8 @@ def calibrated(model):
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
     torch.set_num_threads(1)
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(

@@ -18,9 +18,7 @@ from scipy.special import expit
 
 import senn_fast as sf
 from benchmarks import models, simulation
-from benchmarks.simulation import linear_scores, network_scores
-
-FDR, N_KNOWN = 0.1, 20
+from benchmarks.simulation import FDR, N_KNOWN, PAPERS_RECIPE, linear_scores, network_scores
 
 
 class Case(NamedTuple):
@@ -77,8 +75,7 @@ def main():
     forms = {"logits": logits, "probabilities": expit(logits), "relu": np.maximum(logits, 0)}
     leading = logits > np.quantile(logits, 0.8, axis=0)
     forms["attributes"] = np.load(arguments.attributes) if arguments.attributes else leading
-    paper = {"sampler": "gaussian", "statistic": "lasso", "n_copies": 1}
-    options, missed = paper if arguments.paper else {}, False
+    options, missed = PAPERS_RECIPE if arguments.paper else {}, False
 
     print(f"{'given/labels/rows/classes':<48} {'FDR':<14} {'power':<14} seconds  models")
     for case in (case for case in CASES if any(part in str(case) for part in arguments.cases)):

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+FDR, N_KNOWN = 0.1, 20
+PAPERS_RECIPE = {"sampler": "gaussian", "statistic": "lasso", "n_copies": 1}
+
 
 def standardised(values):
     return (values - values.mean(0)) / values.std(0)

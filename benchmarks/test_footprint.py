@@ -5,17 +5,29 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+
+import senn_fast as sf
+from benchmarks import simulation
+
+needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs malloc_trim")
 
 
 def resident_megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs /proc and malloc_trim")
+def reset_peak():
+    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused without being counted
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+@needs_glibc
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_a_million_rows(report, model, calibrated, dtype):
     predictor, test = calibrated(), model.test
@@ -23,12 +35,23 @@ def test_a_million_rows(report, model, calibrated, dtype):
         torch.cat([values] * (1_000_000 // len(values)))
         for values in (test.activations.to(dtype), test.concepts, test.labels)
     )
-    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused without being counted
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    reset_peak()
     before = resident_megabytes("VmRSS")
     sets = predictor.calibrate(rows, concepts=concepts, labels=labels).predict(rows)
     output = (sets.concepts.nbytes + sets.labels.nbytes) / 1e6
     report("MB beyond input and output", resident_megabytes("VmHWM") - before - output, at_most=200)
+
+
+@needs_glibc
+def test_selection_among_300_concepts_in_100_000_rows(report):
+    rng = np.random.default_rng(0)
+    x = simulation.correlated(rng, 100_000, 300)
+    y = simulation.draw_labels(rng, simulation.linear_scores(rng, x[:, :20], 1))
+    reset_peak()
+    start = time.perf_counter()
+    assert sf.KnockoffSelector(random_state=0).fit(x, y).get_support()[:20].all()
+    report("seconds", time.perf_counter() - start)
+    report("MB for the whole process", resident_megabytes("VmHWM"), at_most=4000)
 
 
 def test_import(report):

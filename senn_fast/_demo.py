@@ -3,12 +3,14 @@
 import time
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal._sets import PredictionSets
+from senn_fast.knockoffs._selector import KnockoffSelector
 
 _DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
 _RANGES = "0-1", "2-3", "4-5", "6-7", "8-9"
@@ -55,6 +57,7 @@ def run() -> None:
         f"\nPredicting {len(new)} rows took {1e3 * seconds:.1f} ms on the {sets.backend} backend, "
         f"and {1e3 * reference_seconds:.0f} ms on the reference ({speed_up:.0f}x)."
     )
+    _select(torch.cat([held_out, new]), torch.cat([calibration.labels, test.labels]))
 
 
 def _splits() -> list[_Split]:
@@ -100,3 +103,13 @@ def _show_rows(sets: PredictionSets, test: _Split) -> None:
         digit = _DIGITS[test.concepts[row]]
         print(f"  row {row} shows {digit}; concept set: {{{', '.join(plausible)}}}")
         print(f"    {sets.explain(row)}")
+
+
+def _select(activations: Tensor, labels: Tensor) -> None:
+    print(
+        "\nWhich concepts matter for the label? Concepts 0 to 9 are the digits. Concepts 10 to 19\n"
+        "are the same ones for another image, and so cannot matter.\n"
+    )
+    candidates = torch.cat([activations, activations[torch.randperm(len(labels))]], dim=1)
+    selector = KnockoffSelector(fdr=0.1, n_copies=2, n_draws=5, random_state=0)
+    print(selector.fit(candidates, np.take(_RANGES, labels)).summary())

@@ -71,7 +71,7 @@ def newton_path(
 ) -> tuple[Tensor, Tensor, list[int]]:
     """Return one problem's ``(alphas, tasks, columns + 1)`` parameters, gaps and iterations."""
     parameters, gaps, iterations = [], [], []
-    with progress(len(alphas), title, "penalty") as advance:
+    with torch.inference_mode(), progress(len(alphas), title, "penalty") as advance:
         for step in newton.path(model, start, alphas.tolist(), stop, kernels):
             parameters.append(step.point.parameters)
             gaps.append(step.gaps)

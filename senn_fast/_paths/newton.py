@@ -12,7 +12,7 @@ from senn_fast._paths import gram
 from senn_fast._paths.anderson import Anderson
 from senn_fast._paths.regression import Point, Regression
 
-_FEWEST_GROUPS = 128
+_FEWEST_GROUPS, _FEW_COLUMNS = 128, 256
 _INNER_ACCURACY = 0.05
 _HALVINGS = 30
 _STEPS_PER_METRIC = 40
@@ -54,17 +54,22 @@ class _Metric:
         n_active = int(active.sum())
         n_wanted = int((active | (pulls > alpha)).sum())
         size = max(_FEWEST_GROUPS, min(3 * n_wanted // 2, 3 * n_active))
-        leading = pulls.masked_fill(active, torch.inf).topk(min(size, len(pulls))).indices
+        self.is_whole = size >= len(pulls) or len(model.columns) <= _FEW_COLUMNS
+        size = len(pulls) if self.is_whole else size
+        leading = pulls.masked_fill(active, torch.inf).topk(size).indices
         self.covers = torch.zeros_like(active).index_fill(0, leading, True)
-        self.columns = self.covers[model.penalty.group_of_column].nonzero()[:, 0]
+        chosen = self.covers[model.penalty.group_of_column].nonzero()[:, 0]
+        self.columns = slice(len(chosen)) if self.is_whole else chosen
         self.penalty = Penalty(model.penalty.sizes[self.covers], model.penalty.positive)
-        self.centre, self.gram, self.mass = model.hessian(point, self.columns)
+        self.centre, self.gram, self.mass = model.hessian(point, chosen)
         # About how many passes over the rows a new metric costs.
         n_fits = point.coefs.shape[0] * point.coefs.shape[1]
-        self.patience = len(self.columns) ** 2 / (len(model.columns) * max(64, 4 * n_fits))
+        self.patience = len(chosen) ** 2 / (len(model.columns) * max(64, 4 * n_fits))
 
     def misses(self, model: Regression, point: Point, alpha: float) -> bool:
         """Whether the group that is pulled hardest from its optimum is not covered."""
+        if self.is_whole:
+            return False
         pull, group = model.penalty.pulls(point.correlations).max(1)
         return bool(((pull > alpha) & ~self.covers[group]).any())
 

@@ -29,11 +29,16 @@ class Correlation(NamedTuple):
 
 
 def estimated(values: Tensor, correlation: Tensor) -> Correlation:
-    """Shrink the correlation of standardised columns: a little, or with few rows by Ledoit-Wolf."""
+    """Shrink the correlation of standardised columns: a little, or with few rows by Ledoit-Wolf.
+
+    That shrinks rare 0/1 columns' by most of the way, and knockoffs that lack the real correlations
+    lose to null concepts. So it is capped, the lower the more rows there are.
+    """
     q, n = values.shape
     shrinkage = 0.0
     if n < _ROWS_PER_COLUMN * q:
         shrinkage = ledoit_wolf_shrinkage(values.T.numpy(force=True), assume_centered=True)
+        shrinkage = min(shrinkage, (q / n) ** 3)
     return Correlation.shrunk(correlation, max(float(shrinkage), _LEAST_SHRINKAGE))
 
 

@@ -41,7 +41,7 @@ def best_fit(
     on_grams = isinstance(loss, Squared) and len(columns) <= _LARGEST_GRAM
     fits = (_gram_fits if on_grams else _newton_fits)(columns, penalty, loss, folds, kernels)
     least, since = math.inf, 0
-    with progress(None, title, "penalty") as advance:
+    with torch.inference_mode(), progress(None, title, "penalty") as advance:
         for fit in fits:
             advance(1)
             since += 1

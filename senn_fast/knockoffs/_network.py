@@ -69,6 +69,7 @@ class Networks:
         torch.mm(errors.flatten(0, 1), rows, out=dw.flatten(0, 1))
         dw.addcmul_(w, (w * w).sum(1, keepdim=True).add_(1e-12).rsqrt_().mul_(self._penalties))
 
+    @torch.inference_mode()
     def train(self, rows: Tensor, loss: Loss, among: Tensor, stream: Stream) -> None:
         """Run Adam on a cosine schedule, over batches of the rows whose indices are ``among``."""
         steps = min(max(_EPOCHS * len(among) // _BATCH, _FEWEST_STEPS), _MOST_STEPS)

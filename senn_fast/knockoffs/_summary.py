@@ -42,7 +42,7 @@ def summary(selector: Any) -> str:
 def _table(selector: Any, names: np.ndarray, grouped: bool) -> str:
     groups = selector.diagnostics_.groups
     order = np.lexsort((groups, -selector.statistics_))[: selector.get_support().sum()]
-    rows = [("concept", "group", "evidence", "a higher value")]
+    rows = [("concept", "group", "evidence", "a higher value, with the others fixed")]
     for j in order:
         effect = _effect(selector.diagnostics_.slopes[..., j], selector.classes_)
         rows.append((str(names[j]), str(groups[j]), f"{selector.statistics_[j]:.3g}", effect))

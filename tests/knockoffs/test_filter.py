@@ -81,7 +81,8 @@ def test_e_values_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("n_groups", "n_draws", "expected"), [(5, 1, 5), (30, 1, 4), (100, 1, 1), (5, 2, 10), (100, 3, 2)]
+    ("n_groups", "n_draws", "expected"),
+    [(5, 1, 5), (30, 1, 4), (100, 1, 1), (5, 2, 10), (100, 3, 2)],
 )
 def test_fewer_concepts_get_more_copies(n_groups, n_draws, expected):
     assert _filter.auto_copies(n_groups, Fraction(1, 10), n_draws) == expected

@@ -117,3 +117,9 @@ def test_the_mismatch_is_about_one_only_for_exact_knockoffs():
     assert _diagnostics.mismatch(columns, copies[0]) == pytest.approx(1, abs=0.25)
     columns, _, copies = copula_copies(np.c_[x[:, :6], x[:, :6] ** 2 + x[:, 6:]])
     assert _diagnostics.mismatch(columns, copies[0]) > 3
+
+
+def test_rare_binary_columns_keep_their_correlations_when_rows_are_few():
+    x = 1.0 * (make_columns(400, 100, rho=0.8) > 2)
+    joint = np.corrcoef(x.T, sf.gaussian_knockoffs(x, random_state=0)[0].T)
+    assert joint.diagonal(101).mean() == pytest.approx(joint.diagonal(1)[:99].mean(), rel=0.05)

@@ -68,7 +68,9 @@ def test_units_do_not_change_the_selection(x, y, sampler):
 @pytest.mark.parametrize("statistic", ["auto", "lasso"])
 def test_the_names_of_classes_do_not_change_the_selection(statistic, codes, names):
     renamed = fit(y=np.array(names)[codes], statistic=statistic)
-    np.testing.assert_array_equal(renamed.statistics_, fit(y=codes, statistic=statistic).statistics_)
+    np.testing.assert_array_equal(
+        renamed.statistics_, fit(y=codes, statistic=statistic).statistics_
+    )
     assert renamed.classes_.tolist() == sorted(names[: codes.max() + 1])
 
 
@@ -160,7 +162,9 @@ def test_a_second_fit_leaves_nothing_of_the_first():
 
 def test_a_seed_repeats_and_no_global_generator_is_touched(set_threads):
     def states():
-        return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()))  # noqa: NPY002
+        return pickle.dumps(
+            (random.getstate(), np.random.get_state(), torch.get_rng_state().tolist())
+        )  # noqa: NPY002
 
     set_threads(2)
     before, first = states(), fit(y=CLASSES)

@@ -38,7 +38,7 @@ def lasso(
     )
     n_problems, n_tasks, n_columns = linears.shape
     starts = np.concatenate([[0], sizes.cumsum()])
-    curvatures, axes = _block_axes(grams, starts)
+    curvatures, axes = _block_axes(grams, starts, sizes)
     coefs = np.empty((n_problems, len(levels), n_tasks, n_columns))
     coefs[:, 0] = start.numpy(force=True)
     gaps, iterations = np.empty(coefs.shape[:2]), np.empty(coefs.shape[:2], np.int64)
@@ -54,8 +54,9 @@ def lasso(
     return Solutions(*(torch.from_numpy(a).to(start.device) for a in (coefs, gaps, iterations)))
 
 
-def _block_axes(grams: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sizes = np.diff(starts)
+def _block_axes(
+    grams: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     curvatures = grams.diagonal(axis1=1, axis2=2).copy()
     axes = np.ones((*curvatures.shape, sizes.max()))
     for size in set(sizes.tolist()) - {1}:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from senn_fast._devices import Values
 from senn_fast._inputs import options
 from senn_fast._inputs.arrays import real_array
 
@@ -115,8 +116,11 @@ def per_concept(ball: Ball, n_concepts: int, dtype: np.dtype) -> np.ndarray:
         return table.astype(dtype)
 
 
-def leading(activations: np.ndarray, k: int) -> np.ndarray:
+def leading(activations: Values, k: int) -> Values:
     """Mark each row's ``k`` largest activations. Ties go to the lower index."""
-    kth = np.partition(activations, -k, axis=1)[:, -k, None]
+    if isinstance(activations, np.ndarray):
+        kth = np.partition(activations, -k, axis=1)[:, -k, None]
+    else:
+        kth = activations.topk(k).values[:, -1:]
     above, tied = activations > kth, activations == kth
     return above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))

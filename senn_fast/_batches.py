@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 _VALUES_PER_BATCH = 2**18
 _OPERATIONS_PER_BATCH = 2**33
+_GPU_SCALE = 128
 
 
 def thread_count() -> int:
@@ -24,9 +25,11 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def batch_size(width: int, operations_per_row: int = 1) -> int:
-    """Return how many rows fit the cache and, at worst, take about a second."""
-    return max(1, min(_VALUES_PER_BATCH // width, _OPERATIONS_PER_BATCH // operations_per_row))
+def batch_size(width: int, operations_per_row: int = 1, *, on_gpu: bool = False) -> int:
+    """Return how many rows fit the cache, or fill a GPU, and at worst take about a second."""
+    scale = _GPU_SCALE if on_gpu else 1
+    by_time = scale * _OPERATIONS_PER_BATCH // operations_per_row
+    return max(1, min(scale * _VALUES_PER_BATCH // width, by_time))
 
 
 def for_each_batch(

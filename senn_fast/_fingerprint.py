@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from senn_fast._devices import Values, beside, converted, namespace, to_numpy
+
 
 def _mix(state: np.ndarray) -> np.ndarray:
     """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
@@ -10,9 +12,13 @@ def _mix(state: np.ndarray) -> np.ndarray:
     return state ^ (state >> 31)
 
 
-def fingerprints(values: np.ndarray, seed: int = 0) -> np.ndarray:
+def fingerprints(values: Values, seed: int = 0) -> np.ndarray:
     """Return a uint64 for each row. Saved APS calibrations rely on these exact values."""
     counters = np.arange(1, values.shape[1] + 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     keys = _mix(counters + np.uint64(seed)) | np.uint64(1)
-    bits = values.astype(np.float32, copy=False).view(np.uint32)
-    return _mix(np.einsum("ij,j->i", bits, keys[1:]) + keys[0])
+    bits = converted(values, np.float32).view(namespace(values).uint32)
+    if isinstance(bits, np.ndarray):
+        return _mix(np.einsum("ij,j->i", bits, keys[1:]) + keys[0])
+    # torch has no arithmetic on uint64, but int64 wraps around to the same bits.
+    sums = (bits.long() * beside(keys[1:].view(np.int64), bits)).sum(1)
+    return _mix(to_numpy(sums).view(np.uint64) + keys[0])

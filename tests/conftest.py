@@ -8,6 +8,7 @@ from senn_fast._backends import native  # the tests need the extension: a broken
 
 KERNELS = "topk_score", "logits", "screen", "adaptive", "exact", "pgd", "prototype"
 COMPILED = "numba", "native-portable", "native-avx2", "native-avx512"
+BACKENDS = "reference", "numba", "native"
 LASSO_BACKENDS = "reference", "numba"
 
 
@@ -22,13 +23,13 @@ def running_on(variant, monkeypatch, *, beside=()):
     def watch(module, kernel):
         original = getattr(module, kernel)
 
-        def watched(*arguments):
+        def watched(*arguments, **options):
             ran.add(f"native-{native.instruction_set()}" if module is native else module.NAME)
-            return original(*arguments)
+            return original(*arguments, **options)
 
         monkeypatch.setattr(module, kernel, watched)
 
-    for module in map(_backends.load, ("reference", "numba", "native")):
+    for module in (_backends.load(name, _backends.Work("search")) for name in BACKENDS):
         for kernel in KERNELS:
             watch(module, kernel)
     with native.forced(instruction_set) if instruction_set else contextlib.nullcontext():

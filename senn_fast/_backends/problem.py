@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from senn_fast._devices import Device, Values
+
 ROUNDING = 2.0**-21
 """How far float32 logits may be off, relative to the sum of their terms' magnitudes."""
 
@@ -59,6 +61,7 @@ class Problem:
         sigmoid: whether the layers read the sigmoid of the activations.
         probability: whether changes are added to the sigmoid of the activations.
         low, high: ``(C,)`` limits of changed activations, to be widened to hold each start.
+        device: where the reference runs a stack.
     """
 
     weights: tuple[np.ndarray, ...]
@@ -68,6 +71,7 @@ class Problem:
     probability: bool
     low: np.ndarray
     high: np.ndarray
+    device: Device = None
 
     @property
     def n_labels(self) -> int:
@@ -105,7 +109,7 @@ class Pairs(NamedTuple):
         rows, labels: ``(P,)`` int64.
     """
 
-    activations: np.ndarray
-    cost: np.ndarray
-    rows: np.ndarray
-    labels: np.ndarray
+    activations: Values
+    cost: Values
+    rows: Values
+    labels: Values

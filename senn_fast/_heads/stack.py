@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from senn_fast._devices import Values, namespace
 from senn_fast._inputs.arrays import Array, Kind, real_array
 
 if TYPE_CHECKING:
@@ -123,10 +124,11 @@ class Head:
         return f"Head({'sigmoid, ' if self._link else ''}{sizes})"
 
 
-def sigmoid(values: np.ndarray) -> np.ndarray:
+def sigmoid(values: Values) -> Values:
     """The logistic function, accurate in both tails."""
-    small = np.exp(-np.abs(values))
-    return np.where(values >= 0, 1, small) / (1 + small)
+    xp = namespace(values)
+    small = xp.exp(-abs(values))
+    return xp.where(values >= 0, 1, small) / (1 + small)
 
 
 def _frozen(array: Array, name: str, ndim: int) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Activations, read a batch at a time so that no call converts the whole input."""
 
 import copy
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, sliceable, to_numpy
+from senn_fast._batches import batch_size, for_each_batch
+from senn_fast._devices import Device, Values, converted, device_of, empty, moved, to_numpy
+from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, sliceable
 from senn_fast._warn import warn
 
 LARGEST_ACTIVATION = 1e15
@@ -17,8 +20,11 @@ _ROWS_IN_SAMPLE = 16
 class Batch(NamedTuple):
     """Checked, C-contiguous activations, and where they stand in the input."""
 
-    values: np.ndarray
+    values: Values
     rows: slice
+
+    def on_host(self) -> "Batch":
+        return Batch(to_numpy(self.values), self.rows)
 
 
 class Activations:
@@ -27,6 +33,7 @@ class Activations:
     Attributes:
         dtype: float64 if they are given so, else float32.
         columns: a data frame's column names.
+        device: the GPU that holds them, if one does. Batches and results stay there.
     """
 
     def __init__(self, array: Array) -> None:
@@ -37,13 +44,13 @@ class Activations:
                 f"activations must have shape (rows, concepts), got {shape}. "
                 "For a single row, pass activations[None]"
             )
-        empty = to_numpy(self._data[:0])
-        check_real(empty, "activations")
+        no_rows = to_numpy(self._data[:0])
+        check_real(no_rows, "activations")
         self.n_rows: int = shape[0]
         self.n_concepts: int = shape[1]
-        is_double = empty.dtype.kind == "f" and empty.dtype.itemsize >= 8
+        is_double = no_rows.dtype.kind == "f" and no_rows.dtype.itemsize >= 8
         self.dtype = np.dtype(np.float64 if is_double else np.float32)
-        self.kind = Kind.of(array)
+        self.kind, self.device = Kind.of(array), device_of(self._data)
         self.columns = column_names(array)
         self._labels = array.columns if self.kind.library == "pandas" else None
 
@@ -51,19 +58,21 @@ class Activations:
     def on_host(self) -> bool:
         return isinstance(self._data, np.ndarray) or getattr(self._data, "is_cpu", False)
 
-    def unchecked(self, rows: slice, dtype: np.dtype) -> np.ndarray:
-        """Read rows for a kernel that looks for NaN and infinity itself."""
-        values = to_numpy(self._data[rows])
-        if values.dtype == dtype:
-            return np.require(values, requirements=("C", "A"))
-        with np.errstate(over="ignore"):
-            return values.astype(dtype, order="C")
+    def unchecked(self, rows: slice, dtype: np.dtype, device: Device) -> Values:
+        """Read rows for a kernel that looks for NaN and infinity itself.
+
+        One on a GPU also takes the rows that are there in their own dtype and strides.
+        """
+        if device and self.device:
+            return self._data[rows]
+        return moved(converted(to_numpy(self._data[rows]), dtype), device)
 
     def read(self, rows: slice) -> Batch:
         """Read rows, or raise an error that names the first bad value among them."""
-        values = self.unchecked(rows, self.dtype)
+        values = converted(moved(self._data[rows], self.device), self.dtype)
         limit = LARGEST_ACTIVATION
-        if values.size and not (values.min() >= -limit and values.max() <= limit):
+        if len(values) and not (values.min() >= -limit) & (values.max() <= limit):
+            values = to_numpy(values)
             row, concept = np.argwhere(~(np.abs(values) <= limit))[0]
             raise ValueError(
                 f"activations has {values[row, concept]} in row {rows.start + row}, concept "
@@ -72,11 +81,26 @@ class Activations:
             )
         return Batch(values, rows)
 
+    def run(self, work: Callable[[Batch], None], title: str) -> None:
+        """Call ``work``, which needs no kernel, on every batch."""
+        size = batch_size(self.n_concepts, on_gpu=bool(self.device))
+        for_each_batch(
+            lambda rows: work(self.read(rows)),
+            self.n_rows,
+            size,
+            title=title,
+            threaded=self.on_host,
+        )
+
     def sample(self) -> np.ndarray:
         """Return a copy of the first few rows, on which to try a head."""
-        return self.read(slice(0, _ROWS_IN_SAMPLE)).values.copy()
+        return self.read(slice(0, _ROWS_IN_SAMPLE)).on_host().values.copy()
 
-    def held_in(self, data: np.ndarray) -> "Activations":
+    def new(self, width: int | None, dtype: Any) -> Values:
+        """Return an empty result beside the activations: ``(N, width)``, or ``(N,)``."""
+        return empty(self.n_rows if width is None else (self.n_rows, width), dtype, self.device)
+
+    def held_in(self, data: Values) -> "Activations":
         """Return the same activations, read from a copy."""
         duplicate = copy.copy(self)
         duplicate._data = data

@@ -1,4 +1,4 @@
-"""NumPy, torch, CuPy and pandas arrays in, and the same kind out. Inside, all is NumPy."""
+"""NumPy, torch, CuPy and pandas arrays in, and the same kind out."""
 
 import sys
 from collections.abc import Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+
+from senn_fast._devices import Values, to_numpy
 
 Array: TypeAlias = Any
 """A NumPy, torch, CuPy or pandas array, or nested lists."""
@@ -17,7 +19,7 @@ def is_instance(value: object, library: str, *classes: str) -> bool:
     return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
 
 
-def sliceable(array: Array, name: str) -> Array:
+def sliceable(array: Array, name: str) -> Values:
     """Return ``array``, if possible without a copy, in a form whose slices ``to_numpy`` reads."""
     if is_instance(array, "torch", "Tensor"):
         if array.layout != sys.modules["torch"].strided:
@@ -25,7 +27,10 @@ def sliceable(array: Array, name: str) -> Array:
         viewable = array.is_cpu and array.dtype != sys.modules["torch"].bfloat16
         return to_numpy(array) if viewable else array.detach()
     if is_instance(array, "cupy", "ndarray"):
-        return array
+        from torch.utils.dlpack import from_dlpack
+
+        # DLPack makes torch's stream wait for CuPy's. torch has no negative strides.
+        return from_dlpack(array.copy() if min(array.strides, default=0) < 0 else array)
     if is_instance(array, "pandas", "DataFrame"):
         return _frame_values(array, name)
     if is_instance(array, "scipy.sparse", "sparray", "spmatrix"):
@@ -45,16 +50,6 @@ def _frame_values(frame: Any, name: str) -> np.ndarray:
     values = frame.to_numpy()
     # Nullable columns, and booleans beside numbers, come out as objects.
     return frame.to_numpy(np.float64, na_value=np.nan) if values.dtype == object else values
-
-
-def to_numpy(array: Array) -> np.ndarray:
-    """Bring a ``sliceable`` array to the host. bfloat16, which NumPy lacks, becomes float32."""
-    if isinstance(array, np.ndarray):
-        return array
-    if is_instance(array, "cupy", "ndarray"):
-        return array.get()
-    is_bfloat16 = array.dtype == sys.modules["torch"].bfloat16
-    return (array.float() if is_bfloat16 else array).numpy(force=True)
 
 
 def check_real(values: np.ndarray, name: str) -> None:
@@ -94,13 +89,17 @@ class Kind:
             return cls("pandas", array.index)
         return cls("numpy")
 
-    def rows(self, values: np.ndarray, columns: Sequence[Any] | None = None) -> Array:
+    def rows(self, values: Values, columns: Sequence[Any] | None = None) -> Array:
         """Return ``values``, which has one entry or row per input row, as this kind."""
         if self.library == "torch":
-            return sys.modules["torch"].from_numpy(values).to(self.place)
+            return sys.modules["torch"].as_tensor(values).to(self.place)
         if self.library == "cupy":
-            with self.place:
-                return sys.modules["cupy"].asarray(values)
+            cupy = sys.modules["cupy"]
+            with self.place:  # DLPack makes CuPy's stream wait for torch's
+                return (cupy.asarray if isinstance(values, np.ndarray) else cupy.from_dlpack)(
+                    values
+                )
+        values = to_numpy(values)
         if self.library == "pandas":
             pandas = sys.modules["pandas"]
             if values.ndim == 1:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._inputs.arrays import Array, sliceable, to_numpy
+from senn_fast._devices import to_numpy
+from senn_fast._inputs.arrays import Array, sliceable
 
 MOST_CLASSES = 2000
 

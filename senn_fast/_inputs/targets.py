@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from senn_fast._devices import Device, Values, device_of, moved, positions, to_numpy
 from senn_fast._inputs import options
-from senn_fast._inputs.activations import Activations, check_column_order
-from senn_fast._inputs.arrays import Array, check_real, column_names, sliceable, to_numpy
+from senn_fast._inputs.activations import Activations, Batch, check_column_order
+from senn_fast._inputs.arrays import Array, check_real, column_names, sliceable
 
 Names: TypeAlias = tuple[str, ...] | None
 
@@ -37,10 +38,15 @@ def position(value: Any, size: int, noun: str, names: Names = None) -> int:
     return index
 
 
-def indices(array: Array, noun: str, n_rows: int, size: int, names: Names = None) -> np.ndarray:
+def indices(array: Array, noun: str, n_rows: int, size: int, names: Names = None) -> Values:
     """Return one label or concept per row as int64. Numbers are indices; strings are names."""
     argument = f"{noun}s"
-    values = to_numpy(sliceable(array, argument))
+    values = sliceable(array, argument)
+    if device_of(values) and values.shape == (n_rows,) and not values.is_complex():
+        whole = values.long().contiguous()
+        if (whole.clamp(0, size - 1) == (values if values.is_floating_point() else whole)).all():
+            return whole
+    values = to_numpy(values)
     if values.ndim != 1:
         raise ValueError(
             f"{argument} must have shape (rows,), got {values.shape}. Pass one {noun} per row"
@@ -49,8 +55,8 @@ def indices(array: Array, noun: str, n_rows: int, size: int, names: Names = None
     if values.dtype.kind in "OUT":
         values = _look_up(values.tolist(), noun, names)
     check_real(values, argument)
-    whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
-    if n_rows and not (whole and values.min() >= 0 and values.max() < size):
+    are_whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
+    if n_rows and not (are_whole and values.min() >= 0 and values.max() < size):
         row = np.argmin((values >= 0) & (values < size) & (values == np.floor(values)))
         raise ValueError(
             f"{argument} has {values[row]} in row {row}, but there are {size} {argument}: "
@@ -93,11 +99,16 @@ class Concepts:
         for expected, source in (activations.columns, "activations"), (names, "concept_names"):
             check_column_order(column_names(array), expected, "concepts", source)
 
-    def read(self, rows: slice) -> np.ndarray:
+    def read(self, rows: slice, device: Device) -> Values:
         """Return int64 indices, or a C-contiguous bool matrix."""
-        values = to_numpy(self._data[rows])
+        values = self._data[rows]
         if self.one_per_row:
-            return values
+            return moved(values, device)
+        if device_of(values):
+            present = values.bool()
+            if present is values or (present == values).all():
+                return moved(present.contiguous(), device)
+        values = to_numpy(values)
         if values.dtype == np.uint8 and values.max() <= 1:
             values = values.view(bool)
         elif values.dtype != bool:
@@ -109,9 +120,9 @@ class Concepts:
                     f"{concept}. A concept is absent (0) or present (1)"
                 )
             values = present
-        return np.ascontiguousarray(values)
+        return moved(np.ascontiguousarray(values), device)
 
-    def matrix(self, rows: slice) -> np.ndarray:
-        """Return a bool matrix, whichever way the concepts were given."""
-        values = self.read(rows)
-        return values[:, None] == np.arange(self._n_concepts) if self.one_per_row else values
+    def matrix(self, batch: Batch) -> Values:
+        """Return a bool matrix beside the batch, whichever way the concepts were given."""
+        values = self.read(batch.rows, device_of(batch.values))
+        return values[:, None] == positions(batch.values.T) if self.one_per_row else values

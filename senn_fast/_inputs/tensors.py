@@ -1,13 +1,13 @@
 """Whole arrays as torch tensors, for the paths and the knockoffs. CUDA arrays stay in place."""
 
-import sys
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._inputs.arrays import Array, Kind, column_names, is_instance, real_array
+from senn_fast._devices import device_of
+from senn_fast._inputs.arrays import Array, Kind, column_names, real_array, sliceable
 
 LARGEST_VALUE = 1e30
 """Leaves float64 the room for fourth powers."""
@@ -34,11 +34,10 @@ def finite(array: Array, name: str, *ndims: int) -> Tensor:
 
 
 def _floats(array: Array, name: str) -> Tensor:
-    if is_instance(array, "cupy", "ndarray"):
-        array = torch.as_tensor(array)
-    if isinstance(array, Tensor) and array.is_cuda and not (array.is_sparse or array.is_complex()):
+    array = sliceable(array, name)
+    if device_of(array) and not array.is_complex():
         is_narrow = array.is_floating_point() and array.dtype != torch.float64
-        return array.detach().to(torch.float32 if is_narrow else torch.float64)
+        return array.to(torch.float32 if is_narrow else torch.float64)
     values = real_array(array, name)
     is_narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     order = "F" if values.flags.f_contiguous else "C"
@@ -55,8 +54,4 @@ def check_shape(values: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
 
 def like(values: Tensor, kind: Kind) -> Array:
     """Return a result with no row index in the input's library: NumPy, if that is pandas."""
-    if kind.library == "torch":
-        return values.to(kind.place)
-    if kind.library == "cupy":
-        return sys.modules["cupy"].from_dlpack(values.contiguous())
-    return values.numpy(force=True)
+    return values.numpy(force=True) if kind.library == "pandas" else kind.rows(values)

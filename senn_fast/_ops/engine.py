@@ -11,6 +11,17 @@ from senn_fast import _backends
 from senn_fast._backends.problem import BOUND_SLACK, Pairs, Problem
 from senn_fast._ball import Ball, as_ball, leading, per_concept
 from senn_fast._batches import batch_size, for_each_batch
+from senn_fast._devices import (
+    Device,
+    Values,
+    beside,
+    converted,
+    device_of,
+    moved,
+    namespace,
+    positions,
+    to_numpy,
+)
 from senn_fast._heads import AnyHead, capture, is_fused
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations, Batch
@@ -23,12 +34,15 @@ class Engine:
     """Decides the labels that need no search, and hands the rest to the kernels as pairs.
 
     Labels whose last-layer weights are equal tie everywhere. Ties count, so the kernels see such
-    twins as one label.
+    twins as one label. A batch may be on the host or on a GPU: it is moved to where the backend
+    wants it, and the results come back beside it.
     """
 
-    def __init__(self, head: AnyHead, ball: Ball, backend: str, dtype: np.dtype) -> None:
+    def __init__(
+        self, head: AnyHead, ball: Ball, backend: str, dtype: np.dtype, device: Device = None
+    ) -> None:
         self.head, self.ball = head, ball
-        self.backend = _backends.load(backend, fused=is_fused(head))
+        self.backend = _backends.load(backend, work_of(head, device))
         self._twins: np.ndarray | None = None
         if isinstance(head, Head):
             self.dtype = _backends.working_dtype(self.backend, dtype)
@@ -40,13 +54,13 @@ class Engine:
         cost, low, high = per_concept(ball, head.n_concepts, self.dtype)
         self._cost = cost[None]
         sigmoid, probability = head.link == "sigmoid", ball.space == "probability"
-        self.problem = Problem(weights, biases, function, sigmoid, probability, low, high)
+        self.problem = Problem(weights, biases, function, sigmoid, probability, low, high, device)
         self.model = self.backend.prepare(self.problem)
 
     @classmethod
     def for_call(cls, head: Any, rows: Activations, ball: Ball | None, backend: str) -> "Engine":
         """Check the arguments that all the label operations share."""
-        engine = cls(capture(head, rows.sample()), as_ball(ball), backend, rows.dtype)
+        engine = cls(capture(head, rows.sample()), as_ball(ball), backend, rows.dtype, rows.device)
         if engine.applies_sigmoid:
             rows.warn_if_probabilities()
         return engine
@@ -64,39 +78,41 @@ class Engine:
         """Call ``work`` on every batch, given the most passes through the head that a row takes."""
         head = self.head
         operations = sum(w.size for w in self.problem.weights) or head.n_concepts * head.n_labels
+        width, on_gpu = max(head.n_concepts, head.n_labels), self.backend.NAME == "cuda"
         for_each_batch(
             lambda batch: work(rows.read(batch)),
             rows.n_rows,
-            batch_size(max(head.n_concepts, head.n_labels), passes * operations),
+            batch_size(width, passes * operations, on_gpu=on_gpu),
             title=title,
             threaded=_backends.is_threaded(self.backend) and rows.on_host,
         )
 
-    def logits(self, batch: Batch) -> np.ndarray:
+    def logits(self, batch: Batch) -> Values:
         logits = self.backend.logits(self.model, self._values(batch))
         _check_finite(logits, batch)
-        return self._for_all_labels(logits)
+        return self._for_all_labels(logits, batch)
 
-    def radii(self, search: "Search", batch: Batch, labels: np.ndarray | None) -> np.ndarray:
+    def radii(self, search: "Search", batch: Batch, labels: Values | None) -> Values:
         """Return the radius of the given labels, or of all labels."""
         values = self._values(batch)
-        behind = ~_is_top(self.backend.logits(self.model, values), batch)
+        logits, xp = self.backend.logits(self.model, values), namespace(values)
+        behind = ~_is_top(logits, batch)
         if labels is None:
             rows, labels = _places(behind)
-            radii = np.zeros(behind.shape, self.dtype)
+            radii = xp.zeros_like(logits)
             radii[rows, labels] = self._sizes(search, values, rows, labels)
-            return self._for_all_labels(radii)
-        labels = self._distinct(labels)
-        (rows,) = behind[np.arange(len(labels)), labels].nonzero()
-        radii = np.zeros(len(labels), self.dtype)
+            return self._for_all_labels(radii, batch)
+        labels = self._distinct(beside(labels, values))
+        (rows,) = xp.where(behind[positions(labels), labels])
+        radii = xp.zeros_like(logits[:, 0])
         radii[rows] = self._sizes(search, values, rows, labels[rows])
-        return radii
+        return beside(radii, batch.values)
 
-    def reach(self, search: "Search", batch: Batch, radius: float) -> tuple[np.ndarray, np.ndarray]:
+    def reach(self, search: "Search", batch: Batch, radius: float) -> tuple[Values, Values]:
         """Return which labels the search finds within ``radius``, and which are ruled out."""
         radius = self._rounded(radius)
         if radius == math.inf:
-            found = np.ones_like(self.logits(batch), bool)
+            found = self.logits(batch) < math.inf
             return found, ~found
         values = self._values(batch)
         cost = self._costs(values)
@@ -108,39 +124,39 @@ class Engine:
             found[rows, labels] = sizes <= radius
             if search.is_exact:
                 ruled_out[rows, labels] = sizes > self._rounded(radius * (1 + BOUND_SLACK) + 1e-4)
-        return self._for_all_labels(found), self._for_all_labels(ruled_out)
+        return self._for_all_labels(found, batch), self._for_all_labels(ruled_out, batch)
 
     def witnesses(
         self, search: "Search", batch: Batch, rows: np.ndarray, labels: np.ndarray, radius: float
     ) -> list[np.ndarray | None]:
         """Return each pair's row, changed so that its label wins; ``None`` if the search fails."""
-        values, logits = self._values(batch), self.logits(batch)[rows]
+        values, given = self._values(batch), to_numpy(batch.values)
+        logits = to_numpy(self.logits(batch))[rows]
         is_top = logits[np.arange(len(rows)), labels] == logits.max(axis=1)
-        results = [
-            row if top else None for row, top in zip(batch.values[rows], is_top, strict=True)
-        ]
+        results = [row if top else None for row, top in zip(given[rows], is_top, strict=True)]
         (behind,) = (logits.argmax(axis=1) != labels).nonzero()
         if len(behind):
-            pairs = Pairs(values, self._costs(values), rows[behind], self._distinct(labels[behind]))
-            changed = np.zeros_like(values[pairs.rows])
-            won = search.witnesses(self, pairs, self._rounded(radius), changed) < math.inf
+            places = (beside(x, values) for x in (rows[behind], self._distinct(labels[behind])))
+            pairs, given = Pairs(values, self._costs(values), *places), given[rows[behind]]
+            out = namespace(values).zeros_like(values[pairs.rows])
+            won = to_numpy(search.witnesses(self, pairs, self._rounded(radius), out)) < math.inf
             # Concepts that were left alone keep the precision that they came in.
-            changed = np.where(changed == values[pairs.rows], batch.values[pairs.rows], changed)
+            changed = np.where(to_numpy(out == values[pairs.rows]), given, to_numpy(out))
             for place, witness in zip(behind[won], changed[won], strict=True):
                 results[place] = witness
         return results
 
     def prototype_scores(
-        self, batch: Batch, labels: np.ndarray, max_loss: float, steps: int, step_size: float
-    ) -> np.ndarray:
+        self, batch: Batch, labels: Values, max_loss: float, steps: int, step_size: float
+    ) -> Values:
         self.logits(batch)  # checks them
         values = self._values(batch)
-        pairs = Pairs(values, self._costs(values), np.arange(len(labels)), labels)
+        pairs = Pairs(values, self._costs(values), positions(values), beside(labels, values))
         scores = self.backend.prototype(self._model_with_twins, pairs, max_loss, steps, step_size)
-        if not np.isfinite(scores).all():
-            row = batch.rows.start + np.isfinite(scores).argmin()
+        if not namespace(scores).isfinite(scores).all():
+            row = batch.rows.start + np.isfinite(to_numpy(scores)).argmin()
             raise ValueError(f"the descent diverged in row {row}; pass a smaller step_size")
-        return scores
+        return beside(scores, batch.values)
 
     @property
     def _model_with_twins(self) -> Any:
@@ -154,22 +170,21 @@ class Engine:
             dataclasses.replace(self.problem, weights=weights, biases=biases)
         )
 
-    def _sizes(
-        self, search: "Search", values: np.ndarray, rows: np.ndarray, labels: np.ndarray
-    ) -> np.ndarray:
+    def _sizes(self, search: "Search", values: Values, rows: Values, labels: Values) -> Values:
         if not len(rows):
-            return np.empty(0, self.dtype)
+            return values[:0, 0]
         return search.sizes(self, Pairs(values, self._costs(values), rows, labels), 0.0)
 
-    def _values(self, batch: Batch) -> np.ndarray:
-        return batch.values.astype(self.dtype, copy=False)
+    def _values(self, batch: Batch) -> Values:
+        place = _backends.place(self.backend, device_of(batch.values))
+        return converted(moved(batch.values, place), self.dtype)
 
-    def _costs(self, values: np.ndarray) -> np.ndarray:
+    def _costs(self, values: Values) -> Values:
+        cost = beside(self._cost, values)
         if self.ball.k is None:
-            return self._cost
-        return np.where(
-            leading(values, self.ball.k), self._cost, self._cost * self.ball.tail_weight
-        )
+            return cost
+        tail = cost * self.ball.tail_weight
+        return namespace(values).where(leading(values, self.ball.k), cost, tail)
 
     def _rounded(self, radius: float) -> float:
         """Radii are compared with a threshold in their own dtype."""
@@ -179,11 +194,18 @@ class Engine:
             else math.inf
         )
 
-    def _distinct(self, labels: np.ndarray) -> np.ndarray:
-        return labels if self._twins is None else self._twins[labels]
+    def _distinct(self, labels: Values) -> Values:
+        return labels if self._twins is None else beside(self._twins, labels)[labels]
 
-    def _for_all_labels(self, table: np.ndarray) -> np.ndarray:
-        return table if self._twins is None else table.take(self._twins, axis=1)
+    def _for_all_labels(self, table: Values, batch: Batch) -> Values:
+        table = beside(table, batch.values)
+        if self._twins is None:
+            return table
+        return table[positions(table)[:, None], beside(self._twins, table)]
+
+
+def work_of(head: AnyHead, device: Device) -> _backends.Work:
+    return _backends.Work("search", device, max(head.n_concepts, head.n_labels), is_fused(head))
 
 
 def _distinct_layers(
@@ -203,20 +225,21 @@ def _distinct_layers(
     return (*weights, weight[firsts]), (*biases, bias[firsts]), twins
 
 
-def _check_finite(logits: np.ndarray, batch: Batch) -> None:
-    if not np.isfinite(logits).all():
-        row = batch.rows.start + np.isfinite(logits).all(axis=1).argmin()
+def _check_finite(logits: Values, batch: Batch) -> None:
+    if not namespace(logits).isfinite(logits).all():
+        row = batch.rows.start + np.isfinite(to_numpy(logits)).all(axis=1).argmin()
         raise ValueError(
             f"the head's logits are NaN or infinite in row {row}; check its weights and that row"
         )
 
 
-def _is_top(logits: np.ndarray, batch: Batch) -> np.ndarray:
+def _is_top(logits: Values, batch: Batch) -> Values:
     """Mark the labels that the head ranks first; ties count."""
     _check_finite(logits, batch)
-    return logits == logits[np.arange(len(logits)), logits.argmax(axis=1), None]
+    return logits == logits[positions(logits), logits.argmax(axis=1), None]
 
 
-def _places(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _places(mask: Values) -> tuple[Values, Values]:
     """``mask.nonzero()``, several times faster and with contiguous results."""
-    return np.divmod(np.flatnonzero(mask), mask.shape[1])
+    (flat,) = namespace(mask).where(mask.ravel())
+    return flat // mask.shape[1], flat % mask.shape[1]

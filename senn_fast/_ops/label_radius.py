@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from senn_fast._ball import Ball
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.arrays import Array
@@ -33,7 +31,7 @@ def label_radius(
         labels: ``(N,)`` indices; by default, every label of every row.
         ball: the changes that may be made. By default any, sized by their L1 norm.
         method: ``"exact"`` solves the linear program of a linear head; ``"adaptive"`` searches.
-        backend: ``"native"``, ``"numba"`` or ``"reference"``.
+        backend: ``"cuda"``, ``"native"``, ``"numba"`` or ``"reference"``.
 
     What ``"auto"`` picks, for ``method`` and ``backend``, may improve from release to release.
 
@@ -44,7 +42,7 @@ def label_radius(
     engine = Engine.for_call(head, rows, ball, backend)
     search, n_labels = radius_search(method, engine), engine.head.n_labels
     wanted = None if labels is None else indices(labels, "label", rows.n_rows, n_labels)
-    radii = np.empty((rows.n_rows, n_labels) if wanted is None else rows.n_rows, engine.dtype)
+    radii = rows.new(n_labels if wanted is None else None, engine.dtype)
 
     def measure(batch: Batch) -> None:
         own = None if wanted is None else wanted[batch.rows]

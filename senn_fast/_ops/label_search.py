@@ -1,8 +1,7 @@
 """The labels that a change within a radius can make the head choose."""
 
+import math
 from typing import Any
-
-import numpy as np
 
 from senn_fast._ball import Ball
 from senn_fast._inputs import options
@@ -47,8 +46,7 @@ class SearchResult:
     def __init__(self, engine: Engine, search: Search, rows: Activations, radius: float) -> None:
         self._radius = options.non_negative(radius, "radius", allow_inf=True)
         self._kept = KeptRows(rows)
-        self._found = np.empty((rows.n_rows, engine.head.n_labels), bool)
-        ruled_out = np.empty_like(self._found)
+        self._found, ruled_out = (rows.new(engine.head.n_labels, bool) for _ in range(2))
 
         def reach(batch: Batch) -> None:
             self._found[batch.rows], ruled_out[batch.rows] = engine.reach(
@@ -75,7 +73,8 @@ class SearchResult:
         return self._kept.activations.like_a_row(self._witnesses.find(row, label))
 
     def __repr__(self) -> str:
+        n_pairs = math.prod(self._found.shape)
         return (
-            f"SearchResult({self._found.sum()} of {self._found.size} pairs found within "
+            f"SearchResult({self._found.sum()} of {n_pairs} pairs found within "
             f"{self._radius:.4g}, backend={self.backend!r})"
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from senn_fast import _backends
 from senn_fast._backends.quadratic import Quadratic
+from senn_fast._devices import device_of
 from senn_fast._inputs import options, tensors
 from senn_fast._inputs.arrays import Array, Kind
 from senn_fast._ops import paths
@@ -84,7 +85,10 @@ def lasso_path(
     grouping = paths.Grouping.of(groups, x, bool(positive))
     constant = targets.square().sum() / n
     tolerance = options.non_negative(tol, "tol") * float(constant)
-    max_iter, kernels = options.count(max_iter, "max_iter"), _backends.load_lasso(backend)
+    max_iter, kernels = (
+        options.count(max_iter, "max_iter"),
+        _backends.load_lasso(backend, device_of(x)),
+    )
     start = targets.new_zeros(1, len(targets), p)
     if coef_init is not None:
         start[0] = grouping.gathered(_given(coef_init, "coef_init", (*tasks, p), x))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from senn_fast._ball import Ball
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Activations, Batch
@@ -44,7 +42,7 @@ def prototype_score(
     rows = Activations(activations)
     engine = Engine.for_call(head, rows, ball, backend)
     truth = indices(labels, "label", rows.n_rows, engine.head.n_labels)
-    scores = np.empty(rows.n_rows, engine.dtype)
+    scores = rows.new(None, engine.dtype)
 
     def score(batch: Batch) -> None:
         own = truth[batch.rows]

@@ -7,6 +7,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from senn_fast._backends.problem import SCHEDULE, Pairs
+from senn_fast._devices import Values, namespace, to_numpy
 from senn_fast._inputs import options
 from senn_fast._ops.engine import Engine
 
@@ -23,10 +24,10 @@ class Search(Protocol):
     def passes(self) -> int:
         """About how many passes through the head a pair takes at worst."""
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
         """Return the size of each change, or ``inf``. It may stop at any within ``radius``."""
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
         """Write each pair's changed activations to ``out``, and return their sizes or ``inf``."""
 
 
@@ -37,10 +38,10 @@ class Adaptive:
     is_exact: ClassVar[bool] = False
     passes: ClassVar[int] = (SCHEDULE.starts + 1) * SCHEDULE.steps + SCHEDULE.moves
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
         return engine.backend.adaptive(engine.model, pairs, radius, None)
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
         return engine.backend.adaptive(engine.model, pairs, 0.0, out)
 
 
@@ -51,20 +52,20 @@ class Exact:
     is_exact: ClassVar[bool] = True
     passes: ClassVar[int] = 4
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
         sizes = engine.backend.exact(engine.model, pairs, 0.0, None)
-        if np.isnan(sizes).any():
+        if namespace(sizes).isnan(sizes).any():
             raise RuntimeError("the linear program did not converge; pass method='adaptive'")
         return sizes
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
         """The optimum is a tie, so go past it, as far beyond rounding as 0.1% more cost buys."""
         least = engine.backend.exact(engine.model, pairs, 0.0, out)
         scale, offset = engine.problem.rounding()
-        for i in np.flatnonzero(least < math.inf):
+        for i in np.flatnonzero(to_numpy(least) < math.inf).tolist():
             pair = pairs._replace(rows=pairs.rows[[i]], labels=pairs.labels[[i]])
-            terms = scale if engine.problem.sigmoid else scale * np.abs(out[i])
-            changed = np.empty_like(out[[i]])
+            terms = scale if engine.problem.sigmoid else scale * np.abs(to_numpy(out[i]))
+            changed = out[[i]]
             for lead in 4.0 ** np.arange(1, -4, -1) * (terms.sum() + offset or 1e-6):
                 (size,) = engine.backend.exact(engine.model, pair, lead, changed)
                 if size <= least[i] * 1.0009 + 9e-4:
@@ -86,11 +87,11 @@ class Pgd:
     def passes(self) -> int:
         return self.steps
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> np.ndarray:
+    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
         # The first win settles a pair: only its witness needs to go on to the margin.
         return engine.backend.pgd(engine.model, pairs, radius, self.steps, self.step_size, 0, None)
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: np.ndarray) -> np.ndarray:
+    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
         settings = self.steps, self.step_size, self.margin
         return engine.backend.pgd(engine.model, pairs, radius, *settings, out)
 
@@ -98,7 +99,8 @@ class Pgd:
 def radius_method(method: str, engine: Engine) -> str:
     """Return ``"adaptive"`` or ``"exact"``."""
     if options.choice(method, "method", METHODS) == "auto":
-        return "exact" if engine.problem.is_linear else "adaptive"
+        # The simplex runs on the host alone.
+        return "exact" if engine.problem.is_linear and engine.backend.NAME != "cuda" else "adaptive"
     if method == "exact" and not engine.problem.is_linear:
         raise ValueError(
             "method='exact' needs logits that are linear in the change: one Linear layer, after "

@@ -1,9 +1,10 @@
 """The concept score: Eq. 3 of Qian et al. (2024)."""
 
-import numpy as np
+import math
 
 from senn_fast import _backends
 from senn_fast._batches import batch_size, for_each_batch
+from senn_fast._devices import moved
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.arrays import Array
@@ -29,8 +30,8 @@ def topk_score(
             is 1 for the leading concepts, and the score measures the model's confidence.
         k: the paper's K.
         tail_weight: the paper's lambda_2.
-        backend: ``"native"``, ``"numba"`` or ``"reference"``. What ``"auto"`` picks may improve
-            from release to release.
+        backend: ``"cuda"``, ``"native"``, ``"numba"`` or ``"reference"``. What ``"auto"`` picks
+            may improve from release to release.
 
     Returns:
         ``(N,)`` scores, of the kind that ``activations`` is.
@@ -42,19 +43,25 @@ def topk_score(
     options.check_k_fits(k, rows.n_concepts)
     tail_weight = options.non_negative(tail_weight, "tail_weight")
     truth = None if concepts is None else Concepts(concepts, rows)
-    kernels = _backends.load(backend)
-    dtype = _backends.working_dtype(kernels, rows.dtype)
+    kernels = _backends.load(backend, _backends.Work("score", rows.device, rows.n_concepts))
+    dtype, place = (
+        _backends.working_dtype(kernels, rows.dtype),
+        _backends.place(kernels, rows.device),
+    )
+    where = {"device": rows.device} if kernels.NAME == "reference" else {}
     rows.warn_if_probabilities()
-    scores = np.empty(rows.n_rows, dtype)
+    scores = rows.new(None, dtype)
 
     def score(batch: slice) -> None:
-        true = None if truth is None else truth.read(batch)
-        scores[batch] = kernels.topk_score(rows.unchecked(batch, dtype), true, k or 0, tail_weight)
-        if np.isnan(scores[batch].max()):
+        values = rows.unchecked(batch, dtype, place)
+        true = None if truth is None else truth.read(batch, place)
+        found = kernels.topk_score(values, true, k or 0, tail_weight, **where)
+        scores[batch] = moved(found, rows.device)
+        if math.isnan(found.max()):
             rows.read(batch)  # raises the error that names the row
 
     # The kernel reads each value once, so its batches need not fit the cache.
-    size = 4 * batch_size(rows.n_concepts)
+    size = 4 * batch_size(rows.n_concepts, on_gpu=bool(place))
     threaded = _backends.is_threaded(kernels) and rows.on_host
     for_each_batch(score, rows.n_rows, size, title="topk_score", threaded=threaded)
     return rows.kind.rows(scores)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from senn_fast._devices import Values, to_numpy
 from senn_fast._fingerprint import fingerprints
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._ops.engine import Engine
@@ -20,7 +21,7 @@ class KeptRows:
     def __init__(self, rows: Activations) -> None:
         self._copies = rows.n_rows * rows.n_concepts <= _MOST_VALUES_COPIED
         if self._copies:
-            self._record = np.empty((rows.n_rows, rows.n_concepts), rows.dtype)
+            self._record = rows.new(rows.n_concepts, rows.dtype)
         else:
             self._record = np.empty(rows.n_rows, np.uint64)
         self.activations = rows.held_in(self._record) if self._copies else rows
@@ -39,7 +40,7 @@ class KeptRows:
                 )
 
     def read(self, rows: slice) -> Batch:
-        batch = self.activations.read(rows)
+        batch = self.activations.read(rows).on_host()
         self.check(batch)
         return batch
 
@@ -52,7 +53,7 @@ class Witnesses:
     """
 
     def __init__(
-        self, engine: Engine, search: Search, kept: KeptRows, found: np.ndarray, radius: float
+        self, engine: Engine, search: Search, kept: KeptRows, found: Values, radius: float
     ) -> None:
         self._engine, self._search, self._kept = engine, search, kept
         self._found, self._radius = found, radius
@@ -72,7 +73,7 @@ class Witnesses:
         return changed.copy()
 
     def _find_from(self, row: int, label: int) -> dict[tuple[int, int], np.ndarray | None]:
-        ahead = np.argwhere(self._found[row : row + self._n_ahead])[: self._n_ahead]
+        ahead = np.argwhere(to_numpy(self._found[row : row + self._n_ahead]))[: self._n_ahead]
         rows, labels = np.unique(np.vstack([(0, label), ahead]), axis=0).T.copy()
         batch = self._kept.read(slice(row, row + rows[-1] + 1))
         results = self._engine.witnesses(self._search, batch, rows, labels, self._radius)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senn_fast._batches import batch_size, for_each_batch
+from senn_fast._devices import Values
 from senn_fast._inputs.activations import Activations, Batch, check_column_order, check_same_columns
 from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import Names, indices
@@ -87,7 +87,7 @@ class Calibration:
             raise ValueError("labels were not calibrated; pass labels= to calibrate")
         return self.labels
 
-    def label_indices(self, labels: Array, rows: Activations) -> np.ndarray:
+    def label_indices(self, labels: Array, rows: Activations) -> Values:
         n_labels = self.label_half().head.n_labels
         return indices(labels, "label", rows.n_rows, n_labels, self.label_names)
 
@@ -98,10 +98,4 @@ class Calibration:
         if engine is not None and self.labels is not None:
             engine.run(work, rows, passes(self.labels.rule, engine, all_labels=True), title)
         else:
-            for_each_batch(
-                lambda batch: work(rows.read(batch)),
-                rows.n_rows,
-                batch_size(self.n_concepts),
-                title=title,
-                threaded=rows.on_host,
-            )
+            rows.run(work, title)

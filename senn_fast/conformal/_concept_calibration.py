@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from senn_fast._batches import batch_size, for_each_batch
-from senn_fast._inputs.activations import Activations
+from senn_fast._devices import Values, beside
+from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.targets import Concepts
 from senn_fast.conformal._concept_rules import ConceptRule, WeightedL1
 from senn_fast.conformal._scores import Scores
@@ -23,11 +23,10 @@ class ConceptCalibration:
     def fit(cls, rule: ConceptRule, rows: Activations, truth: Concepts) -> "ConceptCalibration":
         parts: list[Scores] = []
 
-        def score(batch: slice) -> None:
-            parts.append(rule._scores(rows.read(batch).values, truth.matrix(batch)))
+        def score(batch: Batch) -> None:
+            parts.append(rule._scores(batch.values, truth.matrix(batch)))
 
-        size = batch_size(rows.n_concepts)
-        for_each_batch(score, rows.n_rows, size, title="calibrate concepts", threaded=rows.on_host)
+        rows.run(score, "calibrate concepts")
         scores = Scores.merge(parts)
         if not len(scores.values):
             raise ValueError(
@@ -39,5 +38,8 @@ class ConceptCalibration:
     def applies_sigmoid(self) -> bool:
         return isinstance(self.rule, WeightedL1)
 
-    def sets(self, activations: np.ndarray, threshold: np.ndarray) -> np.ndarray:
-        return self.rule._sets(activations, threshold, self.one_per_row)
+    def sets(self, activations: Values, threshold: np.ndarray) -> Values:
+        return self.rule._sets(activations, beside(threshold, activations), self.one_per_row)
+
+    def contains(self, activations: Values, truth: Values, threshold: np.ndarray) -> Values:
+        return self.rule._contains(activations, truth, beside(threshold, activations))

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from senn_fast._ball import leading
+from senn_fast._devices import Values, converted, namespace, to_numpy
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs import options
 from senn_fast._inputs.targets import Names
@@ -17,14 +18,17 @@ from senn_fast.conformal._scores import Scores
 
 
 class ConceptRule(ABC):
-    """``truth`` is a bool ``(N, C)`` matrix; a threshold has one entry, or one per concept."""
+    """``truth`` is a bool ``(N, C)`` matrix; a threshold has one entry, or one per concept.
+
+    Both are beside the activations, which may be on a GPU. Scores are kept on the host.
+    """
 
     _name: ClassVar[str]
 
     @abstractmethod
-    def _scores(self, activations: np.ndarray, truth: np.ndarray) -> Scores: ...
+    def _scores(self, activations: Values, truth: Values) -> Scores: ...
 
-    def _threshold(self, scores: Scores, alpha: float) -> np.ndarray:
+    def _threshold(self, scores: Scores, alpha: float) -> Values:
         groups = range(len(scores.sizes()))
         return np.array([scores.threshold(alpha, g) for g in groups], scores.values.dtype)
 
@@ -34,14 +38,10 @@ class ConceptRule(ABC):
     def _n_rows(self, scores: Scores) -> int:
         return len(scores.values)
 
-    def _sets(
-        self, activations: np.ndarray, threshold: np.ndarray, one_per_row: bool
-    ) -> np.ndarray:
+    def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         return activations >= -threshold
 
-    def _contains(
-        self, activations: np.ndarray, truth: np.ndarray, threshold: np.ndarray
-    ) -> np.ndarray:
+    def _contains(self, activations: Values, truth: Values, threshold: Values) -> Values:
         return ~(truth & (activations < -threshold)).any(axis=1)
 
     def _coverage(
@@ -62,10 +62,10 @@ class Recall(ConceptRule):
 
     _name = "recall"
 
-    def _scores(self, activations: np.ndarray, truth: np.ndarray) -> Scores:
+    def _scores(self, activations: Values, truth: Values) -> Scores:
         # Group g holds the scores of rows with g true concepts: each is 1/g of its row.
-        sizes = np.count_nonzero(truth, axis=1)
-        return Scores.in_groups(-activations[truth], sizes.repeat(sizes), truth.shape[1] + 1)
+        sizes, scores = to_numpy(truth.sum(axis=1)), -to_numpy(activations[truth])
+        return Scores.in_groups(scores, sizes.repeat(sizes), truth.shape[1] + 1)
 
     def _n_rows(self, scores: Scores) -> int:
         return sum(len(scores.group(size)) // size for size in scores.filled_groups())
@@ -99,8 +99,9 @@ class Joint(ConceptRule):
 
     _name = "joint"
 
-    def _scores(self, activations: np.ndarray, truth: np.ndarray) -> Scores:
-        weakest = activations.min(axis=1, where=truth, initial=np.inf)
+    def _scores(self, activations: Values, truth: Values) -> Scores:
+        xp = namespace(activations)
+        weakest = to_numpy(xp.amin(xp.where(truth, activations, np.inf), 1))
         return Scores.ungrouped(-weakest[weakest < np.inf])
 
 
@@ -113,8 +114,9 @@ class PerConcept(ConceptRule):
 
     _name = "per_concept"
 
-    def _scores(self, activations: np.ndarray, truth: np.ndarray) -> Scores:
-        return Scores.in_groups(-activations[truth], truth.nonzero()[1], truth.shape[1])
+    def _scores(self, activations: Values, truth: Values) -> Scores:
+        concepts = to_numpy(namespace(truth).where(truth)[1])
+        return Scores.in_groups(-to_numpy(activations[truth]), concepts, truth.shape[1])
 
     def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
         rare = np.flatnonzero(np.isinf(self._threshold(scores, alpha)))
@@ -153,36 +155,33 @@ class WeightedL1(ConceptRule):
         if self.k is not None:
             object.__setattr__(self, "k", options.count(self.k, "k"))
 
-    def _terms(self, activations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _terms(self, activations: Values) -> tuple[Values, Values]:
         """Return what each concept adds to the score if it is present, and if it is absent."""
         options.check_k_fits(self.k, activations.shape[1])
-        values = activations.astype(np.float64)
+        values = converted(activations, np.float64)
         if self.k is None:
             return sigmoid(-values), self.tail_weight * sigmoid(values)
-        weights = np.where(leading(activations, self.k), 1, self.tail_weight)
+        xp = namespace(values)
+        weights = xp.where(leading(activations, self.k), xp.ones_like(values), self.tail_weight)
         return weights * sigmoid(-values), weights * sigmoid(values)
 
-    def _row_scores(self, activations: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return np.where(truth, *self._terms(activations)).sum(axis=1)
+    def _row_scores(self, activations: Values, truth: Values) -> Values:
+        return namespace(truth).where(truth, *self._terms(activations)).sum(axis=1)
 
-    def _scores(self, activations: np.ndarray, truth: np.ndarray) -> Scores:
-        return Scores.ungrouped(self._row_scores(activations, truth))
+    def _scores(self, activations: Values, truth: Values) -> Scores:
+        return Scores.ungrouped(to_numpy(self._row_scores(activations, truth)))
 
-    def _sets(
-        self, activations: np.ndarray, threshold: np.ndarray, one_per_row: bool
-    ) -> np.ndarray:
-        present, absent = self._terms(activations)
-        others = absent if one_per_row else np.minimum(present, absent)
+    def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
+        (present, absent), xp = self._terms(activations), namespace(activations)
+        others = absent if one_per_row else xp.minimum(present, absent)
         # Each concept's best vector, summed without cancellation from both sides of it.
         best = present
         best[:, 1:] += others[:, :-1].cumsum(axis=1)
-        best[:, :-1] += others[:, :0:-1].cumsum(axis=1)[:, ::-1]
+        best[:, :-1] += xp.flip(xp.flip(others[:, 1:], (1,)).cumsum(axis=1), (1,))
         # That is another order than the scores were summed in, and a tie must stay inside.
         return best <= threshold * (1 + activations.shape[1] * np.finfo(np.float64).eps)
 
-    def _contains(
-        self, activations: np.ndarray, truth: np.ndarray, threshold: np.ndarray
-    ) -> np.ndarray:
+    def _contains(self, activations: Values, truth: Values, threshold: Values) -> Values:
         return self._row_scores(activations, truth) <= threshold
 
     def _coverage(

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from senn_fast import _backends
+from senn_fast._backends import gpu
 from senn_fast._ball import Ball
-from senn_fast._heads import AnyHead, is_fused
+from senn_fast._devices import Values, to_numpy
+from senn_fast._heads import AnyHead
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._ops.engine import Engine
+from senn_fast._ops.engine import Engine, work_of
 from senn_fast._ops.quantile import rank, too_few_rows
 from senn_fast._warn import warn
 from senn_fast.conformal._label_rules import LabelRule
@@ -50,9 +52,12 @@ class LabelCalibration:
 
     def engine(self, backend: str) -> Engine:
         """Return the calibrated head on a backend: for ``"auto"``, its own if that is at hand."""
-        if backend == "auto" and (self.backend != "native" or _backends.native_is_built()):
+        device = None
+        if backend == "auto" and self.backend == "cuda":
+            device = None if gpu.missing("search") else gpu.current()
+        elif backend == "auto" and (self.backend != "native" or _backends.native_is_built()):
             backend = self.backend
-        backend = _backends.resolve(backend, fused=is_fused(self.head))
+        backend = _backends.resolve(backend, work_of(self.head, device))
         if backend not in self._engines:
             if backend != self.backend:
                 warn(
@@ -60,7 +65,7 @@ class LabelCalibration:
                     f"{backend!r}, which rounds differently, so a few sets may differ. Calibrate "
                     "again to keep the guarantee exact"
                 )
-            self._engines[backend] = Engine(self.head, self.ball, backend, self.dtype)
+            self._engines[backend] = Engine(self.head, self.ball, backend, self.dtype, device)
         engine = self._engines[backend]
         if not isinstance(self.head, Head):  # a function may read weights that we do not hold
             self.check_same_head(engine)
@@ -79,7 +84,7 @@ class LabelCalibration:
     def applies_sigmoid(self) -> bool:
         return self.head.link == "sigmoid" or self.ball.space == "probability"
 
-    def sets(self, engine: Engine, batch: Batch, threshold: float) -> np.ndarray:
+    def sets(self, engine: Engine, batch: Batch, threshold: float) -> Values:
         return self.rule._sets(engine, batch, threshold, self.seed)
 
     def why_infinite(self, alpha: float) -> str:
@@ -96,12 +101,12 @@ class LabelCalibration:
 
 
 def label_scores(
-    rule: LabelRule, engine: Engine, rows: Activations, labels: np.ndarray, seed: int
+    rule: LabelRule, engine: Engine, rows: Activations, labels: Values, seed: int
 ) -> Scores:
     parts: list[np.ndarray] = []
 
     def score(batch: Batch) -> None:
-        parts.append(rule._scores(engine, batch, labels[batch.rows], seed))
+        parts.append(to_numpy(rule._scores(engine, batch, labels[batch.rows], seed)))
 
     engine.run(score, rows, passes(rule, engine), "calibrate labels")
     return Scores.ungrouped(np.concatenate(parts))

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from senn_fast._devices import Values, beside, converted, namespace, positions
 from senn_fast._fingerprint import fingerprints
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Batch
@@ -29,15 +30,13 @@ class LabelRule(ABC):
         return None
 
     @abstractmethod
-    def _scores(
-        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
-    ) -> np.ndarray:
+    def _scores(self, engine: Engine, batch: Batch, labels: Values | None, seed: int) -> Values:
         """Return the scores of the given labels; a guaranteed rule also scores all labels."""
 
     def _threshold(self, scores: Scores, alpha: float) -> float:
         return scores.threshold(alpha)
 
-    def _sets(self, engine: Engine, batch: Batch, threshold: float, seed: int) -> np.ndarray:
+    def _sets(self, engine: Engine, batch: Batch, threshold: float, seed: int) -> Values:
         search = self._search(engine)
         if search is None:
             return self._scores(engine, batch, None, seed) <= threshold
@@ -67,9 +66,7 @@ class Radius(LabelRule):
     def _search(self, engine: Engine) -> Search:
         return radius_search(self.method, engine)
 
-    def _scores(
-        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
-    ) -> np.ndarray:
+    def _scores(self, engine: Engine, batch: Batch, labels: Values | None, seed: int) -> Values:
         return engine.radii(self._search(engine), batch, labels)
 
 
@@ -106,9 +103,7 @@ class Transfer(_PaperRule):
     steps: int = 20
     step_size: float = 1e-4
 
-    def _scores(
-        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
-    ) -> np.ndarray:
+    def _scores(self, engine: Engine, batch: Batch, labels: Values | None, seed: int) -> Values:
         raise TypeError("the transfer rule scores concepts, not labels")
 
 
@@ -131,9 +126,7 @@ class Prototype(_PaperRule):
         super().__post_init__()
         object.__setattr__(self, "max_loss", options.non_negative(self.max_loss, "max_loss"))
 
-    def _scores(
-        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
-    ) -> np.ndarray:
+    def _scores(self, engine: Engine, batch: Batch, labels: Values | None, seed: int) -> Values:
         assert labels is not None
         return engine.prototype_scores(batch, labels, self.max_loss, self.steps, self.step_size)
 
@@ -142,13 +135,11 @@ class _SoftmaxRule(LabelRule):
     """Scores labels by the head's softmax alone."""
 
     @abstractmethod
-    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray: ...
+    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values: ...
 
-    def _scores(
-        self, engine: Engine, batch: Batch, labels: np.ndarray | None, seed: int
-    ) -> np.ndarray:
+    def _scores(self, engine: Engine, batch: Batch, labels: Values | None, seed: int) -> Values:
         scores = self._from_softmax(softmax(engine.logits(batch)), batch, seed)
-        return scores if labels is None else scores[np.arange(len(labels)), labels]
+        return scores if labels is None else scores[positions(scores), beside(labels, scores)]
 
 
 @dataclass(frozen=True)
@@ -157,7 +148,7 @@ class LAC(_SoftmaxRule):
 
     _name, _guaranteed = "lac", True
 
-    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray:
+    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
         return 1 - softmax
 
 
@@ -171,8 +162,8 @@ class APS(_SoftmaxRule):
 
     _name, _guaranteed = "aps", True
 
-    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray:
-        uniform = fingerprints(batch.values, seed) * 2.0**-64
+    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
+        uniform = beside(fingerprints(batch.values, seed) * 2.0**-64, softmax)
         return _mass_ahead(softmax) + uniform[:, None] * softmax
 
 
@@ -182,25 +173,25 @@ class Naive(_SoftmaxRule):
 
     _name, _guaranteed = "naive", False
 
-    def _from_softmax(self, softmax: np.ndarray, batch: Batch, seed: int) -> np.ndarray:
+    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
         return _mass_ahead(softmax)
 
     def _threshold(self, scores: Scores, alpha: float) -> float:
         return float(np.nextafter(1 - alpha, 0))
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
+def softmax(logits: Values) -> Values:
     """In float64, where confident rows do not all round to a probability of 1."""
-    weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
+    xp = namespace(logits)
+    weights = xp.exp(converted(logits, np.float64) - xp.amax(logits, 1)[:, None])
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _mass_ahead(softmax: np.ndarray) -> np.ndarray:
+def _mass_ahead(softmax: Values) -> Values:
     """Return the probability of the labels that rank before each. Ties: lower index first."""
-    order = np.argsort(-softmax, axis=1, kind="stable")
-    ahead = np.zeros_like(softmax)
-    totals = np.take_along_axis(softmax, order[:, :-1], axis=1).cumsum(axis=1)
-    np.put_along_axis(ahead, order[:, 1:], totals, axis=1)
+    xp, rows = namespace(softmax), positions(softmax)[:, None]
+    order, ahead = xp.argsort(-softmax, axis=1, stable=True), xp.zeros_like(softmax)
+    ahead[rows, order[:, 1:]] = softmax[rows, order[:, :-1]].cumsum(axis=1)
     return ahead
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from senn_fast._devices import Values, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.targets import Concepts, Names
 from senn_fast._ops.engine import Engine
@@ -104,7 +105,7 @@ def evaluate(
     rows: Activations,
     alpha: float,
     true_concepts: Concepts | None,
-    true_labels: np.ndarray | None,
+    true_labels: Values | None,
 ) -> Evaluation:
     """Build the sets of each batch, count, and let them go."""
     concepts, labels = calibration.concepts, calibration.labels
@@ -115,13 +116,14 @@ def evaluate(
     def count(batch: Batch) -> None:
         if concepts and true_concepts:
             sets = concepts.sets(batch.values, thresholds.concepts)
-            truth = true_concepts.matrix(batch.rows)
-            contains = concepts.rule._contains(batch.values, truth, thresholds.concepts)
+            truth = true_concepts.matrix(batch)
+            contains = concepts.contains(batch.values, truth, thresholds.concepts)
+            sets, truth, contains = map(to_numpy, (sets, truth, contains))
             coverage = concepts.rule._coverage(sets, truth, contains)
             concept_tallies.append(_Tally.of(sets, truth, *coverage))
         if labels and engine and true_labels is not None:
-            sets = labels.sets(engine, batch, thresholds.labels)
-            truth = true_labels[batch.rows, None] == np.arange(sets.shape[1])
+            sets = to_numpy(labels.sets(engine, batch, thresholds.labels))
+            truth = to_numpy(true_labels[batch.rows, None]) == np.arange(sets.shape[1])
             label_tallies.append(_Tally.of(sets, truth, sets[truth].sum(), len(sets)))
 
     calibration.run(count, rows, engine, "evaluate")

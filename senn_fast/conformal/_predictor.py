@@ -8,6 +8,7 @@ import numpy as np
 
 from senn_fast import _backends
 from senn_fast._ball import Ball, as_ball
+from senn_fast._devices import to_numpy
 from senn_fast._heads import as_stack, capture, check_callable, is_fused
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
@@ -44,8 +45,8 @@ class ConformalPredictor:
         concept_names: by default, the columns of a data frame of activations.
         label_names: with names, concepts and labels may be given as strings.
         random_state: an integer or a NumPy generator, for ``"aps"``.
-        backend: ``"native"``, ``"numba"`` or ``"reference"``. What ``"auto"`` picks may improve
-            from release to release; a calibration keeps the backend that made it.
+        backend: ``"cuda"``, ``"native"``, ``"numba"`` or ``"reference"``. What ``"auto"`` picks
+            may improve from release to release; a calibration keeps the backend that made it.
 
     ``alpha`` and ``backend`` are read at every call, and the other arguments by ``calibrate``.
     """
@@ -119,7 +120,7 @@ class ConformalPredictor:
             raise ValueError("label sets need the head: ConformalPredictor(head, ...)")
         sample = rows.sample()
         ball = self.ball or Ball("probability" if transfers else "activation")
-        engine = Engine(capture(self.head, sample), ball, self.backend, rows.dtype)
+        engine = Engine(capture(self.head, sample), ball, self.backend, rows.dtype, rows.device)
         rule, n_labels = rule._settled(engine), engine.head.n_labels
         names = _sized_names(self.label_names, n_labels, "label")
         seed = _draw_seed(self.random_state) if isinstance(rule, APS) else 0
@@ -182,9 +183,8 @@ class ConformalPredictor:
 
         def rank(batch: Batch) -> None:
             own = None if wanted is None else wanted[batch.rows]
-            result[batch.rows] = half.scores.p_values(
-                half.rule._scores(engine, batch, own, half.seed)
-            )
+            scores = half.rule._scores(engine, batch, own, half.seed)
+            result[batch.rows] = half.scores.p_values(to_numpy(scores))
 
         engine.run(rank, rows, passes(half.rule, engine, all_labels=wanted is None), "p_values")
         return rows.kind.rows(result, calibration.label_names)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from senn_fast._devices import to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import Concepts, position
@@ -32,8 +33,8 @@ class PredictionSets:
         self._calibration, self._kept = calibration, KeptRows(rows)
         self._thresholds = thresholds = calibration.thresholds(alpha)
         concepts, labels = calibration.concepts, calibration.labels
-        self._concepts = np.empty((rows.n_rows, rows.n_concepts if concepts else 0), bool)
-        self._labels = np.empty((rows.n_rows, engine.head.n_labels if engine else 0), bool)
+        self._concepts = rows.new(rows.n_concepts if concepts else 0, bool)
+        self._labels = rows.new(engine.head.n_labels if engine else 0, bool)
 
         def build(batch: Batch) -> None:
             if concepts:
@@ -85,7 +86,8 @@ class PredictionSets:
         row = position(row, len(self), "row")
         names = self._calibration.concept_names
         if self._calibration.labels is None:
-            present = [name_of(j, "concept", names) for j in np.flatnonzero(self._concepts[row])]
+            (inside,) = to_numpy(self._concepts[row]).nonzero()
+            present = [name_of(j, "concept", names) for j in inside]
             return f"concepts: {', '.join(present) or 'none'}"
         if self.radius == math.inf:
             return "every label: the calibrated radius is inf"
@@ -93,7 +95,7 @@ class PredictionSets:
         batch = self._kept.read(slice(row, row + 1))
         logits = engine.logits(batch)
         reasons: list[str] = []
-        for label in np.argsort(-logits[0], kind="stable"):
+        for label in np.argsort(-logits[0], kind="stable").tolist():
             if not self._labels[row, label]:
                 continue
             if logits[0, label] == logits.max():
@@ -114,14 +116,14 @@ class PredictionSets:
         """
         half, rows = self._calibration.concept_half(), self._kept.activations
         truth = Concepts(concepts, rows, self._calibration.concept_names)
-        result = np.empty(len(self), bool)
+        result = rows.new(None, bool)
 
         def test(batch: Batch) -> None:
             self._kept.check(batch)
-            given = truth.matrix(batch.rows)
-            result[batch.rows] = half.rule._contains(batch.values, given, self._thresholds.concepts)
+            given = truth.matrix(batch)
+            result[batch.rows] = half.contains(batch.values, given, self._thresholds.concepts)
 
-        self._calibration.run(test, rows, None, "contains")
+        rows.run(test, "contains")
         return rows.kind.rows(result)
 
     def _label_engine(self) -> Engine:
@@ -130,5 +132,5 @@ class PredictionSets:
 
     def __repr__(self) -> str:
         halves = ("concepts", self._concepts), ("labels", self._labels)
-        sizes = [f", {s.sum() / len(s):.2f} {noun} a row" for noun, s in halves if s.size]
+        sizes = [f", {s.sum() / len(s):.2f} {noun} a row" for noun, s in halves if all(s.shape)]
         return f"PredictionSets({len(self)} rows{''.join(sizes)}, guaranteed={self.guaranteed})"

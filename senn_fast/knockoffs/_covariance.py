@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-from sklearn.covariance import ledoit_wolf_shrinkage
 from torch import Tensor
 
 from senn_fast._inputs import tensors
@@ -37,9 +36,15 @@ def estimated(values: Tensor, correlation: Tensor) -> Correlation:
     q, n = values.shape
     shrinkage = 0.0
     if n < _ROWS_PER_COLUMN * q:
-        shrinkage = ledoit_wolf_shrinkage(values.T.numpy(force=True), assume_centered=True)
-        shrinkage = min(shrinkage, (q / n) ** 3)
-    return Correlation.shrunk(correlation, max(float(shrinkage), _LEAST_SHRINKAGE))
+        shrinkage = min(ledoit_wolf(values, correlation), (q / n) ** 3)
+    return Correlation.shrunk(correlation, max(shrinkage, _LEAST_SHRINKAGE))
+
+
+def ledoit_wolf(values: Tensor, correlation: Tensor) -> float:
+    """Return the correlation's sampling variance over its distance from I, wherever it is held."""
+    (q, n), squares = values.shape, float(correlation.square().sum())
+    variance = (float(values.square().sum(0).square().mean()) - squares) / n
+    return variance / (squares - q) if variance < squares - q else 1.0
 
 
 def given(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:

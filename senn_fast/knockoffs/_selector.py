@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from senn_fast import _backends
 from senn_fast._batches import progress
+from senn_fast._devices import device_of, to_numpy
 from senn_fast._inputs import options
-from senn_fast._inputs.arrays import Array, Kind, sliceable, to_numpy
+from senn_fast._inputs.arrays import Array, Kind, sliceable
 from senn_fast._ops.quantile import exactly
 from senn_fast.knockoffs import _diagnostics, _filter, _random, _statistics, _summary
 from senn_fast.knockoffs._columns import Columns
@@ -168,7 +169,8 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         n_draws, n_groups = int(self.n_draws), int(columns.groups.max()) + 1
         enough = _filter.auto_copies(n_groups, exactly(fdr), n_draws)
         n_copies = enough if self.n_copies == "auto" else int(self.n_copies)
-        candidates, kernels = self._candidates(columns), _backends.load_lasso(self.backend)
+        candidates = self._candidates(columns)
+        kernels = _backends.load_lasso(self.backend, device_of(columns.values))
         first, *seeds = _random.root(self.random_state).spawn(1 + n_draws)
         stream = _random.Stream(first, columns.values.device)
         name, sampler = self._sampler(columns, n_copies, stream)

@@ -162,9 +162,8 @@ def test_a_second_fit_leaves_nothing_of_the_first():
 
 def test_a_seed_repeats_and_no_global_generator_is_touched(set_threads):
     def states():
-        return pickle.dumps(
-            (random.getstate(), np.random.get_state(), torch.get_rng_state().tolist())
-        )  # noqa: NPY002
+        legacy = np.random.get_state()  # noqa: NPY002
+        return pickle.dumps((random.getstate(), legacy, torch.get_rng_state().tolist()))
 
     set_threads(2)
     before, first = states(), fit(y=CLASSES)
@@ -214,7 +213,7 @@ def test_the_summary_warns_of_knockoffs_that_can_be_told_apart():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"x": FRAME.mask(X == X[5, 2])}, "NaN in row 5, column 'concept c'"),
+        ({"x": FRAME.mask(X[5, 2] == X)}, "NaN in row 5, column 'concept c'"),
         ({"x": FRAME.assign(note="text")}, "column 'note'"),
         ({"x": 0 * X}, "every column of X is constant"),
         ({"x": X[:5], "y": NUMBERS[:5]}, "selection needs 10"),

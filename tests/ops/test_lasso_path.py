@@ -160,7 +160,7 @@ def test_every_form_gives_the_same_path_and_is_left_unchanged(form):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": np.where(X == X[3, 5], np.nan, X)}, "X has NaN in row 3, column 5"),
+        ({"X": np.where(X[3, 5] == X, np.nan, X)}, "X has NaN in row 3, column 5"),
         ({"X": X[:0], "y": Y[:0]}, "X must be a non-empty"),
         ({"X": scipy.sparse.csr_array(X)}, "toarray"),
         ({"y": Y[1:]}, r"y must have shape \(80,\)"),

@@ -24,9 +24,9 @@ def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None)
         for pair, (row, label) in enumerate(zip(pairs.rows, pairs.labels, strict=True)):
             start, cost = (model.tensor(x[row]).double() for x in (pairs.activations, costs))
             box = Box(model, start, cost)
-            logits = (weight * model.features(start).numpy()).sum(1) + bias
+            logits = (weight * model.features(start).numpy(force=True)).sum(1) + bias
             rivals = np.arange(len(bias)) != label
-            gains = (weight[label] - weight[rivals]) / box.cost.numpy()
+            gains = (weight[label] - weight[rivals]) / box.cost.numpy(force=True)
             gaps = logits[rivals] - logits[label] + lead
             # The solver's tolerances are absolute, so bring the gains and the gaps near 1.
             steepest = np.abs(gains).max(1, keepdims=True)
@@ -37,7 +37,10 @@ def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None)
             result = milp(
                 np.ones(2 * len(start)),
                 constraints=LinearConstraint(np.hstack([gains, -gains]), lb=gaps / unit),
-                bounds=Bounds(0, np.concatenate([box.up.numpy(), -box.down.numpy()]) / unit),
+                bounds=Bounds(
+                    0,
+                    np.concatenate([box.up.numpy(force=True), -box.down.numpy(force=True)]) / unit,
+                ),
             )
             if result.status != _SOLVED:
                 sizes[pair] = np.inf if result.status == _INFEASIBLE else np.nan
@@ -45,5 +48,5 @@ def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None)
             sizes[pair] = unit * result.fun
             if witnesses is not None:
                 rise, fall = unit * result.x.reshape(2, -1)
-                witnesses[pair] = box.activations(model.tensor(rise - fall)).numpy()
+                witnesses[pair] = box.activations(model.tensor(rise - fall)).numpy(force=True)
     return sizes

@@ -14,7 +14,7 @@ class Model:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.device = torch.device("cpu") if problem.function is None else problem.function.device
+        self.device = (problem.function or problem).device or torch.device("cpu")
         self.weights = [self.tensor(weight) for weight in problem.weights]
         self.biases = [self.tensor(bias) for bias in problem.biases]
         self.low, self.high = self.tensor(problem.low), self.tensor(problem.high)

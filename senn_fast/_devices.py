@@ -1,0 +1,71 @@
+"""Where checked arrays live: on the host as NumPy arrays, or on a GPU as torch tensors.
+
+Code that serves both takes its functions from ``namespace``, and keeps to the calls that the two
+libraries share.
+"""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Values: TypeAlias = Any
+"""A NumPy array, or a torch tensor on a GPU."""
+
+Device: TypeAlias = Any
+"""A torch device, or ``None`` for the host."""
+
+
+def namespace(values: Values) -> Any:
+    return np if isinstance(values, np.ndarray) else sys.modules["torch"]
+
+
+def device_of(values: Values) -> Device:
+    return values.device if getattr(values, "is_cuda", False) else None
+
+
+def to_numpy(values: Values) -> np.ndarray:
+    """Bring an array or any tensor to the host. bfloat16, which NumPy lacks, becomes float32."""
+    if isinstance(values, np.ndarray):
+        return values
+    is_bfloat16 = values.dtype == sys.modules["torch"].bfloat16
+    return (values.float() if is_bfloat16 else values).numpy(force=True)
+
+
+def moved(values: Values, device: Device) -> Values:
+    """Return the values on a device, without a copy if they are there already."""
+    if device is None:
+        return to_numpy(values)
+    if isinstance(values, np.ndarray):
+        return sys.modules["torch"].tensor(np.ascontiguousarray(values), device=device)
+    return values.to(device)
+
+
+def beside(values: Values, other: Values) -> Values:
+    return moved(values, device_of(other))
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any, device: Device) -> Values:
+    """``dtype`` is NumPy's, here and in ``converted``."""
+    if device is None:
+        return np.empty(shape, dtype)
+    return sys.modules["torch"].empty(shape, dtype=_torch_dtype(dtype), device=device)
+
+
+def converted(values: Values, dtype: Any) -> Values:
+    """Return the values C-contiguous and in a dtype. Those too large for it become ``inf``."""
+    if not isinstance(values, np.ndarray):
+        return values.to(_torch_dtype(dtype)).contiguous()
+    if values.dtype == dtype:
+        return np.require(values, requirements=("C", "A"))
+    with np.errstate(over="ignore"):
+        return values.astype(dtype, order="C")
+
+
+def positions(values: Values) -> Values:
+    """Return 0, 1, ... for the rows of an array, beside it."""
+    return namespace(values).arange(len(values), device=values.device)
+
+
+def _torch_dtype(dtype: Any) -> Any:
+    return getattr(sys.modules["torch"], np.dtype(dtype).name)

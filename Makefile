@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench gpu-check clean
 
 demo: .venv/built
 	$(BIN)/senn-fast demo
@@ -19,6 +19,12 @@ lint: .venv/built
 bench: .venv/peers
 	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds \
 		--adelie=$(abspath .venv/adelie/bin/python) $(ARGS)
+
+# In $(PYTHON)'s own environment, which has CUDA's torch. Nothing is downloaded.
+REPORT ?= gpu-report.txt
+gpu-check:
+	$(PYTHON) -m pip install --quiet --no-index --no-build-isolation --no-deps --editable .
+	$(PYTHON) -m benchmarks.gpu_check $(REPORT)
 
 clean:
 	rm -rf .venv build dist *.egg-info senn_fast/_backends/*.so

@@ -1,13 +1,18 @@
-"""Declares the C++ extension. It is optional: without a compiler the package runs on Numba."""
+"""Declares what is built from csrc/: the CUDA sources as a package, and the C++ extension.
+
+The extension is optional: without a compiler the package runs on Numba.
+"""
 
 from pathlib import Path
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
-from setuptools import setup
+from setuptools import find_packages, setup
 
 ParallelCompile().install()
 
 setup(
+    packages=[*find_packages(include=["senn_fast*"]), "senn_fast._cuda_sources"],
+    package_dir={"senn_fast._cuda_sources": "csrc/cuda"},
     ext_modules=[
         Pybind11Extension(
             "senn_fast._backends._native",
@@ -23,5 +28,5 @@ setup(
             ],
             optional=True,
         )
-    ]
+    ],
 )

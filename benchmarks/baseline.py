@@ -24,10 +24,10 @@ def adaptive_search(head, activations, steps=60, rows_per_batch=256):
 def _search(head, activations, steps):
     n_labels = head(activations[:1]).shape[1]
     start = activations.repeat_interleave(n_labels, dim=0)
-    target = torch.eye(n_labels, dtype=torch.bool).repeat(len(activations), 1)
+    target = torch.eye(n_labels, dtype=torch.bool, device=start.device).repeat(len(activations), 1)
     delta = torch.zeros_like(start)
-    best = torch.full((len(start),), math.inf)
-    radius = torch.zeros(len(start))
+    best = start.new_full((len(start),), math.inf)
+    radius = torch.zeros_like(best)
     for step in range(steps):
         decay = (1 + math.cos(math.pi * step / steps)) / 2
         step_size, growth = 0.05 + 1.95 * decay, 0.001 + 0.2 * decay
@@ -50,6 +50,6 @@ def _search(head, activations, steps):
 def _project(points, radius):
     """Project each row onto its L1 ball by sorting (Duchi et al. 2008)."""
     ordered = points.abs().sort(dim=1, descending=True).values
-    counts = torch.arange(1, points.shape[1] + 1)
+    counts = torch.arange(1, points.shape[1] + 1, device=points.device)
     shrink = ((ordered.cumsum(1) - radius[:, None]) / counts).amax(1, keepdim=True).clamp_min(0)
     return points.sign() * (points.abs() - shrink).clamp_min(0)

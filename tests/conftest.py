@@ -1,4 +1,6 @@
 import contextlib
+import os
+import random
 
 import pytest
 import torch
@@ -7,18 +9,58 @@ from senn_fast import _backends
 from senn_fast._backends import native  # the tests need the extension: a broken build fails here
 
 KERNELS = "topk_score", "logits", "screen", "adaptive", "exact", "pgd", "prototype"
-COMPILED = "numba", "native-portable", "native-avx2", "native-avx512"
-BACKENDS = "reference", "numba", "native"
-LASSO_BACKENDS = "reference", "numba"
+COMPILED = "numba", "native-portable", "native-avx2", "native-avx512", "cuda"
+HAS_GPU = torch.cuda.is_available()
+FEW_CASES = 3
+
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="thin no test on the pretend GPU")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Mark the tests that use a GPU. The pretend one is slow, so it gets a few cases of each."""
+    searches = {}
+    for item in items:
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        is_shared = "cuda" in map(parameters.get, ("backend", "compiled", "solver"))
+        if is_shared or "gpu" in item.fixturenames:
+            item.add_marker("gpu")
+        if is_shared and {"kind", "ball"} & parameters.keys():
+            searches.setdefault(item.originalname, []).append(item)
+    if not HAS_GPU and not config.getoption("--all-cases"):
+        for name, cases in searches.items():
+            random.Random(name).shuffle(cases)
+            for item in cases[FEW_CASES:]:
+                item.add_marker(pytest.mark.skip("slow in the interpreter; pass --all-cases"))
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The real GPU, which gives ``None``, or else the pretend one."""
+    if HAS_GPU:
+        yield None
+        return
+    pytest.importorskip("triton", reason="Triton runs on Linux alone")
+    from tests.gpu import pretend
+
+    with pretend.gpu_here(monkeypatch) as mode:
+        yield mode
 
 
 @contextlib.contextmanager
-def running_on(variant, monkeypatch, *, beside=()):
+def running_on(request, load, kernels, *, beside=()):
     """Yield the backend's name, and afterwards assert that it ran and no other did."""
-    name, _, instruction_set = variant.partition("-")
+    name, _, instruction_set = request.param.partition("-")
     if instruction_set and instruction_set not in native.INSTRUCTION_SETS:
         pytest.skip(f"this CPU has no {instruction_set}")
-    ran = set()
+    if name == "cuda":
+        request.getfixturevalue("gpu")
+    monkeypatch, ran = request.getfixturevalue("monkeypatch"), set()
 
     def watch(module, kernel):
         original = getattr(module, kernel)
@@ -29,41 +71,37 @@ def running_on(variant, monkeypatch, *, beside=()):
 
         monkeypatch.setattr(module, kernel, watched)
 
-    for module in (_backends.load(name, _backends.Work("search")) for name in BACKENDS):
-        for kernel in KERNELS:
+    for module in set(map(load, {"reference", "numba", "native", name})):
+        for kernel in kernels:
             watch(module, kernel)
     with native.forced(instruction_set) if instruction_set else contextlib.nullcontext():
         yield name
-    assert ran == {variant, *beside}
+    assert ran == {request.param, *beside}
+
+
+def load_search(name):
+    return _backends.load(name, _backends.Work("search"))
 
 
 @pytest.fixture(params=["reference", *COMPILED])
-def backend(request, monkeypatch):
+def backend(request):
     """Every backend in turn."""
-    with running_on(request.param, monkeypatch) as name:
+    with running_on(request, load_search, KERNELS) as name:
         yield name
 
 
 @pytest.fixture(params=COMPILED)
-def compiled(request, monkeypatch):
+def compiled(request):
     """Every compiled backend in turn, for a test that compares it with the reference."""
-    with running_on(request.param, monkeypatch, beside=["reference"]) as name:
+    with running_on(request, load_search, KERNELS, beside=["reference"]) as name:
         yield name
 
 
-@pytest.fixture(params=LASSO_BACKENDS)
-def solver(request, monkeypatch):
+@pytest.fixture(params=["reference", "numba", "cuda"])
+def solver(request):
     """Every backend of the lasso kernel in turn."""
-    ran = set()
-    for module in map(_backends.load_lasso, LASSO_BACKENDS):
-
-        def watched(*arguments, name=module.NAME, original=module.lasso):
-            ran.add(name)
-            return original(*arguments)
-
-        monkeypatch.setattr(module, "lasso", watched)
-    yield request.param
-    assert ran == {request.param}
+    with running_on(request, _backends.load_lasso, ["lasso"]) as name:
+        yield name
 
 
 @pytest.fixture

@@ -40,7 +40,9 @@ def test_without_torch_threads_follow_the_environment(monkeypatch):
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])
-def test_ctrl_c_stops_the_work_and_its_threads(n_threads, set_threads):
+def test_ctrl_c_stops_the_work_and_its_threads(n_threads, set_threads, request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     set_threads(n_threads)
     before, started = threading.active_count(), []
 

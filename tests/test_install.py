@@ -38,6 +38,7 @@ def install_and_search(requirement, folder, **environment):
     )
     assert Path(file).is_relative_to(target)
     assert found == "3"
+    assert (target / "senn_fast" / "_cuda_sources" / "lasso.cu").exists()
     assert (target / "bin" / "senn-fast").exists()
     return backend
 
@@ -66,4 +67,4 @@ def test_heavy_libraries_load_only_when_they_are_needed():
     code = f"{SEARCH}\nsf.ConformalPredictor\nimport sys; print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", code, cwd=ROOT).split())
     assert "senn_fast.conformal" in loaded
-    assert not loaded & {"torch", "numba", "sklearn", "scipy", "cupy", "pandas"}
+    assert not loaded & {"torch", "numba", "sklearn", "scipy", "cupy", "triton", "pandas"}

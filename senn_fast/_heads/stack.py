@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from senn_fast._devices import Values, namespace
-from senn_fast._inputs.arrays import Array, Kind, real_array
+from senn_fast._inputs.arrays import Array, Kind, real_array, sliceable
 
 if TYPE_CHECKING:
     from torch import nn
@@ -97,6 +97,8 @@ class Head:
     def __call__(self, activations: Array) -> Array:
         """Return the logits of ``(N, C)`` or ``(C,)`` activations, differentiably for tensors."""
         kind = Kind.of(activations)
+        if kind.library == "cupy":
+            return kind.rows(self(sliceable(activations, "activations")))
         if kind.library == "torch":
             torch = sys.modules["torch"]
             values = activations.to(torch.promote_types(activations.dtype, torch.float32))

@@ -112,9 +112,9 @@ class Activations:
 
     def warn_if_probabilities(self) -> None:
         """Warn, before a sigmoid is applied, if the activations seem to have had one."""
-        values = to_numpy(self._data[: 1 + 4096 // self.n_concepts])
+        values = moved(self._data[: 1 + 4096 // self.n_concepts], self.device)
         # Fewer values than this may lie in [0, 1] by chance.
-        if values.size >= 16 and values.min() >= 0 and 0 < values.max() <= 1:
+        if len(values) * self.n_concepts >= 16 and values.min() >= 0 and 0 < values.max() <= 1:
             warn(
                 "activations lie between 0 and 1, like probabilities, but a sigmoid will be "
                 "applied to them. Pass the logits from before the sigmoid"

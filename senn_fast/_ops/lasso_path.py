@@ -161,7 +161,11 @@ def _times(rows_by_task: Tensor, x: Tensor) -> Tensor:
 
 def _total(x: Tensor, term: Callable[[Tensor, slice], Tensor]) -> Tensor:
     """Sum a term over blocks of rows in float64, so that X is never converted whole."""
-    blocks = [slice(None)] if x.dtype == torch.float64 else row_blocks(*x.shape)
+    blocks = (
+        [slice(None)]
+        if x.dtype == torch.float64
+        else row_blocks(len(x), x.shape[1], on_gpu=x.is_cuda)
+    )
     return functools.reduce(Tensor.add_, (term(x[rows].double(), rows) for rows in blocks))
 
 

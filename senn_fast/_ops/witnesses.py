@@ -48,7 +48,7 @@ class KeptRows:
 class Witnesses:
     """Finds the witnesses of the pairs that a search has found.
 
-    The reference takes as long for one pair as for a whole tile, so there it also finds those of
+    The reference and a GPU take as long for one pair as for many, so there it also finds those of
     the pairs that follow, and keeps them.
     """
 
@@ -57,7 +57,8 @@ class Witnesses:
     ) -> None:
         self._engine, self._search, self._kept = engine, search, kept
         self._found, self._radius = found, radius
-        self._n_ahead = 128 if engine.backend.NAME == "reference" and not search.is_exact else 0
+        is_batched = engine.backend.NAME in ("reference", "cuda") and not search.is_exact
+        self._n_ahead = 128 if is_batched else 0
         self._latest: dict[tuple[int, int], np.ndarray | None] = {}
 
     def find(self, row: int, label: int) -> np.ndarray:

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from senn_fast import _backends
 from senn_fast._backends.quadratic import Quadratic, Solutions
-from senn_fast._batches import for_each_batch, thread_count
+from senn_fast._batches import batch_size, for_each_batch, thread_count
 
-_VALUES_PER_BLOCK = 2**18
 _WORTH_A_THREAD = 2**19
 
 
@@ -19,9 +18,9 @@ def gram(columns: Tensor) -> Tensor:
     return torch.from_numpy(values @ values.T)
 
 
-def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
+def row_blocks(n_rows: int, n_columns: int, *, on_gpu: bool) -> list[slice]:
     """Cut rows into blocks whose copies take little memory."""
-    size = max(1024, _VALUES_PER_BLOCK // n_columns)
+    size = max(1024, batch_size(n_columns, on_gpu=on_gpu))
     return [slice(first, first + size) for first in range(0, n_rows, size)]
 
 

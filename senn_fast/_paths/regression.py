@@ -104,7 +104,7 @@ class Regression:
         mass = weights.sum()
         centre = (self.columns @ weights / mass)[chosen] * self.fit_intercept
         total = point.parameters.new_zeros(len(chosen), len(chosen))
-        for rows in row_blocks(len(weights), len(chosen)):
+        for rows in row_blocks(len(weights), len(chosen), on_gpu=weights.is_cuda):
             block = self.columns[:, rows]
             block = block if len(chosen) == len(block) else block[chosen]
             total += gram((block - centre[:, None]).mul_(weights[rows].sqrt()))

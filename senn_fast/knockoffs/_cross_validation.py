@@ -4,10 +4,13 @@ Any fit that treats a column and its copies alike holds the false discovery rate
 a loose duality gap.
 """
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +22,8 @@ from senn_fast._paths.losses import Loss, Squared
 from senn_fast._paths.regression import Regression
 from senn_fast.knockoffs._response import N_FOLDS
 
-_RATIO, _N_ALPHAS = 0.7, 26
+_SHARES = 0.7 ** np.arange(1, 27)
+"""The penalties, over the least that keeps all coefficients at 0."""
 _PATIENCE = 2
 """The path ends this many penalties past the best one."""
 _LARGEST_GRAM = 2048
@@ -34,67 +38,96 @@ class Fit(NamedTuple):
     held_out: Tensor
 
 
-def best_fit(
-    columns: Tensor, penalty: Penalty, loss: Loss, folds: Tensor, kernels: LassoBackend, title: str
-) -> Fit:
-    """Return the fit whose penalty gives the least held-out loss. The columns are centred."""
-    on_grams = isinstance(loss, Squared) and len(columns) <= _LARGEST_GRAM
-    fits = (_gram_fits if on_grams else _newton_fits)(columns, penalty, loss, folds, kernels)
-    least, since = math.inf, 0
+class Design(NamedTuple):
+    """One draw's centred ``(columns, rows)``, and each row's fold."""
+
+    columns: Tensor
+    folds: Tensor
+
+
+def best_fits(
+    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoBackend, title: str
+) -> list[Fit]:
+    """Return, for each design, the fit whose penalty gives the least held-out loss."""
     with torch.inference_mode(), progress(None, title, "penalty") as advance:
-        for fit in fits:
-            advance(1)
-            since += 1
-            if fit.held_out.sum() < least:
-                best, least, since = fit, float(fit.held_out.sum()), 0
-            if since == _PATIENCE:
-                break
+        if isinstance(loss, Squared) and len(designs[0].columns) <= _LARGEST_GRAM:
+            # All draws are solved together, for as long as any of them reads on.
+            together = itertools.tee(_gram_fits(designs, penalty, loss, kernels), len(designs))
+            paths: Iterable = [map(itemgetter(draw), fits) for draw, fits in enumerate(together)]
+        else:
+            paths = (_newton_fits(design, penalty, loss, kernels) for design in designs)
+        return [_best(fits, advance) for fits in paths]
+
+
+def _best(fits: Iterable[Fit], advance: Callable[[int], object]) -> Fit:
+    least, since = math.inf, 0
+    for fit in fits:
+        advance(1)
+        since += 1
+        if (total := float(fit.held_out.sum())) < least:
+            best, least, since = fit, total, 0
+        if since == _PATIENCE:
+            break
     return best
 
 
-def _alphas(penalty: Penalty, correlations: Tensor) -> Tensor:
-    largest = penalty.pulls(correlations).max().clamp(min=1e-12)
-    return largest * _RATIO ** torch.arange(1, _N_ALPHAS + 1).to(largest)
+def _largest_alpha(penalty: Penalty, correlations: Tensor) -> Tensor:
+    return penalty.pulls(correlations).amax(-1).clamp(min=1e-12)
 
 
 def _newton_fits(
-    columns: Tensor, penalty: Penalty, loss: Loss, folds: Tensor, kernels: LassoBackend
+    design: Design, penalty: Penalty, loss: Loss, kernels: LassoBackend
 ) -> Iterator[Fit]:
     """The folds and the whole are one batch, whose passes score the held-out rows too."""
+    columns, folds = design
     held = folds == torch.arange(N_FOLDS, device=folds.device)[:, None]
     weights = torch.cat([~held, torch.ones_like(held[:1])]).to(columns.dtype)
     model = Regression(columns, loss, weights / weights.sum(1, keepdim=True), penalty, True)
     origin = model.origin()
-    alphas = _alphas(penalty, origin.correlations[-1]).tolist()
+    alphas = (float(_largest_alpha(penalty, origin.correlations[-1])) * _SHARES).tolist()
     for step in newton.path(model, origin, alphas, _NEWTON_STOP, kernels):
         yield Fit(step.point.coefs[-1], (step.point.row_losses[:-1] * held).sum(1))
 
 
 def _gram_fits(
-    columns: Tensor, penalty: Penalty, loss: Loss, folds: Tensor, kernels: LassoBackend
-) -> Iterator[Fit]:
-    """Each fold's problem is the whole one less its own block, which then gives its loss."""
-    size, n = len(columns), len(folds)
-    blocks = columns.new_zeros((N_FOLDS + 1, *[size + len(loss.targets)] * 2), dtype=torch.float64)
+    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoBackend
+) -> Iterator[list[Fit]]:
+    """Yield each design's fit at each penalty. All their folds are one batch of the kernel."""
+    size, n_tasks = len(designs[0].columns), len(loss.targets)
+    held, rest = map(
+        torch.stack, zip(*(_blocks(one, loss.targets) for one in designs), strict=True)
+    )
+    # In units of its own largest penalty, every design has the same ones.
+    units = _largest_alpha(penalty, rest[:, -1, size:, :size])[:, None, None, None]
+    linear, squares = rest[..., size:, :size] / units, rest[..., size:, size:] / units**2
+    parts = rest[..., :size, :size].contiguous(), linear, squares.diagonal(0, 2, 3).sum(2)
+    problem = Quadratic._make([*(part.flatten(0, 1) for part in parts), penalty])
+    start, tolerance = torch.zeros_like(problem.linear), _GRAM_TOLERANCE * problem.constant
+    minus_targets = -torch.eye(n_tasks).to(rest)
+    for alphas in rest.new_tensor(_SHARES).split(_GRAM_CHUNK):
+        found = gram.solve(kernels, problem, alphas, start, tolerance, _GRAM_ITERATIONS).coefs
+        start, coefs = found[:, -1], found.unflatten(0, rest.shape[:2]) * units[..., None]
+        of_folds = coefs[:, :-1]
+        errors = torch.cat([of_folds, minus_targets.expand(*of_folds.shape[:-1], -1)], 4)
+        losses = ((errors.flatten(2, 3) @ held).view_as(errors) * errors).sum((3, 4)) / 2
+        for level in range(len(alphas)):
+            yield list(map(Fit, coefs[:, -1, level], losses[..., level]))
+
+
+def _blocks(design: Design, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the products of columns and targets: summed in each fold, and averaged outside it.
+
+    The last of the averages is over all rows.
+    """
+    (columns, folds), size = design, len(design.columns) + len(targets)
+    blocks = columns.new_zeros((N_FOLDS + 1, size, size), dtype=torch.float64)
     for fold, block in enumerate(blocks):
         rows = (folds == fold).nonzero()[:, 0]
-        for some in gram.row_blocks(len(rows), size):
-            parts = [part.index_select(1, rows[some]) for part in (columns, loss.targets)]
+        for some in gram.row_blocks(len(rows), size, on_gpu=columns.is_cuda):
+            parts = [part.index_select(1, rows[some]) for part in (columns, targets)]
             block += gram.gram(torch.cat(parts).double())
-    held, counts = blocks[:N_FOLDS], n - folds.bincount(minlength=N_FOLDS + 1)
+    counts = len(folds) - folds.bincount(minlength=N_FOLDS + 1)
     rest = blocks.sum(0) - blocks
     rest[N_FOLDS] += blocks[N_FOLDS]
-    counts[N_FOLDS] = n
-    rest /= counts[:, None, None]
-    constants = rest.diagonal(dim1=1, dim2=2)[:, size:].sum(1)
-    problem = Quadratic(
-        rest[:, :size, :size].contiguous(), rest[:, size:, :size], constants, penalty
-    )
-    start, tolerance = torch.zeros_like(problem.linear), _GRAM_TOLERANCE * constants
-    minus_targets = -torch.eye(len(loss.targets)).to(rest)
-    for alphas in _alphas(penalty, problem.linear[-1]).split(_GRAM_CHUNK):
-        coefs = gram.solve(kernels, problem, alphas, start, tolerance, _GRAM_ITERATIONS).coefs
-        start = coefs[:, -1]
-        errors = torch.cat([coefs[:-1], minus_targets.expand(N_FOLDS, len(alphas), -1, -1)], 3)
-        losses = ((errors.flatten(1, 2) @ held).view_as(errors) * errors).sum((2, 3)) / 2
-        yield from map(Fit, coefs[-1], losses.T)
+    counts[N_FOLDS] = len(folds)
+    return blocks[:N_FOLDS], rest.div_(counts[:, None, None])

@@ -1,6 +1,6 @@
-"""One draw of the filter: columns and their copies in, the statistics W out."""
+"""The draws of the filter: columns and their copies in, the statistics W out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from senn_fast._backends import LassoBackend
+from senn_fast._paths.gram import row_blocks
 from senn_fast.knockoffs import _filter
 from senn_fast.knockoffs._random import Stream
-from senn_fast.knockoffs._response import Response
-from senn_fast.knockoffs._statistics import Model, Task
+from senn_fast.knockoffs._response import N_FOLDS, Response
+from senn_fast.knockoffs._statistics import Model, Statistic, Task
 
 
 class Draw(NamedTuple):
@@ -22,26 +23,41 @@ class Draw(NamedTuple):
     losses: dict[str, float]
 
 
+def draws_at_once(width: int, q: int, n: int, kernels: LassoBackend) -> int:
+    """One draw keeps a CPU busy. A GPU takes as many stacks and Gram blocks as fit about 2 GB."""
+    values = width * q * (2 * n + 5 * N_FOLDS * width * q)
+    return max(1, 2**28 // values) if kernels.NAME == "cuda" else 1
+
+
 def contest(
-    stack: Tensor,
+    stacks: Sequence[Tensor],
     groups: np.ndarray,
     response: Response,
-    candidates: Mapping[str, Callable[[Task], Model]],
+    candidates: Mapping[str, Statistic],
     kernels: LassoBackend,
-    seed: np.random.SeedSequence,
-) -> Draw:
-    """Let each group compete with its copies. The originals come first in ``stack``.
+    seeds: Sequence[np.random.SeedSequence],
+) -> list[Draw]:
+    """Let each group compete with its copies, in each of some draws.
 
-    The stack is reordered in place.
+    The originals come first in a stack, which is reordered in place.
     """
-    ours, theirs = seed.spawn(2)
-    stream = Stream(ours, stack.device)
-    codes = torch.as_tensor(groups, device=stack.device)
-    seats = _seats(stack, codes, stream)
-    for j, order in enumerate(seats.T):
-        stack[:, j] = stack[order, j]
-    task = Task(stack, response, response.folds(stream), kernels, theirs)
-    models = {name: fit(task) for name, fit in candidates.items()}
+    tasks, seatings = [], []
+    for stack, seed in zip(stacks, seeds, strict=True):
+        ours, theirs = seed.spawn(2)
+        stream = Stream(ours, stack.device)
+        seatings.append(_seats(stack, groups, stream))
+        for some in row_blocks(stack.shape[2], stack[..., 0].numel(), on_gpu=stack.is_cuda):
+            part = stack[..., some]
+            part.copy_(part.gather(0, seatings[-1][..., None].expand_as(part)))
+        tasks.append(Task(stack, response, response.folds(stream), kernels, theirs))
+    fitted = {name: fit(tasks) for name, fit in candidates.items()}
+    return [
+        _judge({name: models[draw] for name, models in fitted.items()}, task, seats, groups)
+        for draw, (task, seats) in enumerate(zip(tasks, seatings, strict=True))
+    ]
+
+
+def _judge(models: Mapping[str, Model], task: Task, seats: Tensor, groups: np.ndarray) -> Draw:
     n_held = int((task.folds == 0).sum())
     losses = {
         name: model.held_out_loss / n_held
@@ -49,13 +65,13 @@ def contest(
         if model.held_out_loss is not None
     }
     best = min(models, key=lambda name: losses.get(name, 0))
-    seated = models[best].importances().to(stack).view_as(seats)
+    seated = models[best].importances().to(task.stack).view_as(seats)
     importances = seated.gather(0, seats.argsort(0)).numpy(force=True)
     by_group = np.stack([np.bincount(groups, weights) for weights in importances])
     return Draw(_filter.leads(by_group), best, losses)
 
 
-def _seats(stack: Tensor, groups: Tensor, stream: Stream) -> Tensor:
+def _seats(stack: Tensor, groups: np.ndarray, stream: Stream) -> Tensor:
     """Return which copy of each column takes each place, ``(1 + copies, q)``.
 
     A group's copies are ordered by a random projection of their values, and equal ones by lot. So
@@ -63,6 +79,6 @@ def _seats(stack: Tensor, groups: Tensor, stream: Stream) -> Tensor:
     not the order of coordinates, a tie, a loose tolerance or a network's first weights.
     """
     projections = (stack @ stream.normal(stack.shape[2]).to(stack)).float().cpu().numpy()
-    keys = np.stack([np.bincount(groups.cpu().numpy(), weights) for weights in projections])
+    keys = np.stack([np.bincount(groups, weights) for weights in projections])
     lots = stream.uniform(*keys.shape).cpu().numpy()
-    return torch.as_tensor(np.lexsort((lots, keys), axis=0), device=stack.device)[:, groups]
+    return torch.as_tensor(np.lexsort((lots, keys), axis=0)[:, groups], device=stack.device)

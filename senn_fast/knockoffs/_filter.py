@@ -62,8 +62,8 @@ def pooled(draws: Sequence[np.ndarray], fdr: Fraction, n_copies: int) -> tuple[n
         cut = threshold(statistics, fdr / 2, n_copies, early=True)
         losses = int((statistics <= -cut).sum())
         e_values[statistics >= cut] += Fraction(p * n_copies, (1 + losses) * len(draws))
-    ranked = enumerate(sorted(e_values.tolist(), reverse=True), 1)
-    passing = [e_value for rank, e_value in ranked if e_value * rank * fdr >= p]
+    ranked: list[Fraction] = sorted(e_values.tolist(), reverse=True)
+    passing = [e_value for rank, e_value in enumerate(ranked, 1) if e_value * rank * fdr >= p]
     return e_values.astype(np.float64), float(min(passing, default=math.inf))
 
 
@@ -74,4 +74,4 @@ def fewest_selectable(fdr: Fraction, n_copies: int) -> int:
 def auto_copies(n_groups: int, fdr: Fraction, n_draws: int) -> int:
     """Return the copies that let a tenth of the groups, or two, be selected."""
     level = fdr if n_draws == 1 else fdr / 2
-    return min(math.ceil(1 / (level * max(2, Fraction(n_groups, 10)))), _MOST_AUTO_COPIES)
+    return min(math.ceil(1 / (level * Fraction(max(20, n_groups), 10))), _MOST_AUTO_COPIES)

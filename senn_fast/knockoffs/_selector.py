@@ -19,7 +19,7 @@ from senn_fast._ops.quantile import exactly
 from senn_fast.knockoffs import _diagnostics, _filter, _random, _statistics, _summary
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._copula import CopulaSampler
-from senn_fast.knockoffs._draw import Draw, contest
+from senn_fast.knockoffs._draw import Draw, contest, draws_at_once
 from senn_fast.knockoffs._gaussian import GaussianSampler, copy_count
 from senn_fast.knockoffs._response import N_FOLDS, Y_TYPES, Response
 from senn_fast.knockoffs._s_matrix import S_METHODS
@@ -178,14 +178,15 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         found.update(columns.flaws(), discrete=columns.named(_diagnostics.discrete(columns)))
 
         draws: list[Draw] = []
+        at_once = draws_at_once(1 + n_copies, len(columns.values), len(response.codes), kernels)
         with progress(n_draws, "draws" if n_draws > 1 else None, "draw") as advance:
-            for seed in seeds:
-                stack = torch.cat([columns.values[None], sampler.sample(stream)])
+            while some := seeds[len(draws) : len(draws) + at_once]:
+                stacks = [torch.cat([columns.values[None], sampler.sample(stream)]) for _ in some]
                 if not draws:
-                    found.mismatch = _diagnostics.mismatch(columns, stack[1])
-                    found.likeness = columns.spread(_diagnostics.likeness(columns, stack[1]))
-                draws.append(contest(stack, columns.groups, response, candidates, kernels, seed))
-                advance(1)
+                    found.mismatch = _diagnostics.mismatch(columns, stacks[0][1])
+                    found.likeness = columns.spread(_diagnostics.likeness(columns, stacks[0][1]))
+                draws += contest(stacks, columns.groups, response, candidates, kernels, some)
+                advance(len(some))
         found.models = [draw.model for draw in draws]
         found.held_out_loss = draws[0].losses
         found.groups = columns.spread(columns.groups + 1) - 1
@@ -202,7 +203,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self.signs_ = np.sign(found.slopes).astype(np.int64)
         self.classes_, self.n_copies_, self.diagnostics_ = response.classes, n_copies, found
 
-    def _candidates(self, columns: Columns) -> dict[str, Callable]:
+    def _candidates(self, columns: Columns) -> dict[str, _statistics.Statistic]:
         if callable(self.statistic):
             return {"custom": _statistics.users_own(self.statistic, columns)}
         names = _statistics.CANDIDATES if self.statistic == "auto" else [self.statistic]

@@ -1,9 +1,9 @@
 """How important each column and each of its copies is for predicting y."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from senn_fast._paths.gram import gram
 from senn_fast._paths.losses import Loss
 from senn_fast.knockoffs import _additive, _network
 from senn_fast.knockoffs._columns import Columns, standardise
-from senn_fast.knockoffs._cross_validation import best_fit
+from senn_fast.knockoffs._cross_validation import Design, best_fits
 from senn_fast.knockoffs._random import Stream
 from senn_fast.knockoffs._response import Response
 
@@ -53,24 +53,35 @@ class Model(NamedTuple):
     importances: Callable[[], Tensor]
 
 
-def _sparse_linear(task: Task, loss: Loss) -> Model:
-    penalty = Penalty.singletons(len(task.standardised), task.stack.device)
-    fit = best_fit(task.standardised, penalty, loss, task.folds, task.kernels, "linear model")
-    return Model(float(fit.held_out[0]), lambda: penalty.norms(fit.coefs))
+Statistic: TypeAlias = Callable[[Sequence[Task]], list[Model]]
+"""Fits a model for each of some draws, which share their response and their kernels."""
 
 
-def linear(task: Task) -> Model:
-    return _sparse_linear(task, task.response.loss)
+def _one_by_one(fit: Callable[[Task], Model]) -> Statistic:
+    return lambda tasks: list(map(fit, tasks))
 
 
-def lasso(task: Task) -> Model:
-    return _sparse_linear(task, task.response.squared())
+def _sparse_linear(tasks: Sequence[Task], loss: Loss) -> list[Model]:
+    designs = [Design(task.standardised, task.folds) for task in tasks]
+    penalty = Penalty.singletons(len(designs[0].columns), tasks[0].stack.device)
+    fits = best_fits(designs, penalty, loss, tasks[0].kernels, "linear model")
+    return [Model(float(fit.held_out[0]), partial(penalty.norms, fit.coefs)) for fit in fits]
+
+
+def linear(tasks: Sequence[Task]) -> list[Model]:
+    return _sparse_linear(tasks, tasks[0].response.loss)
+
+
+def lasso(tasks: Sequence[Task]) -> list[Model]:
+    return _sparse_linear(tasks, tasks[0].response.squared())
 
 
 def additive(task: Task) -> Model:
     features, sizes = _additive.expand(task.stack)
     penalty, loss = Penalty(sizes), task.response.loss
-    fit = best_fit(features, penalty, loss, task.folds, task.kernels, "additive model")
+    (fit,) = best_fits(
+        [Design(features, task.folds)], penalty, loss, task.kernels, "additive model"
+    )
     by_copy = penalty.norms(fit.coefs).view(-1, len(task.stack)).T
     return Model(float(fit.held_out[0]), by_copy.flatten)
 
@@ -111,7 +122,7 @@ def path_entry(task: Task) -> Model:
     return Model(None, lambda: torch.where(size > 0, entry, 0))
 
 
-def users_own(function: Callable, columns: Columns) -> Callable[[Task], Model]:
+def users_own(function: Callable, columns: Columns) -> Statistic:
     """Adapt ``function(X, y)``, which gets the stack side by side, in the user's units."""
 
     def statistic(task: Task) -> Model:
@@ -122,11 +133,15 @@ def users_own(function: Callable, columns: Columns) -> Callable[[Task], Model]:
         tensors.check_shape(importances, name, x.shape[1:])
         return Model(None, lambda: importances)
 
-    return statistic
+    return _one_by_one(statistic)
 
 
-STATISTICS = {
-    statistic.__name__: statistic for statistic in (linear, additive, network, lasso, path_entry)
+STATISTICS: dict[str, Statistic] = {
+    "linear": linear,
+    "additive": _one_by_one(additive),
+    "network": _one_by_one(network),
+    "lasso": lasso,
+    "path_entry": _one_by_one(path_entry),
 }
 CANDIDATES = "linear", "additive", "network"
 """What ``"auto"`` compares. A tie goes to the first."""

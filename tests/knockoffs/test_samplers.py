@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
+from sklearn.covariance import ledoit_wolf_shrinkage
 
 import senn_fast as sf
-from senn_fast.knockoffs import _diagnostics, _random
+from senn_fast.knockoffs import _covariance, _diagnostics, _random
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._copula import CopulaSampler
 from senn_fast.knockoffs._s_matrix import S_METHODS, s_matrix
@@ -117,6 +118,13 @@ def test_the_mismatch_is_about_one_only_for_exact_knockoffs():
     assert _diagnostics.mismatch(columns, copies[0]) == pytest.approx(1, abs=0.25)
     columns, _, copies = copula_copies(np.c_[x[:, :6], x[:, :6] ** 2 + x[:, 6:]])
     assert _diagnostics.mismatch(columns, copies[0]) > 3
+
+
+@pytest.mark.parametrize(("n_rows", "rho"), [(15, 0.6), (60, 0.6), (60, 0)])
+def test_the_shrinkage_is_scikit_learns(n_rows, rho):
+    columns = Columns.of(make_columns(n_rows, 20, rho), None)
+    expected = ledoit_wolf_shrinkage(columns.values.T.numpy())
+    assert _covariance.ledoit_wolf(columns.values, columns.correlation) == pytest.approx(expected)
 
 
 def test_rare_binary_columns_keep_their_correlations_when_rows_are_few():

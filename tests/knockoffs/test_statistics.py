@@ -37,7 +37,9 @@ def stack_of(n_copies, groups=None):
 def statistics(stack, y, candidates, groups=None, backend="auto", seed=0):
     response, kernels = Response.of(y, "auto", len(y), CPU), _backends.load_lasso(backend)
     codes = np.arange(8) if groups is None else groups
-    return contest(stack.clone(), codes, response, candidates, kernels, _random.root(seed))[0]
+    return contest([stack.clone()], codes, response, candidates, kernels, [_random.root(seed)])[0][
+        0
+    ]
 
 
 @pytest.mark.parametrize("groups", [None, np.array([0, 1, 1, 2, 3, 2, 4, 5])], ids=["", "groups"])
@@ -75,18 +77,24 @@ def test_signals_lead_on_every_backend(solver, name, y):
     assert (leads[:4] > np.abs(leads[4:]).max()).sum() >= 3
 
 
-def cross_validated(path, y, n_alphas):
+def cross_validated(y, n_alphas):
     columns, folds = torch.tensor(X.T), torch.arange(200) % 5
     loss = losses.Squared(torch.tensor(y[None]))
     loss = losses.of_classes(torch.tensor(y), torch.float64) if y.dtype.kind == "i" else loss
-    fits = path(columns, Penalty.singletons(8, CPU), loss, folds, _backends.load_lasso("auto"))
+    design = _cross_validation.Design(columns, folds)
+    rest = Penalty.singletons(8, CPU), loss, _backends.load_lasso("auto")
+    if y.dtype.kind == "i":
+        fits = _cross_validation._newton_fits(design, *rest)
+    else:  # beside another draw, whose scale must not matter
+        other = design._replace(columns=3 * columns.flip(1))
+        fits = (pair[1] for pair in _cross_validation._gram_fits([other, design], *rest))
     fit = [next(fits) for _ in range(n_alphas)][-1]
     return fit, np.abs(X.T @ (y - y.mean())).max() / 200 * 0.7**n_alphas, folds.numpy() == 2
 
 
 def test_a_folds_loss_from_gram_blocks_is_that_of_a_fit_without_its_rows():
     y = TARGETS["numbers"] - TARGETS["numbers"].mean()
-    fit, alpha, held = cross_validated(_cross_validation._gram_fits, y, 6)
+    fit, alpha, held = cross_validated(y, 6)
     lasso = Lasso(alpha, fit_intercept=False, tol=1e-10)
     assert fit.coefs[0].numpy() == pytest.approx(lasso.fit(X, y).coef_, abs=1e-3)
     errors = lasso.fit(X[~held], y[~held]).predict(X[held]) - y[held]
@@ -96,7 +104,7 @@ def test_a_folds_loss_from_gram_blocks_is_that_of_a_fit_without_its_rows():
 @pytest.mark.filterwarnings("ignore:.*penalty")  # scikit-learn 1.8 renames it
 def test_a_folds_log_loss_is_that_of_a_fit_without_its_rows():
     y = TARGETS["binary"]
-    fit, alpha, held = cross_validated(_cross_validation._newton_fits, y, 6)
+    fit, alpha, held = cross_validated(y, 6)
     options = {"penalty": "l1", "l1_ratio": 1, "solver": "saga", "random_state": 0}
     model = LogisticRegression(C=1 / (160 * alpha), **options).fit(X[~held], y[~held])
     expected = -model.predict_log_proba(X[held])[np.arange(40), y[held]].sum()

@@ -17,7 +17,7 @@ def linear_case(ball):
 @pytest.mark.parametrize("ball", BALLS.values(), ids=BALLS)
 def test_linear_radii_equal_the_linear_program(backend, ball):
     module, rows, expected = linear_case(ball)
-    radii = sf.label_radius(module, rows, ball=ball, backend=backend)
+    radii = sf.label_radius(module, rows, ball=ball, method="exact", backend=backend)
     np.testing.assert_allclose(radii, expected, rtol=1e-5, atol=1e-5)
 
 
@@ -140,7 +140,7 @@ def test_labels_are_reached_behind_a_saturated_sigmoid(backend):
 
 def test_one_logit_is_two_labels(backend):
     head = sf.Head([[[2.0, 0.0]]], [[-1.0]])
-    radii = sf.label_radius(head, [[2.0, 7.0], [-1.0, 7.0]], backend=backend)
+    radii = sf.label_radius(head, [[2.0, 7.0], [-1.0, 7.0]], method="exact", backend=backend)
     np.testing.assert_allclose(radii, [[1.5, 0], [0, 1.5]])
 
 

@@ -91,6 +91,14 @@ def test_groups_enter_whole(solver, x, tasks, precompute):
     assert 0 < active[:, 1].sum() < 14
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_several_tasks_converge_among_near_copies(solver, seed):
+    x = make_columns(80, 14, seed=seed)
+    x = np.hstack([x[:, :7], x[:, :7] + 0.02 * x[:, 7:]])
+    y = make_numbers(x, tasks=(3,))
+    assert_certified(x, y, sf.lasso_path(x, y, alphas=8, eps=1e-2, tol=1e-6, backend=solver), 1e-6)
+
+
 def test_many_more_columns_than_rows_need_no_gram_matrix(solver):
     x = np.random.default_rng(0).standard_normal((40, 3000))
     y = make_numbers(x)

@@ -15,7 +15,7 @@ from senn_fast._backends.cuda.functions import (
     sigmoid,
     total,
 )
-from senn_fast._backends.cuda.geometry import change_to, project, slope_of
+from senn_fast._backends.cuda.geometry import change_to, limited, project, slope_of
 from senn_fast._backends.cuda.model import Model
 from senn_fast._backends.problem import SCHEDULE, Pairs
 
@@ -72,19 +72,20 @@ def _single_moves(
     contest: Contest, change: tl.tensor, now: tl.tensor, gap: tl.tensor, gradient: tl.tensor
 ) -> tuple:
     """Return where each concept would go to close the gap alone, and that move's merit."""
-    box, direction = contest.box, tl.where(gradient > 0, 1.0, -1.0)
+    net, box, direction = contest.net, contest.box, tl.where(gradient > 0, 1.0, -1.0)
     wanted = tl.minimum(_OVERSHOOT * gap / tl.maximum(tl.abs(gradient), TINY), 1 / TINY)
-    if contest.net.sigmoid:
+    if net.sigmoid:
         wanted = tl.minimum(wanted, _HEADROOM * sigmoid(-direction * now))
-        goal = clamp(shifted(now, direction * wanted), box.low, box.high)
+        goal = limited(net, box.start, shifted(now, direction * wanted))
         gain = gradient * (sigmoid(goal) - sigmoid(now))
     else:
-        goal = clamp(now + direction * wanted, box.low, box.high)
+        goal = limited(net, box.start, now + direction * wanted)
         gain = gradient * (goal - now)
-    target = change_to(contest.net, box.start, box.cost, goal)
+    target = change_to(net, box.start, box.cost, goal)
     price = tl.abs(target - change)
     merit = gain / price * (gain / (gain + _LEAST_SHARE * gap))
-    return target, tl.where((gain > 0) & (price > 0) & (change * gradient >= 0), merit, 0.0)
+    allowed = (box.down < box.up) & (change * gradient >= 0)
+    return target, tl.where(allowed & (gain > 0) & (price > 0), merit, 0.0)
 
 
 @triton.jit

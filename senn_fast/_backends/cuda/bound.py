@@ -9,7 +9,16 @@ from torch import Tensor
 
 from senn_fast._backends.cuda import tiles
 from senn_fast._backends.cuda.contest import cost_stride
-from senn_fast._backends.cuda.functions import INF, TINY, any_of, bell, clamp, items_of, sigmoid, total
+from senn_fast._backends.cuda.functions import (
+    INF,
+    TINY,
+    any_of,
+    bell,
+    clamp,
+    items_of,
+    sigmoid,
+    total,
+)
 from senn_fast._backends.cuda.geometry import Box, activations_of, box_of
 from senn_fast._backends.cuda.model import (
     Layers,
@@ -85,7 +94,9 @@ def _bound_kernel(
 
 
 @triton.jit
-def _vertices(net: Net, box: Box, length: tl.tensor, radius: tl.tensor, sign: tl.constexpr) -> tuple:
+def _vertices(
+    net: Net, box: Box, length: tl.tensor, radius: tl.tensor, sign: tl.constexpr
+) -> tuple:
     """Return the length of each vertex in one direction, and its share."""
     delta = length / box.cost
     if net.sigmoid == net.probability:
@@ -113,7 +124,12 @@ def _sigmoid_chord(start: tl.tensor, length: tl.tensor) -> tuple:
 
 @triton.jit
 def _gains(
-    net: Net, features: tl.tensor, labels: tl.tensor, rival: _Rival, rise: tl.tensor, fall: tl.tensor
+    net: Net,
+    features: tl.tensor,
+    labels: tl.tensor,
+    rival: _Rival,
+    rise: tl.tensor,
+    fall: tl.tensor,
 ) -> tuple:
     """Bound what each vertex gains the label on the rival."""
     rise_gain, fall_gain = tl.zeros_like(rise), tl.zeros_like(fall)
@@ -140,7 +156,9 @@ def _advantage(
     net: Net, labels: tl.tensor, rival: _Rival, inputs: tl.tensor, n_inputs: tl.tensor
 ) -> tl.tensor:
     """Return some of the label's last-layer weights, less the rival's."""
-    theirs = tl.load(net.layers.by_label + rival.leaders[:, :, None] * n_inputs + inputs[:, None, :])
+    theirs = tl.load(
+        net.layers.by_label + rival.leaders[:, :, None] * n_inputs + inputs[:, None, :]
+    )
     own = tl.load(net.layers.by_label + labels * n_inputs + inputs)
     return own - tl.sum(rival.parts[:, :, None] * theirs, 1)
 

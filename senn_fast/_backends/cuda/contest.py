@@ -29,7 +29,9 @@ def run(
     sizes = pairs.activations.new_empty(len(pairs.rows))
     wanted = (sizes, 0) if witnesses is None else (witnesses, 1)
     arguments = *wanted, *pairs, cost_stride(pairs.cost), steps, tuple(map(float, settings))
-    tiles.launch(_search_kernel, model.tile, sizes, *arguments, model.on(sizes.device), SEARCH=search)
+    tiles.launch(
+        _search_kernel, model.tile, sizes, *arguments, model.on(sizes.device), SEARCH=search
+    )
     return sizes
 
 

@@ -39,9 +39,7 @@ def clamp(values: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def sigmoid(values: tl.tensor) -> tl.tensor:
-    """Accurate in both tails."""
-    small = tl.exp(-tl.abs(values))
-    return tl.where(values >= 0, 1.0, small) / (1 + small)
+    return 1 / (1 + tl.exp(-values))
 
 
 @triton.jit

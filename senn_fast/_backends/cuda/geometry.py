@@ -22,27 +22,34 @@ _MOST_STEPS = tl.constexpr(64)
 
 
 class Box(NamedTuple):
-    """Where each row's concepts may go. The padding beyond them is frozen."""
+    """The changes that each row's concepts may take. The padding beyond them is frozen."""
 
     start: tl.tensor
     cost: tl.tensor
-    low: tl.tensor
-    high: tl.tensor
     down: tl.tensor
     up: tl.tensor
 
 
 @triton.jit
 def box_of(
-    net: Net, rows: tl.tensor, activations_ptr: tl.tensor, cost_ptr: tl.tensor, cost_stride: tl.tensor
+    net: Net,
+    rows: tl.tensor,
+    activations_ptr: tl.tensor,
+    cost_ptr: tl.tensor,
+    cost_stride: tl.tensor,
 ) -> Box:
     start, inside = load_rows(net, activations_ptr, rows), net.columns < net.n_concepts
     cost = tl.load(cost_ptr + rows * cost_stride + net.columns, inside, other=INF)
-    low = tl.where(cost == INF, start, tl.minimum(tl.load(net.layers.low + net.columns), start))
-    high = tl.where(cost == INF, start, tl.maximum(tl.load(net.layers.high + net.columns), start))
-    cost = tl.where(cost == INF, 1.0, cost)
-    down, up = change_to(net, start, cost, low), change_to(net, start, cost, high)
-    return Box(start, cost, low, high, down, up)
+    down = tl.where(cost == INF, 0.0, change_to(net, start, cost, limited(net, start, -INF)))
+    up = tl.where(cost == INF, 0.0, change_to(net, start, cost, limited(net, start, INF)))
+    return Box(start, tl.where(cost == INF, 1.0, cost), down, up)
+
+
+@triton.jit
+def limited(net: Net, start: tl.tensor, activations: tl.tensor) -> tl.tensor:
+    """Clamp to the limits, which are read again each time, since registers are scarce."""
+    low, high = tl.load(net.layers.low + net.columns), tl.load(net.layers.high + net.columns)
+    return clamp(activations, tl.minimum(low, start), tl.maximum(high, start))
 
 
 @triton.jit
@@ -61,7 +68,7 @@ def activations_of(net: Net, box: Box, change: tl.tensor) -> tl.tensor:
     moved = box.start + change / box.cost
     if net.probability:
         moved = shifted(box.start, change / box.cost)
-    return tl.where(change == 0, box.start, clamp(moved, box.low, box.high))
+    return tl.where(change == 0, box.start, limited(net, box.start, moved))
 
 
 @triton.jit

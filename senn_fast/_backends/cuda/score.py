@@ -70,15 +70,23 @@ def _leading(keys: tl.tensor, k: tl.tensor) -> tl.tensor:
         cut = largest(tl.where(keys < cut, keys, _LOWEST))
         rounds -= 1
     leads = keys >= cut
-    if any_of(_count(leads) != k):  # for a tie or a large k, find the k-th key a bit at a time
-        cut = tl.where(_count(keys >= 0) >= k, 0, _LOWEST - 1)
-        bit = 2**30
-        while bit > 0:
-            cut = tl.where(_count(keys >= cut + bit) >= k, cut + bit, cut)
-            bit //= 2
-        places = tl.cumsum((keys == cut).to(tl.int32), 1) + _count(keys > cut)
-        leads = (keys > cut) | ((keys == cut) & (places <= k))
+    if any_of(_count(leads) != k):  # a tie, or a large k
+        cut = _kth(keys, k, tl.where(_count(keys >= 0) >= k, 0, _LOWEST - 1), 2**30)
+        width: tl.constexpr = keys.shape[1]
+        places = tl.where(keys == cut, width - tl.arange(0, width)[None, :], 0)
+        places = tl.where(keys > cut, width + 1, places)
+        leads = places >= _kth(places, k, tl.zeros_like(cut), width)
     return leads
+
+
+@triton.jit
+def _kth(keys: tl.tensor, k: tl.tensor, least: tl.tensor, top_bit: tl.constexpr) -> tl.tensor:
+    """Return each row's ``k``-th largest key, which is ``least`` plus bits up to ``top_bit``."""
+    bit = tl.full((), top_bit, tl.int32)
+    while bit > 0:
+        least = tl.where(_count(keys >= least + bit) >= k, least + bit, least)
+        bit //= 2
+    return least
 
 
 @triton.jit

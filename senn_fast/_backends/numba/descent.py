@@ -14,6 +14,8 @@ from senn_fast._backends.numba.least_squares import (
 REMEMBERED = 6
 """The number of iterates that one extrapolation combines."""
 
+_HALVINGS = 10
+
 
 @helper
 def sweep_columns(problem: LeastSquares, at: Iterate, alpha: float, zeros_only: bool) -> None:
@@ -93,7 +95,9 @@ def remember(at: Iterate, slot: np.ndarray) -> None:
 def extrapolate(
     problem: LeastSquares, at: Iterate, alpha: float, history: np.ndarray, system: np.ndarray
 ) -> None:
-    """Move to the mix of the last iterates whose steps best cancel, if that is an improvement.
+    """Move towards the mix of the last iterates whose steps best cancel, as far as that helps.
+
+    Among near-copies the mix lies well past the point where one of them reaches 0.
 
     ``history`` is ``(REMEMBERED + 1, 2, tasks, columns)``, and its last is ``predict``'s.
     ``system`` is ``(REMEMBERED - 1, REMEMBERED)`` of scratch.
@@ -105,7 +109,16 @@ def extrapolate(
             row[:] = 0.0
             for i in range(1, REMEMBERED):
                 subtract(row, -system[i - 1, -1], history[i, part, task])
-    _move_if_better(problem, at, alpha, Iterate(history[0, 0], history[0, 1]))
+    mix = Iterate(history[0, 0], history[0, 1])
+    for _ in range(_HALVINGS):
+        if _move_if_better(problem, at, alpha, mix):
+            return
+        for task in range(len(at.coefs)):
+            for j in range(len(problem.gram)):
+                mix.coefs[task, j] = (mix.coefs[task, j] + at.coefs[task, j]) / 2
+                mix.correlations[task, j] = (
+                    mix.correlations[task, j] + at.correlations[task, j]
+                ) / 2
 
 
 @helper
@@ -128,14 +141,16 @@ def predict(
 
 
 @helper
-def _move_if_better(problem: LeastSquares, at: Iterate, alpha: float, other: Iterate) -> None:
+def _move_if_better(problem: LeastSquares, at: Iterate, alpha: float, other: Iterate) -> bool:
     if problem.positive:
         for j in range(len(problem.gram)):
             if other.coefs[0, j] < 0:
-                return
-    if objective_and_gap(problem, other, alpha)[0] < objective_and_gap(problem, at, alpha)[0]:
+                return False
+    better = objective_and_gap(problem, other, alpha)[0] < objective_and_gap(problem, at, alpha)[0]
+    if better:
         _copy(other.coefs, at.coefs)
         _copy(other.correlations, at.correlations)
+    return better
 
 
 @helper

@@ -1,0 +1,92 @@
+"""The GPU kernels. Each time is of a whole call, to the end of its work on the GPU."""
+
+import copy
+import statistics
+import timeit
+
+import numpy as np
+import pytest
+import torch
+
+import senn_fast as sf
+from benchmarks.baseline import adaptive_search, topk_and_gather
+from benchmarks.test_paths import with_knockoffs
+from senn_fast import _backends
+from senn_fast._backends.quadratic import Penalty, Quadratic
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def in_turns(*calls, rounds=9):
+    """Return each call's median time, after one run that compiles it."""
+
+    def seconds(call):
+        torch.cuda.synchronize()
+        return timeit.timeit(lambda: (call(), torch.cuda.synchronize()), number=1)
+
+    times = [list(map(seconds, calls)) for _ in range(rounds + 1)]
+    return map(statistics.median, zip(*times[1:], strict=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("n_rows", [1_000_000, 10_000_000])
+def test_score(report, dtype, n_rows):
+    """A copy reads and writes its bytes, so its bandwidth is twice them over its time."""
+    activations = 3 * torch.randn(n_rows, 100, dtype=dtype, device="cuda")
+    concepts, spare = torch.arange(n_rows, device="cuda") % 100, torch.empty_like(activations)
+
+    def ours():
+        return sf.topk_score(activations, concepts, k=5, backend="cuda")
+
+    def theirs():
+        return topk_and_gather(activations, concepts, 5)
+
+    # torch breaks ties at the fifth place in an order of its own, and keeps half precision.
+    assert torch.isclose(ours(), theirs(), atol=0.01).float().mean() > 0.999
+    seconds, baseline, copying = in_turns(ours, theirs, lambda: spare.copy_(activations))
+    report("milliseconds", 1e3 * seconds)
+    report("copy bandwidth, GB/s", 2e-9 * activations.nbytes / copying)
+    report("share of that bandwidth", copying / 2 / seconds, at_least=0.7)
+    report("times torch", baseline / seconds, at_least=3)
+
+
+@pytest.mark.parametrize("n_rows", [10_000])
+def test_label_sets(report, model, n_rows):
+    head, rows = copy.deepcopy(model.head).cuda(), model.activations[:n_rows].cuda()
+    held_out = model.calibration
+    predictor = sf.ConformalPredictor(head, backend="cuda")
+    predictor.calibrate(held_out.activations.cuda(), labels=held_out.labels.cuda())
+
+    def theirs():
+        return adaptive_search(head, rows, rows_per_batch=n_rows)
+
+    sets = predictor.predict(rows)
+    assert sets.labels[theirs() <= sets.radius].float().mean() >= 0.99
+    seconds, baseline = in_turns(lambda: predictor.predict(rows), theirs, rounds=5)
+    report("baseline's milliseconds", 1e3 * baseline)
+    report("milliseconds", 1e3 * seconds, at_most=10)
+    report("times the baseline", baseline / seconds, at_least=100)
+
+
+@pytest.mark.parametrize("shape", [(10_000, 1000)], ids=str)
+def test_five_folds_of_the_lasso_path(report, shape):
+    """Both kernels are given the Gram matrices, and stop at the same duality gap."""
+    x, y = with_knockoffs(*shape)
+    folds = [(x[kept], y[kept, None]) for kept in np.arange(len(y)) % 5 != np.arange(5)[:, None]]
+    products = [(a.T @ a / len(b), b.T @ a / len(b), np.mean(b**2)) for a, b in folds]
+    largest = np.abs(x.T @ y).max() / len(y)
+    arrays = *map(np.stack, zip(*products, strict=True)), np.geomspace(largest, largest / 1000, 100)
+
+    def solver(name, device):
+        *parts, alphas = (torch.tensor(array, device=device) for array in arrays)
+        problem = Quadratic(*parts, Penalty.singletons(shape[1], device))
+        start, tolerance = torch.zeros_like(problem.linear), 1e-4 * problem.constant
+        kernels = _backends.load_lasso(name)
+        solved = kernels.lasso(problem, alphas, start, tolerance, 1000)
+        for level, alpha in enumerate(alphas):
+            assert (problem.gaps(solved.coefs[:, level], alpha) <= 1.001 * tolerance).all()
+        return lambda: kernels.lasso(problem, alphas, start, tolerance, 1000)
+
+    seconds, on_host = in_turns(solver("cuda", "cuda"), solver("numba", "cpu"))
+    report("milliseconds", 1e3 * seconds)
+    report("times the CPU kernel", on_host / seconds, at_least=10)

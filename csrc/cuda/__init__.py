@@ -1,0 +1,1 @@
+"""CUDA sources, installed as ``senn_fast._cuda_sources`` for CuPy to compile."""

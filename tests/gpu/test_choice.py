@@ -1,0 +1,94 @@
+"""When ``auto`` takes the GPU kernels, and what happens when they cannot run."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+import torch
+
+import senn_fast as sf
+from senn_fast._backends import gpu as gpu_checks
+from tests.support import make_module, make_rows, make_task
+
+HEAD, ROWS = make_module("mlp"), make_rows(20)
+CALLS = {
+    "score": lambda rows, **options: sf.topk_score(rows, k=2, **options),
+    "search": lambda rows, **options: (
+        sf.pgd_search(HEAD, rows, 1, steps=1, step_size=1, **options).found
+    ),
+    "lasso": lambda rows, **options: sf.lasso_path(rows, ROWS[:, 0], alphas=2, **options).coefs,
+}
+KERNELS = {"score": "cuda.topk_score", "search": "cuda.pgd", "lasso": "cuda.lasso.lasso"}
+
+
+@pytest.fixture(autouse=True)
+def unchecked():
+    gpu_checks.fault.cache_clear()
+    yield
+    gpu_checks.fault.cache_clear()
+
+
+@pytest.mark.parametrize("kernels", CALLS)
+def test_without_a_gpu_it_says_what_is_missing(kernels, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match=r"cannot run: torch (finds no GPU|was built without)"):
+        CALLS[kernels](ROWS, backend="cuda")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    find, absent = importlib.util.find_spec, "CuPy" if kernels == "lasso" else "Triton"
+    monkeypatch.setattr(importlib.util, "find_spec", lambda n: n != absent.lower() and find(n))
+    with pytest.raises(ValueError, match=f"cannot run: {absent} is not installed.*cuda13"):
+        CALLS[kernels](ROWS, backend="cuda")
+
+
+@pytest.mark.parametrize("kernels", CALLS)
+def test_auto_checks_a_kernel_once(gpu, kernels):
+    for _ in range(2):
+        assert CALLS[kernels](torch.tensor(ROWS, device="cuda")).is_cuda
+    assert gpu_checks.fault.cache_info()[:2] == (1, 1)
+
+
+def test_auto_leaves_host_arrays_on_the_host(gpu):
+    assert sf.label_search(HEAD, ROWS, 1).backend == "native"
+    assert gpu_checks.fault.cache_info().currsize == 0
+
+
+@pytest.mark.parametrize("fault", ["wrong", "raises"])
+@pytest.mark.parametrize("kernels", CALLS)
+def test_auto_warns_and_runs_the_reference_if_the_check_fails(gpu, monkeypatch, kernels, fault):
+    module, _, name = f"senn_fast._backends.{KERNELS[kernels]}".rpartition(".")
+    kernel = getattr(importlib.import_module(module), name)
+
+    def faulty(*arguments):
+        if fault == "raises":
+            raise RuntimeError("no kernel image")
+        result = kernel(*arguments)
+        (result.coefs if kernels == "lasso" else result).add_(0.1)
+        return result
+
+    monkeypatch.setattr(f"{module}.{name}", faulty)
+    cause = "other results" if fault == "wrong" else "no kernel image"
+    with pytest.warns(UserWarning, match=f"the reference runs on the GPU.*{cause}"):
+        result = CALLS[kernels](torch.tensor(ROWS, device="cuda"))
+    assert result.is_cuda
+    np.testing.assert_allclose(result.cpu(), CALLS[kernels](ROWS, backend="reference"), atol=1e-5)
+
+
+def test_too_many_concepts_raise_by_name_and_warn_under_auto(gpu):
+    rows, head = torch.tensor(make_rows(2, 8193), device="cuda"), make_module("linear", 2049)
+    with pytest.raises(ValueError, match="at most 8192 concepts"):
+        sf.topk_score(rows, k=1, backend="cuda")
+    with pytest.warns(UserWarning, match="copied to the host.*at most 2048 concepts"):
+        result = sf.label_search(head, rows[:, :2049], 1)
+    assert (result.backend, result.found.is_cuda) == ("native", True)
+
+
+def test_a_calibration_keeps_its_backend_while_there_is_a_gpu(gpu, monkeypatch, tmp_path):
+    head, rows, _, labels = make_task(30, seed=1)
+    predictor = sf.ConformalPredictor(head, label_rule="lac", backend="cuda")
+    predictor.calibrate(rows, labels=labels).save(tmp_path / "file")
+    assert sf.ConformalPredictor.load(tmp_path / "file").predict(ROWS).backend == "cuda"
+    expected = predictor.predict(ROWS).labels
+    monkeypatch.setattr(gpu_checks, "missing", lambda _: "torch finds no GPU")
+    with pytest.warns(UserWarning, match="made on the 'cuda' backend and now runs on 'native'"):
+        sets = sf.ConformalPredictor.load(tmp_path / "file").predict(ROWS)
+    np.testing.assert_array_equal(sets.labels, expected)

@@ -102,7 +102,8 @@ def test_fingerprints_are_the_hosts(gpu):
     assert (fingerprints(up(ROWS), 5) == fingerprints(ROWS, 5)).all()
 
 
-def test_no_rows(gpu):
+def test_no_rows_or_one(gpu):
+    assert down(sf.topk_score(up(ROWS[:1]), up([[3, 4]])[:, 0])).shape == (1,)
     assert down(sf.label_search(HEAD, up(ROWS[:0]), 1).found).shape == (0, M)
     assert down(sf.topk_score(up(ROWS[:0]), up(LABELS[:0]))).shape == (0,)
 

@@ -20,7 +20,8 @@ def topk_score(activations: Tensor, concepts: Tensor | None, k: int, tail_weight
     scores = rows.new_empty(len(rows), dtype=torch.float32)
     truth, ndim = (scores, 0) if concepts is None else (concepts, concepts.ndim)
     # One signature serves every kind of truth, so that each tile is compiled once.
-    arguments = rows, rows.stride(0), rows.shape[1], truth.view(torch.uint8), ndim, k, tail_weight
+    truth = truth.as_strided([truth.numel()], [1]).view(torch.uint8)
+    arguments = rows, rows.stride(0), rows.shape[1], truth, ndim, k, tail_weight
     tiles.launch(_score_kernel, tiles.fitting(tiles.SCORE, rows.shape[1]), scores, *arguments)
     return scores
 

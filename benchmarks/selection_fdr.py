@@ -67,6 +67,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--cases", nargs="+", default=[""], help="parts of the cases' names")
     parser.add_argument("--paper", action="store_true", help="use the paper's recipe instead")
+    parser.add_argument("--sampler", help="use this sampler instead")
     arguments = parser.parse_args()
 
     path = arguments.activations
@@ -76,6 +77,7 @@ def main():
     leading = logits > np.quantile(logits, 0.8, axis=0)
     forms["attributes"] = np.load(arguments.attributes) if arguments.attributes else leading
     options, missed = PAPERS_RECIPE if arguments.paper else {}, False
+    options = options | {"sampler": arguments.sampler} if arguments.sampler else options
 
     print(f"{'given/labels/rows/classes':<48} {'FDR':<14} {'power':<14} seconds  models")
     for case in (case for case in CASES if any(part in str(case) for part in arguments.cases)):

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from senn_fast import datasets as datasets
+    from senn_fast import models as models
     from senn_fast import rules as rules
     from senn_fast._ball import Ball as Ball
     from senn_fast._heads.stack import Head as Head
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from senn_fast.conformal._unsenn import UnSENN as UnSENN
     from senn_fast.knockoffs._filter import knockoff_threshold as knockoff_threshold
     from senn_fast.knockoffs._gaussian import gaussian_knockoffs as gaussian_knockoffs
+    from senn_fast.knockoffs._samplers import compare_samplers as compare_samplers
     from senn_fast.knockoffs._selector import KnockoffSelector as KnockoffSelector
 else:
     _HOMES = {
@@ -39,13 +42,16 @@ else:
         "PredictionSets": "conformal._sets",
         "SearchResult": "_ops.label_search",
         "UnSENN": "conformal._unsenn",
+        "compare_samplers": "knockoffs._samplers",
         "conformal_quantile": "_ops.quantile",
+        "datasets": "datasets",
         "gaussian_knockoffs": "knockoffs._gaussian",
         "knockoff_threshold": "knockoffs._filter",
         "label_radius": "_ops.label_radius",
         "label_search": "_ops.label_search",
         "lasso_path": "_ops.lasso_path",
         "logistic_path": "_ops.logistic_path",
+        "models": "models",
         "pgd_search": "_ops.pgd_search",
         "prototype_score": "_ops.prototype_score",
         "rules": "rules",

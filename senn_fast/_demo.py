@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal._sets import PredictionSets
+from senn_fast.datasets._mnist import DIGITS, RANGES
 from senn_fast.knockoffs._selector import KnockoffSelector
+from senn_fast.models import ConceptBottleneck, train
 
-_DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
-_RANGES = "0-1", "2-3", "4-5", "6-7", "8-9"
 _N_TRAINING, _N_CALIBRATION = 100, 700
 """So few training rows leave the model unsure, which gives the sets something to show."""
 _ALPHA = 0.05
@@ -30,7 +30,7 @@ def run() -> None:
     training, calibration, test = _splits()
     print(
         "A concept bottleneck model on handwritten digits: each digit is a concept, and the label\n"
-        f"is its range ({', '.join(_RANGES)}). {len(training.images)} images train it, "
+        f"is its range ({', '.join(RANGES)}). {len(training.images)} images train it, "
         f"{len(calibration.images)} calibrate and {len(test.images)} test.\n"
     )
     encoder, head = _train(training)
@@ -41,7 +41,7 @@ def run() -> None:
 
     def calibrated(backend: str) -> ConformalPredictor:
         predictor = ConformalPredictor(
-            head, _ALPHA, concept_names=_DIGITS, label_names=_RANGES, backend=backend
+            head, _ALPHA, concept_names=DIGITS, label_names=RANGES, backend=backend
         )
         return predictor.calibrate(
             held_out, concepts=calibration.concepts, labels=calibration.labels
@@ -69,21 +69,20 @@ def _splits() -> list[_Split]:
 
 def _train(data: _Split) -> tuple[nn.Module, nn.Module]:
     """Train the encoder and the head jointly, on the sum of the concept and label losses."""
-    encoder = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, len(_DIGITS)))
+    encoder = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, len(DIGITS)))
     head = nn.Sequential(
-        nn.Sigmoid(), nn.Linear(len(_DIGITS), 16), nn.ReLU(), nn.Linear(16, len(_RANGES))
+        nn.Sigmoid(), nn.Linear(len(DIGITS), 16), nn.ReLU(), nn.Linear(16, len(RANGES))
     )
-    optimiser = torch.optim.Adam([*encoder.parameters(), *head.parameters()], lr=0.01)
-    present = nn.functional.one_hot(data.concepts, len(_DIGITS)).float()
-    for _ in range(200):
-        activations = encoder(data.images)
-        concept_loss = nn.functional.binary_cross_entropy_with_logits(activations, present)
-        loss = len(_DIGITS) * concept_loss + nn.functional.cross_entropy(
-            head(activations), data.labels
-        )
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+    model = ConceptBottleneck(encoder, head)
+    train(
+        model,
+        data.images,
+        concepts=data.concepts,
+        labels=data.labels,
+        epochs=400,
+        learning_rate=0.01,
+        random_state=0,
+    )
     return encoder, head
 
 
@@ -98,9 +97,9 @@ def _show_rows(sets: PredictionSets, test: _Split) -> None:
     print("\nRows with more than one plausible label, and the changes behind each:\n")
     for row in (sets.labels.sum(1) > 1).nonzero()[:3, 0].tolist():
         plausible = [
-            name for name, inside in zip(_DIGITS, sets.concepts[row], strict=True) if inside
+            name for name, inside in zip(DIGITS, sets.concepts[row], strict=True) if inside
         ]
-        digit = _DIGITS[test.concepts[row]]
+        digit = DIGITS[test.concepts[row]]
         print(f"  row {row} shows {digit}; concept set: {{{', '.join(plausible)}}}")
         print(f"    {sets.explain(row)}")
 
@@ -112,4 +111,4 @@ def _select(activations: Tensor, labels: Tensor) -> None:
     )
     candidates = torch.cat([activations, activations[torch.randperm(len(labels))]], dim=1)
     selector = KnockoffSelector(fdr=0.1, n_copies=2, n_draws=5, random_state=0)
-    print(selector.fit(candidates, np.take(_RANGES, labels)).summary())
+    print(selector.fit(candidates, np.take(RANGES, labels)).summary())

@@ -23,4 +23,5 @@ def test_the_readme_and_each_page_run(page, tmp_path, monkeypatch, capsys):
 def test_every_public_name_is_in_the_reference():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert all(getattr(sf, name).__doc__ for name in sf.__all__)
-    assert [name for name in sf.__all__ + sf.rules.__all__ if f"`{name}" not in text] == []
+    names = sf.__all__ + sf.rules.__all__ + sf.models.__all__ + sf.datasets.__all__
+    assert [name for name in names if f"`{name}" not in text] == []

@@ -84,6 +84,16 @@ def random_state(value: Any) -> Any:
     return integer(value, "random_state, unless it is a NumPy generator or None,")
 
 
+def seeds(value: Any, purpose: str) -> np.random.SeedSequence:
+    """Return seeds that are independent of whatever else is drawn from one ``random_state``."""
+    seed = random_state(value)
+    if isinstance(seed, np.random.Generator | np.random.RandomState):
+        seed = int.from_bytes(seed.bytes(16))
+    if seed is not None and seed < 0:
+        raise ValueError(f"random_state must be at least 0, got {seed}")
+    return np.random.SeedSequence(seed, spawn_key=tuple(purpose.encode()))
+
+
 def check_k_fits(k: int | None, n_concepts: int) -> None:
     if k is not None and k > n_concepts:
         raise ValueError(f"k is {k}, but activations has only {n_concepts} concepts")

@@ -10,14 +10,15 @@ _LARGEST_SQUARE = 9.0
 _DISCRETE_SHARE = 0.1
 
 
-def mismatch(columns: Columns, copy: Tensor) -> float:
+def mismatch(columns: Columns, copy: Tensor, *, linear: bool = False) -> float:
     """Return the RMS z-score of moments that are 0 for exact knockoffs, for which it is about 1.
 
     For a function ``u`` of column ``k``, and a column ``j`` of another group, swapping ``j`` with
     its copy shows that ``u(x_k) * (x_j - copy_j)`` has mean 0. Any sampler here comes close to that
-    for a linear ``u``, so ``u`` is the square.
+    for a linear ``u``, so by default ``u`` is the square.
     """
-    u = columns.values.float().square_().clamp_(max=_LARGEST_SQUARE)
+    u = columns.values.float()
+    u = u if linear else u.square_().clamp_(max=_LARGEST_SQUARE)
     u -= u.mean(1, keepdim=True)
     differences = (columns.values - copy).float()
     sums = u @ differences.T

@@ -26,7 +26,7 @@ class Gaussian:
     def __init__(
         self, correlation: Tensor, groups: np.ndarray, s_method: str, n_copies: int
     ) -> None:
-        s = s_matrix(correlation, groups, s_method, n_copies)
+        self.s = s = s_matrix(correlation, groups, s_method, n_copies)
         pull = torch.cholesky_solve(s, torch.linalg.cholesky(correlation)).T
         self._n_copies = n_copies
         self._mean = torch.ones_like(s[0]).diag() - pull

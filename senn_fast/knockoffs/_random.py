@@ -10,12 +10,7 @@ from senn_fast._inputs import options
 
 def root(random_state: Any) -> np.random.SeedSequence:
     """Return seeds that are independent of any data that the user drew from the same seed."""
-    seed = options.random_state(random_state)
-    if isinstance(seed, np.random.Generator | np.random.RandomState):
-        seed = int.from_bytes(seed.bytes(16))
-    if seed is not None and seed < 0:
-        raise ValueError(f"random_state must be at least 0, got {seed}")
-    return np.random.SeedSequence(seed, spawn_key=tuple(b"senn_fast"))
+    return options.seeds(random_state, "senn_fast")
 
 
 class Stream:

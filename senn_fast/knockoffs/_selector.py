@@ -16,15 +16,14 @@ from senn_fast._devices import device_of, to_numpy
 from senn_fast._inputs import options
 from senn_fast._inputs.arrays import Array, Kind, sliceable
 from senn_fast._ops.quantile import exactly
-from senn_fast.knockoffs import _diagnostics, _filter, _random, _statistics, _summary
+from senn_fast.knockoffs import _diagnostics, _filter, _random, _samplers, _statistics, _summary
 from senn_fast.knockoffs._columns import Columns
-from senn_fast.knockoffs._copula import CopulaSampler
 from senn_fast.knockoffs._draw import Draw, contest, draws_at_once
-from senn_fast.knockoffs._gaussian import GaussianSampler, copy_count
+from senn_fast.knockoffs._gaussian import copy_count
 from senn_fast.knockoffs._response import N_FOLDS, Y_TYPES, Response
 from senn_fast.knockoffs._s_matrix import S_METHODS
 
-_FEWEST_ROWS = 2 * N_FOLDS
+FEWEST_ROWS = 2 * N_FOLDS
 
 
 class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -42,7 +41,8 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     Args:
         fdr: the false discovery rate to hold.
         sampler: ``"copula"`` keeps each column's own distribution; ``"gaussian"`` keeps only means
-            and covariances. ``"auto"`` is ``"gaussian"`` if ``covariance`` is given.
+            and covariances; ``"deep"`` trains a network, and draws one copy. ``"auto"`` is
+            ``"gaussian"`` if ``covariance`` is given, and else ``"copula"``.
         s_method: ``"mvr"``, ``"maxent"``, ``"sdp"`` or ``"equi"``; see ``gaussian_knockoffs``.
         statistic: the model that measures importance. ``"auto"`` takes whichever of ``"linear"``,
             ``"additive"`` and ``"network"`` best predicts held-out rows. ``"lasso"`` and
@@ -137,7 +137,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _check_options(self) -> None:
         options.false_discovery_rate(self.fdr)
-        options.choice(self.sampler, "sampler", ["auto", "copula", "gaussian"])
+        options.choice(self.sampler, "sampler", ["auto", *_samplers.SAMPLERS])
         options.choice(self.s_method, "s_method", S_METHODS)
         options.choice(self.y_type, "y_type", Y_TYPES)
         options.count(self.n_draws, "n_draws")
@@ -146,8 +146,12 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             options.choice(self.statistic, "statistic, unless it is a function,", choices)
         if not (isinstance(self.n_copies, str) and self.n_copies == "auto"):
             copy_count(self.n_copies, "n_copies, unless it is 'auto',")
-        if self.sampler == "copula" and self.covariance is not None:
-            raise ValueError("covariance is of no use to sampler='copula'; pass sampler='gaussian'")
+        if self.sampler == "deep" and self.n_copies not in ("auto", 1):
+            raise ValueError("sampler='deep' draws one copy; pass n_copies=1, or sampler='copula'")
+        if self.sampler not in ("auto", "gaussian") and self.covariance is not None:
+            raise ValueError(
+                f"covariance is of no use to sampler={self.sampler!r}; pass sampler='gaussian'"
+            )
 
     def _checked(self, X: Array, y: Array) -> tuple[Array, Array]:
         """Record X's width and names, and apply scikit-learn's conventions for shapes."""
@@ -159,21 +163,23 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"X must have shape (rows, concepts), got {tuple(shape)}")
         checks = {"ensure_all_finite": False} if is_plain else {"skip_check_array": True}
         X = validate_data(self, X, **checks)
-        if shape[0] < _FEWEST_ROWS:
-            raise ValueError(f"X has {shape[0]} sample(s), and selection needs {_FEWEST_ROWS}")
+        if shape[0] < FEWEST_ROWS:
+            raise ValueError(f"X has {shape[0]} sample(s), and selection needs {FEWEST_ROWS}")
         y = to_numpy(sliceable(y, "y"))
         return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
     def _select(self, columns: Columns, response: Response) -> None:
         fdr = options.false_discovery_rate(self.fdr)
         n_draws, n_groups = int(self.n_draws), int(columns.groups.max()) + 1
-        enough = _filter.auto_copies(n_groups, exactly(fdr), n_draws)
+        name = "copula" if self.covariance is None else "gaussian"
+        name = name if self.sampler == "auto" else self.sampler
+        enough = 1 if name == "deep" else _filter.auto_copies(n_groups, exactly(fdr), n_draws)
         n_copies = enough if self.n_copies == "auto" else int(self.n_copies)
         candidates = self._candidates(columns)
         kernels = _backends.load_lasso(self.backend, device_of(columns.values))
         first, *seeds = _random.root(self.random_state).spawn(1 + n_draws)
         stream = _random.Stream(first, columns.values.device)
-        name, sampler = self._sampler(columns, n_copies, stream)
+        sampler = _samplers.fitted(name, columns, self.s_method, n_copies, stream, self.covariance)
         found = Bunch(fdr=fdr, sampler=name, shrinkage=sampler.correlation.shrinkage)
         found.update(columns.flaws(), discrete=columns.named(_diagnostics.discrete(columns)))
 
@@ -208,13 +214,6 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             return {"custom": _statistics.users_own(self.statistic, columns)}
         names = _statistics.CANDIDATES if self.statistic == "auto" else [self.statistic]
         return {name: _statistics.STATISTICS[name] for name in names}
-
-    def _sampler(
-        self, columns: Columns, n_copies: int, stream: _random.Stream
-    ) -> tuple[str, GaussianSampler | CopulaSampler]:
-        if self.sampler == "gaussian" or self.covariance is not None:
-            return "gaussian", GaussianSampler(columns, self.covariance, self.s_method, n_copies)
-        return "copula", CopulaSampler(columns, self.s_method, n_copies, stream)
 
 
 def _slopes(columns: Columns, response: Response, selected: np.ndarray) -> np.ndarray:

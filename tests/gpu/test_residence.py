@@ -161,6 +161,7 @@ def test_the_paths_stay(gpu):
     [
         (X.clip(-1), make_classes(X), {"n_copies": 3}),
         (X, make_classes(X, 3), {"statistic": "network"}),
+        (X, make_numbers(X), {"statistic": "lasso", "sampler": "deep", "fdr": 0.3}),
         (
             X,
             make_numbers(X),
@@ -171,7 +172,7 @@ def test_the_paths_stay(gpu):
     ],
 )
 def test_selection_stays(gpu, x, y, options):
-    selector = sf.KnockoffSelector(0.2, random_state=0, **options).fit(up(x), up(y))
+    selector = sf.KnockoffSelector(**{"fdr": 0.2, **options}, random_state=0).fit(up(x), up(y))
     assert selector.get_support()[:4].all()
     assert selector.transform(up(x)).is_cuda
     assert selector.summary().startswith("Selected")

@@ -1,0 +1,123 @@
+"""Deep knockoffs (Romano et al. 2020), on columns bounded by a tanh as in Xu et al. (2023).
+
+A network learns to draw copies whose joint distribution with the columns no swap changes. It starts
+as the Gaussian sampler and learns a correction, which takes far fewer steps than learning all. To
+their loss of MMD, covariance and decorrelation we add the covariances of the squares, since in so
+few steps the MMD alone is too noisy to learn from.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from senn_fast._batches import progress
+from senn_fast._paths.gram import gram
+from senn_fast.knockoffs import _covariance
+from senn_fast.knockoffs._columns import Columns, standardise
+from senn_fast.knockoffs._gaussian import Gaussian
+from senn_fast.knockoffs._random import Stream
+
+_UNITS, _BATCH, _RATE = 256, 256, 1e-3
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 200, 1500
+_BANDWIDTHS = 0.1, 0.5
+"""Of the Gaussian kernels, as shares of the mean squared distance between two rows."""
+_SATURATION = 3.0
+"""In standard deviations. At 1, the tanh flattens the tails that the concepts' meaning is in."""
+_MEMORY, _DECORRELATION = 0.8, 0.2
+
+
+class DeepSampler:
+    """Draws one copy, in which each column has the values of its original in another order.
+
+    Attributes:
+        correlation: that of the bounded columns.
+    """
+
+    def __init__(self, columns: Columns, s_method: str, stream: Stream) -> None:
+        self._sorted, self._bounded = (
+            columns.values.sort().values,
+            (columns.values / _SATURATION).tanh(),
+        )
+        standardise(self._bounded)
+        q, n = self._bounded.shape
+        self.correlation = _covariance.estimated(self._bounded, gram(self._bounded) / n)
+        self._gaussian = Gaussian(self.correlation.matrix, columns.groups, s_method, 1)
+        with torch.inference_mode(False), torch.enable_grad():
+            shapes = (_UNITS, 2 * q), (_UNITS, _UNITS), (q, _UNITS)
+            self._weights = [stream.normal(*shape) * math.sqrt(2 / shape[1]) for shape in shapes]
+            self._weights[-1].zero_()
+            self._biases = [weight.new_zeros(len(weight), 1) for weight in self._weights]
+            self._train(torch.as_tensor(columns.groups, device=self._bounded.device), stream)
+
+    def sample(self, stream: Stream) -> Tensor:
+        """Return ``(1, q, n)``, in the units of ``columns.values``."""
+        with torch.no_grad():
+            copy = torch.cat([self._draw(part, stream) for part in self._bounded.split(4096, 1)], 1)
+        return torch.empty_like(self._sorted).scatter_(1, copy.argsort(1), self._sorted)[None]
+
+    def _draw(self, values: Tensor, stream: Stream) -> Tensor:
+        start = self._gaussian.copies(values, stream)[0].float()
+        hidden = torch.cat([values.float(), start])
+        for depth, (weight, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
+            hidden = torch.addmm(
+                bias, weight, torch.nn.functional.silu(hidden) if depth else hidden
+            )
+        return start + hidden
+
+    def _train(self, groups: Tensor, stream: Stream) -> None:
+        n = self._bounded.shape[1]
+        steps = min(max(_EPOCHS * n // _BATCH, _FEWEST_STEPS), _MOST_STEPS)
+        parameters = [part.requires_grad_() for part in self._weights + self._biases]
+        optimiser = torch.optim.Adam(parameters, _RATE)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        s, together, running = self._gaussian.s.float(), groups[:, None] == groups, torch.zeros(())
+        with progress(steps, "deep knockoffs", "step") as advance:
+            for batch in stream.integers(n, steps, _BATCH):
+                values = self._bounded.index_select(1, batch)
+                swapped = (stream.uniform(len(groups)) < 0.5)[groups]
+                x, copy = values.float(), self._draw(values, stream)
+                errors = moment_errors(x, copy, together, s)
+                # The square of one batch's errors would reward copies that repeat the columns.
+                of_moments = 2 * (running * errors).sum() / len(x)
+                running = _MEMORY * running + (1 - _MEMORY) * errors.detach()
+                optimiser.zero_grad()
+                (discrepancy(x, copy, swapped) + of_moments).backward()
+                optimiser.step()
+                schedule.step()
+                advance(1)
+
+
+def discrepancy(x: Tensor, copy: Tensor, swapped: Tensor) -> Tensor:
+    """Return the squared MMD that swapping all columns makes, plus that of swapping some.
+
+    Each row is compared with every other one, plain and swapped. That is unbiased, and much less
+    noisy than comparing two halves of the batch.
+    """
+    joint, n = torch.cat([x, copy]), x.shape[1]
+    lengths, differences = joint.square().sum(0), x - copy
+    plain = lengths[:, None] + lengths - 2 * joint.T @ joint
+    # Swapping columns in one of two rows adds this to their squared distance.
+    added = [2 * part.T @ part for part in (differences, differences * swapped[:, None])]
+    apart, total = 1 - torch.eye(n, device=x.device), x.new_zeros(())
+    for width in _BANDWIDTHS:
+        same, *others = (
+            (d / (-2 * len(joint) * width)).exp() for d in (plain, *map(plain.add, added))
+        )
+        total = total + ((2 * same - sum(others)) * apart).sum()
+    return 2 * total / (n * (n - 1))
+
+
+def moment_errors(x: Tensor, copy: Tensor, together: Tensor, s: Tensor) -> Tensor:
+    """Return the errors in the means and covariances of the columns and their squares.
+
+    A swap must change none of them, but for a column's covariance with its own group's copies. That
+    should be lower by ``s``, or the network would learn to repeat the columns.
+    """
+    ours, theirs = (torch.cat([values, (values.square() - 1) / 2]) for values in (x, copy))
+    differences, (q, n) = theirs - ours, x.shape
+    across = ours @ differences.T / n
+    among = across + across.T + differences @ differences.T / n
+    own = _DECORRELATION * (across[:q, :q] + s) * together
+    parts = differences.mean(1), among, across * ~together.repeat(2, 2), own
+    return torch.cat([part.flatten() for part in parts])

@@ -47,11 +47,14 @@ class CopulaSampler:
 
     def sample(self, stream: Stream) -> Tensor:
         """Return ``(copies, q, n)``, in the units of ``columns.values``."""
-        copies, n = self._gaussian.copies(self._scores, stream), self._sorted.shape[1]
+        copies, n = self._copies_of_scores(stream), self._sorted.shape[1]
         for copy in copies:
             places = copy.div_(math.sqrt(2)).erf_().add_(1).mul_(n / 2).long().clamp_(max=n - 1)
             torch.gather(self._sorted, 1, places, out=copy)
         return copies
+
+    def _copies_of_scores(self, stream: Stream) -> Tensor:
+        return self._gaussian.copies(self._scores, stream)
 
 
 def _correlation(scores: Tensor) -> Correlation:

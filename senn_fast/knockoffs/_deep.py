@@ -1,7 +1,7 @@
-"""Deep knockoffs (Romano et al. 2020), on columns bounded by a tanh as in Xu et al. (2023).
+"""Deep knockoffs (Romano et al. 2020), trained on values bounded by a tanh as in Xu et al. (2023).
 
 A network learns to draw copies whose joint distribution with the columns no swap changes. It starts
-as the Gaussian sampler and learns a correction, which takes far fewer steps than learning all. To
+as the copula sampler and learns a correction, which takes far fewer steps than learning all. To
 their loss of MMD, covariance and decorrelation we add the covariances of the squares, since in so
 few steps the MMD alone is too noisy to learn from.
 """
@@ -12,49 +12,35 @@ import torch
 from torch import Tensor
 
 from senn_fast._batches import progress
-from senn_fast._paths.gram import gram
-from senn_fast.knockoffs import _covariance
-from senn_fast.knockoffs._columns import Columns, standardise
-from senn_fast.knockoffs._gaussian import Gaussian
+from senn_fast.knockoffs._columns import Columns
+from senn_fast.knockoffs._copula import CopulaSampler
 from senn_fast.knockoffs._random import Stream
 
 _UNITS, _BATCH, _RATE = 256, 256, 1e-3
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 200, 1500
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 200, 1000
 _BANDWIDTHS = 0.1, 0.5
 """Of the Gaussian kernels, as shares of the mean squared distance between two rows."""
-_SATURATION = 3.0
-"""In standard deviations. At 1, the tanh flattens the tails that the concepts' meaning is in."""
+_SATURATION, _CEILING = 3.0, 3.3
 _MEMORY, _DECORRELATION = 0.8, 0.2
 
 
-class DeepSampler:
-    """Draws one copy, in which each column has the values of its original in another order.
-
-    Attributes:
-        correlation: that of the bounded columns.
-    """
+class DeepSampler(CopulaSampler):
+    """The copula sampler's one copy, corrected by a network."""
 
     def __init__(self, columns: Columns, s_method: str, stream: Stream) -> None:
-        self._sorted, self._bounded = (
-            columns.values.sort().values,
-            (columns.values / _SATURATION).tanh(),
-        )
-        standardise(self._bounded)
-        q, n = self._bounded.shape
-        self.correlation = _covariance.estimated(self._bounded, gram(self._bounded) / n)
-        self._gaussian = Gaussian(self.correlation.matrix, columns.groups, s_method, 1)
         with torch.inference_mode(False), torch.enable_grad():
+            super().__init__(columns, s_method, 1, stream)
+            q = len(self._scores)
             shapes = (_UNITS, 2 * q), (_UNITS, _UNITS), (q, _UNITS)
             self._weights = [stream.normal(*shape) * math.sqrt(2 / shape[1]) for shape in shapes]
             self._weights[-1].zero_()
             self._biases = [weight.new_zeros(len(weight), 1) for weight in self._weights]
-            self._train(torch.as_tensor(columns.groups, device=self._bounded.device), stream)
+            self._train(torch.as_tensor(columns.groups, device=self._scores.device), stream)
 
-    def sample(self, stream: Stream) -> Tensor:
-        """Return ``(1, q, n)``, in the units of ``columns.values``."""
-        with torch.no_grad():
-            copy = torch.cat([self._draw(part, stream) for part in self._bounded.split(4096, 1)], 1)
-        return torch.empty_like(self._sorted).scatter_(1, copy.argsort(1), self._sorted)[None]
+    @torch.no_grad()
+    def _copies_of_scores(self, stream: Stream) -> Tensor:
+        parts = [self._draw(part, stream) for part in self._scores.split(4096, 1)]
+        return torch.cat(parts, 1).double()[None]
 
     def _draw(self, values: Tensor, stream: Stream) -> Tensor:
         start = self._gaussian.copies(values, stream)[0].float()
@@ -66,7 +52,7 @@ class DeepSampler:
         return start + hidden
 
     def _train(self, groups: Tensor, stream: Stream) -> None:
-        n = self._bounded.shape[1]
+        n = self._scores.shape[1]
         steps = min(max(_EPOCHS * n // _BATCH, _FEWEST_STEPS), _MOST_STEPS)
         parameters = [part.requires_grad_() for part in self._weights + self._biases]
         optimiser = torch.optim.Adam(parameters, _RATE)
@@ -74,9 +60,9 @@ class DeepSampler:
         s, together, running = self._gaussian.s.float(), groups[:, None] == groups, torch.zeros(())
         with progress(steps, "deep knockoffs", "step") as advance:
             for batch in stream.integers(n, steps, _BATCH):
-                values = self._bounded.index_select(1, batch)
+                values = self._scores.index_select(1, batch)
                 swapped = (stream.uniform(len(groups)) < 0.5)[groups]
-                x, copy = values.float(), self._draw(values, stream)
+                x, copy = _bounded(values.float()), _bounded(self._draw(values, stream))
                 errors = moment_errors(x, copy, together, s)
                 # The square of one batch's errors would reward copies that repeat the columns.
                 of_moments = 2 * (running * errors).sum() / len(x)
@@ -86,6 +72,11 @@ class DeepSampler:
                 optimiser.step()
                 schedule.step()
                 advance(1)
+
+
+def _bounded(scores: Tensor) -> Tensor:
+    """Keep a few extreme rows from ruling the loss. Normal scores keep a variance near 1."""
+    return _CEILING * (scores / _SATURATION).tanh()
 
 
 def discrepancy(x: Tensor, copy: Tensor, swapped: Tensor) -> Tensor:

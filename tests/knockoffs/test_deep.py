@@ -40,7 +40,7 @@ def test_a_copy_holds_its_columns_own_values():
     stream = _random.Stream(_random.root(0), torch.device("cpu"))
     with torch.inference_mode():
         (copy,) = _deep.DeepSampler(columns, "mvr", stream).sample(stream)
-    assert torch.equal(copy.sort().values, columns.values.sort().values)
+    assert all(torch.isin(*pair).all() for pair in zip(copy, columns.values, strict=True))
     assert not torch.equal(copy, columns.values)
 
 

@@ -8,7 +8,7 @@ BIN := .venv/bin
 demo: .venv/built
 	$(BIN)/senn-fast demo
 
-test: .venv/built
+test: .venv/neighbours
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: .venv/built
@@ -39,9 +39,17 @@ clean:
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
+# The libraries that senn_fast.integrations plugs into. TorchCP asks for torchvision, which it
+# never imports. Its torchsort builds against the torch that is here, and for CUDA if it finds nvcc.
+NO_NVCC = $(subst $(dir $(shell command -v nvcc || echo /none/)):,,$(subst :,/:,$(PATH):))
+.venv/neighbours: .venv/built
+	$(BIN)/python -m pip install --quiet knockpy mapie torch_geometric transformers
+	PATH="$(NO_NVCC)" CXXFLAGS=-O0 $(BIN)/python -m pip install --quiet --no-build-isolation torchsort
+	$(BIN)/python -m pip install --quiet --no-deps torchcp
+	touch $@
+
 # adelie needs NumPy 1, and so an environment of its own.
-.venv/peers: .venv/built
-	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+.venv/peers: .venv/neighbours
 	$(PYTHON) -m venv .venv/adelie
 	.venv/adelie/bin/python -m pip install --quiet adelie "numpy<2"
 	touch $@

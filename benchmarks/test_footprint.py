@@ -1,12 +1,8 @@
 """Memory, and the time to import."""
 
-import ctypes
-import platform
-import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,17 +10,7 @@ import torch
 
 import senn_fast as sf
 from benchmarks import simulation
-
-needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs malloc_trim")
-
-
-def resident_megabytes(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
-
-
-def reset_peak():
-    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused without being counted
-    Path("/proc/self/clear_refs").write_text("5")
+from benchmarks.memory import needs_glibc, reset_peak, resident_megabytes
 
 
 @needs_glibc
@@ -35,8 +21,7 @@ def test_a_million_rows(report, model, calibrated, dtype):
         torch.cat([values] * (1_000_000 // len(values)))
         for values in (test.activations.to(dtype), test.concepts, test.labels)
     )
-    reset_peak()
-    before = resident_megabytes("VmRSS")
+    before = reset_peak()
     sets = predictor.calibrate(rows, concepts=concepts, labels=labels).predict(rows)
     output = (sets.concepts.nbytes + sets.labels.nbytes) / 1e6
     report("MB beyond input and output", resident_megabytes("VmHWM") - before - output, at_most=200)

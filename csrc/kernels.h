@@ -66,14 +66,20 @@ class Matrix {
 // Both passes add up rows, so the weights are held both ways round.
 struct Layer {
     Layer(const float* weight, const float* offset, int outputs, int inputs)
-        : by_output(outputs, inputs), by_input(inputs, outputs), bias(offset, outputs) {
+        : by_output(outputs, inputs),
+          by_input(inputs, outputs),
+          bias(offset, outputs),
+          largest(outputs) {
         for (Index i = 0; i < outputs; ++i)
-            for (Index j = 0; j < inputs; ++j)
+            for (Index j = 0; j < inputs; ++j) {
                 by_output.row(i)[j] = by_input.row(j)[i] = weight[i * inputs + j];
+                largest[i] = std::max(largest[i], std::abs(weight[i * inputs + j]));
+            }
     }
 
     Matrix by_output, by_input;
     Buffer bias;
+    Buffer largest;  // of each output's weights, in size
 };
 
 // senn_fast/_backends/problem.py describes the next three.

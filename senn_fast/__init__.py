@@ -1,6 +1,6 @@
 """Conformal sets and FDR-controlled concept selection for self-explaining neural networks.
 
-The names in ``__all__`` are the whole public interface. Each is imported on first use, so that
+The names below are the whole public interface. Each is imported on first use, so that
 ``import senn_fast`` loads neither torch nor Numba.
 """
 
@@ -11,9 +11,13 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from senn_fast import datasets as datasets
+    from senn_fast import integrations as integrations
     from senn_fast import models as models
+    from senn_fast import plots as plots
     from senn_fast import rules as rules
     from senn_fast._ball import Ball as Ball
+    from senn_fast._collect import Collected as Collected
+    from senn_fast._collect import collect as collect
     from senn_fast._heads.stack import Head as Head
     from senn_fast._ops.label_radius import label_radius as label_radius
     from senn_fast._ops.label_search import SearchResult as SearchResult
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "Ball": "_ball",
+        "Collected": "_collect",
         "ConformalPredictor": "conformal._predictor",
         "Evaluation": "conformal._metrics",
         "Head": "_heads.stack",
@@ -42,10 +47,12 @@ else:
         "PredictionSets": "conformal._sets",
         "SearchResult": "_ops.label_search",
         "UnSENN": "conformal._unsenn",
+        "collect": "_collect",
         "compare_samplers": "knockoffs._samplers",
         "conformal_quantile": "_ops.quantile",
         "datasets": "datasets",
         "gaussian_knockoffs": "knockoffs._gaussian",
+        "integrations": "integrations",
         "knockoff_threshold": "knockoffs._filter",
         "label_radius": "_ops.label_radius",
         "label_search": "_ops.label_search",
@@ -53,11 +60,12 @@ else:
         "logistic_path": "_ops.logistic_path",
         "models": "models",
         "pgd_search": "_ops.pgd_search",
+        "plots": "plots",
         "prototype_score": "_ops.prototype_score",
         "rules": "rules",
         "topk_score": "_ops.topk_score",
     }
-    __all__ = sorted(_HOMES)
+    __all__ = sorted(_HOMES.keys() - {"plots"})  # which needs an extra
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
@@ -67,4 +75,4 @@ else:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*_HOMES, "__version__"]

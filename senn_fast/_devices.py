@@ -20,6 +20,11 @@ def namespace(values: Values) -> Any:
     return np if isinstance(values, np.ndarray) else sys.modules["torch"]
 
 
+def is_compiling() -> bool:
+    """Whether ``torch.compile`` is tracing the caller."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
 def device_of(values: Values) -> Device:
     return values.device if getattr(values, "is_cuda", False) else None
 

@@ -30,8 +30,8 @@ class Bound {
           straight_(model.units()),
           bent_(model.units()) {}
 
-    void load(const Rows& source, Index row) {
-        network.load(source.activations + row * model_.concepts());
+    void load(const Rows& source, Index row, const FirstLayer& first) {
+        network.load(source.activations + row * model_.concepts(), &first);
         box_.load(source, row);
         const bool rise_differs = rise_.load(model_, network.start, box_, radius_, 1);
         const bool fall_differs = fall_.load(model_, network.start, box_, radius_, -1);
@@ -43,13 +43,21 @@ class Bound {
                 blocks(output_fall_)[b] = relu_change(input, blocks(unit_fall_)[b]);
             }
         }
-        average_rivals();
+        longest_ = std::max(rise_.longest, fall_.longest);
+        leader_ = argmax(network.logits, model_.labels());
+        has_rivals_ = false;
     }
 
     SENN_INLINE bool rules_out(int label) {
+        if (label == leader_) return false;
+        if (!model_.has_hidden()) {  // the two largest weights settle most labels of a wide head
+            const Buffer& largest = model_.layers[0].largest;
+            const float gain = (largest[label] + largest[leader_]) * longest_;
+            if (gain < gap_to(network.logits[leader_], label)) return true;
+        }
+        if (!has_rivals_) average_rivals();
         for (int rival = 0; rival < rival_weights_.rows; ++rival) {
-            const float behind = rival_logits_[rival] - network.logits[label];
-            const float gap = (behind - 4 * network.rounding) * (1 - slack_);
+            const float gap = gap_to(rival_logits_[rival], label);
             if (!(gap > 0)) return false;
             const Floats* own = blocks(model_.layers.back().by_output.row(label));
             const Floats* other = blocks(rival_weights_.row(rival));
@@ -64,6 +72,10 @@ class Bound {
     Network network;
 
   private:
+    SENN_INLINE float gap_to(float rival, int label) const {
+        return (rival - network.logits[label] - 4 * network.rounding) * (1 - slack_);
+    }
+
     template <class Input>
     static SENN_INLINE Floats relu_change(Input input, Floats shift) {
         const Floats at = input - Floats{};
@@ -72,6 +84,7 @@ class Bound {
 
     // Rival i is the mean of the row's i + 1 leading labels.
     void average_rivals() {
+        has_rivals_ = true;
         unranked_ = network.logits;
         for (int i = 0; i < rival_weights_.rows; ++i) {
             const int label = argmax(unranked_, model_.labels()), before = std::max(i - 1, 0);
@@ -189,14 +202,19 @@ class Bound {
     Buffer unit_rise_, unit_fall_, output_rise_, output_fall_;
     Buffer linear_, unranked_;
     Terms straight_, bent_;
+    float longest_ = 0;
+    int leader_ = 0;
+    bool has_rivals_ = false;
 };
 
 void screen(const Model& model, const Rows& rows, float radius, int rivals, float slack,
             float* logits, bool* ruled_out) {
     Bound bound(model, radius, rivals, slack);
     const int labels = model.labels();
+    FirstLayer first(model, rows.activations, rows.count);
     for (Index i = 0; i < rows.count; ++i) {
-        bound.load(rows, i);
+        first.advance(i);
+        bound.load(rows, i, first);
         std::copy_n(bound.network.logits.data(), labels, logits + i * labels);
         for (int m = 0; m < labels; ++m) ruled_out[i * labels + m] = bound.rules_out(m);
     }

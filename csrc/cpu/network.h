@@ -1,7 +1,7 @@
 // The head at one row: a dense forward pass, then sparse updates and backward passes from there.
 #pragma once
 
-#include "functions.h"
+#include "first_layer.h"
 #include "terms.h"
 
 namespace senn::SENN_ISA {
@@ -22,18 +22,25 @@ class Network {
         for (int j = 0; j < model.concepts(); ++j) dense_.add(j, 0);
     }
 
-    // Never inlined: every kernel must round a row's logits the same way.
-    __attribute__((noinline)) void load(const float* activations) {
+    // Never inlined: every kernel must round a row's logits the same way. `first`, if it is given,
+    // is at this row.
+    __attribute__((noinline)) void load(const float* activations,
+                                        const FirstLayer* first = nullptr) {
         std::copy_n(activations, model.concepts(), start.data());
+        const Floats* known = first ? blocks(first->features()) : blocks(start);
         Floats error{};
         for (int b = 0; b < blocks_for(model.concepts()); ++b) {
-            const Floats feature = model.sigmoid ? sigmoid(blocks(start)[b]) : blocks(start)[b];
+            const Floats feature = model.sigmoid && !first ? sigmoid(known[b]) : known[b];
             blocks(features)[b] = feature;
             error += blocks(model.rounding_scale)[b] * abs(feature);
         }
         rounding = sum_of(error) + model.rounding_offset;
-        dense_.set_factors(features);
-        dense_.combine(model.layers[0].by_input, &model.layers[0].bias, start_inputs_);
+        if (first) {
+            std::copy_n(first->outputs(), model.units(), start_inputs_.data());
+        } else {
+            dense_.set_factors(features);
+            dense_.combine(model.layers[0].by_input, &model.layers[0].bias, start_inputs_);
+        }
         forward(Terms());
     }
 
@@ -76,9 +83,12 @@ class Network {
 
 void logits(const Model& model, const float* activations, Index rows, float* out) {
     Network network(model);
+    FirstLayer first(model, activations, rows);
     for (Index i = 0; i < rows; ++i) {
-        network.load(activations + i * model.concepts());
-        std::copy_n(network.logits.data(), model.labels(), out + i * model.labels());
+        first.advance(i);
+        if (model.has_hidden()) network.load(activations + i * model.concepts(), &first);
+        const float* own = model.has_hidden() ? network.logits.data() : first.outputs();
+        std::copy_n(own, model.labels(), out + i * model.labels());
     }
 }
 

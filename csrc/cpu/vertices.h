@@ -12,6 +12,7 @@ struct Vertices {
     // Returns whether any length differs from that of the row before.
     bool load(const Model& model, const Buffer& start, const Box& box, float radius, float sign) {
         Ints differs{};
+        Floats top{};
         for (int b = 0; b < box.n_blocks; ++b) {
             const Floats room = min(sign > 0 ? blocks(box.up)[b] : -blocks(box.down)[b], radius);
             const Floats delta = room * blocks(box.unit)[b];
@@ -29,12 +30,15 @@ struct Vertices {
                 where(room > 0, min(chord.slope * radius * blocks(box.unit)[b], 1e25f));
             differs |= vertex != blocks(length)[b];
             blocks(length)[b] = vertex;
+            top = max(top, vertex);
             blocks(share)[b] = min(chord.reach / max(vertex, kTiny), 1.0f);
         }
+        longest = max_of(top);
         return true_lanes(differs);
     }
 
     Buffer length, share;
+    float longest = 0;
 
   private:
     struct Chord {

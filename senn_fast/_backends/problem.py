@@ -17,6 +17,8 @@ RIVALS = 4
 BOUND_SLACK = 1e-3
 """The relative room for rounding that the bound leaves in the radius and in the gap."""
 
+_DENSE_SHARE = 0.2
+
 
 class Schedule(NamedTuple):
     """The settings of the adaptive search; ``reference/adaptive.py`` shows what each does.
@@ -43,12 +45,12 @@ SCHEDULE = Schedule()
 
 
 class Function(Protocol):
-    """Maps a tensor of activations on its ``device`` to one of logits."""
+    """Maps tensors of activations and side inputs, on its ``device``, to one of logits."""
 
     device: Any
     n_labels: int
 
-    def __call__(self, activations: Any) -> Any: ...
+    def __call__(self, activations: Any, *context: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,15 @@ class Problem:
         """A linear head's weight and bias in float64, for the linear programs."""
         return self.weights[0].astype(np.float64), self.biases[0].astype(np.float64)
 
+    @functools.cached_property
+    def columns(self) -> "Columns":
+        """A linear head's weights by concept, for the simplex."""
+        weight = self.weights[0].T
+        kept = weight != 0
+        kept[kept.mean(axis=1) > _DENSE_SHARE] = True
+        starts = np.append(0, kept.sum(axis=1).cumsum())
+        return Columns(starts, kept.nonzero()[1].astype(np.int32), weight[kept])
+
     def rounding(self) -> tuple[np.ndarray, float]:
         """Return ``scale`` and ``offset``: logits are good to ``scale @ |features| + offset``.
 
@@ -98,6 +109,14 @@ class Problem:
             offset = offset + (scale * np.abs(bias)).sum()
             scale = (scale[:, None] * np.abs(weight)).sum(axis=0)
         return ROUNDING * scale, float(ROUNDING * offset)
+
+
+class Columns(NamedTuple):
+    """A matrix in compressed sparse columns. A column that is far from empty keeps its zeros."""
+
+    starts: np.ndarray
+    labels: np.ndarray
+    values: np.ndarray
 
 
 class Pairs(NamedTuple):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from senn_fast._heads.stack import Head, NotAStackError
+from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.arrays import is_instance
 
 if TYPE_CHECKING:
@@ -21,28 +22,32 @@ def check_callable(head: Any) -> None:
         )
 
 
-def as_stack(head: Any) -> Head | None:
+def as_stack(head: Any, sample: np.ndarray | None = None) -> Head | None:
     """Return ``head`` as a plain stack, if it is certain to be one."""
     if isinstance(head, Head):
         return head
+    if not is_instance(getattr(head, "__self__", head), "torch.nn", "Module"):
+        return None  # a function may read weights that change, or do anything
+    from senn_fast._heads.tracing import trace
+
     try:
-        return Head.from_module(head) if is_instance(head, "torch.nn", "Module") else None
+        return trace(head, sample)
     except NotAStackError:
         return None
 
 
-def capture(head: Any, sample: np.ndarray) -> AnyHead:
+def capture(head: Any, sample: Batch) -> AnyHead:
     """Return a snapshot of the user's head that is known to take rows like ``sample``."""
     check_callable(head)
-    stack = as_stack(head)
+    if sample.context and isinstance(head, Head):
+        raise ValueError("a senn_fast.Head takes the activations alone; leave out context=")
+    stack, width = None if sample.context else as_stack(head, sample.values), sample.values.shape[1]
     if stack is None:
         from senn_fast._heads.opaque import OpaqueHead
 
         return OpaqueHead(head, sample)
-    if stack.n_concepts != sample.shape[1]:
-        raise ValueError(
-            f"the head takes {stack.n_concepts} concepts, but activations has {sample.shape[1]}"
-        )
+    if stack.n_concepts != width:
+        raise ValueError(f"the head takes {stack.n_concepts} concepts, but activations has {width}")
     return stack
 
 

@@ -1,14 +1,17 @@
 """A head that is known only by calling it."""
 
-import copy
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from senn_fast._backends.reference.tiles import TILE, repeatable
+from senn_fast._backends.reference.tiles import TILE, repeatable, side_input
+from senn_fast._heads.snapshot import snapshot
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.arrays import unwrapped
 
 
 class OpaqueHead:
@@ -21,88 +24,89 @@ class OpaqueHead:
 
     link = None
 
-    def __init__(self, head: Any, sample: np.ndarray) -> None:
-        self.n_concepts: int = sample.shape[1]
-        self._function, tensors = _snapshot(head)
-        rows = np.resize(sample, (TILE, self.n_concepts))  # repeats it, or gives zeros
+    def __init__(self, head: Any, sample: Batch) -> None:
+        self.n_concepts: int = sample.values.shape[1]
+        self._function, tensors = snapshot(head)
+        self._gives_probabilities = False
+        # This repeats the sample's rows, or gives zeros.
+        tile = [np.resize(x, (TILE, *x.shape[1:])) for x in (sample.values, *sample.context)]
         self.dtype, self.device = self._find_input_type(
-            rows, tensors[0].device if tensors else None
+            tile, tensors[0].device if tensors else None
         )
         with repeatable(self.device), torch.no_grad():
-            inputs = torch.tensor(rows.astype(self.dtype), device=self.device)
-            logits = self(inputs)
-            self._check_one_answer(inputs, logits)
-        self.n_labels: int = logits.shape[1]
+            inputs, *context = (side_input(x, self.dtype, self.device) for x in tile)
+            self._gives_probabilities = self._are_probabilities(inputs, context)
+            self.n_labels: int = self(inputs, *context).shape[1]
+            self._check_one_answer(inputs, context)
 
-    def __call__(self, activations: Tensor) -> Tensor:
+    def __call__(self, activations: Tensor, *context: Tensor) -> Tensor:
         """Return ``(rows, M)`` logits. A single logit z becomes ``[0, z]``."""
-        logits = self._function(activations.clone())  # the head may write into its input
-        if not isinstance(logits, Tensor):
-            raise TypeError(f"the head must return a tensor of logits, got {type(logits).__name__}")
-        if logits.ndim not in (1, 2) or len(logits) != len(activations) or not logits.numel():
-            raise ValueError(
-                f"the head must return (rows, labels) logits, but for {len(activations)} rows "
-                f"it returned shape {tuple(logits.shape)}"
+        logits = self._outputs(activations, context)
+        if self._gives_probabilities:
+            limits = torch.finfo(logits.dtype)
+            logits = logits.clamp_min(limits.tiny)
+            logits = (
+                logits.log() if logits.shape[1] > 1 else logits.clamp_max(1 - limits.eps).logit()
             )
-        logits = logits.reshape(len(logits), -1).to(activations)
         return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
+    def _outputs(self, activations: Tensor, context: Sequence[Tensor]) -> Tensor:
+        # The head may write into its inputs.
+        outputs = unwrapped(self._function(activations.clone(), *(x.clone() for x in context)))
+        if not isinstance(outputs, Tensor):
+            raise TypeError(
+                f"the head must return a tensor of logits, got {type(outputs).__name__}"
+            )
+        if outputs.ndim not in (1, 2) or len(outputs) != len(activations) or not outputs.numel():
+            raise ValueError(
+                f"the head must return (rows, labels) logits, but for {len(activations)} rows "
+                f"it returned shape {tuple(outputs.shape)}"
+            )
+        return outputs.reshape(len(outputs), -1).to(activations)
+
     def _find_input_type(
-        self, rows: np.ndarray, own_device: torch.device | None
+        self, tile: list[np.ndarray], own_device: torch.device | None
     ) -> tuple[np.dtype, torch.device]:
         """Try the activations' precision, then the other; for a function, the CPU, then a GPU."""
         places = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
         devices = map(torch.device, places) if own_device is None else [own_device]
-        other = np.dtype(np.float64 if rows.dtype == np.float32 else np.float32)
+        other = np.dtype(np.float64 if tile[0].dtype == np.float32 else np.float32)
         failures = []
-        for device, dtype in itertools.product(devices, (rows.dtype, other)):
+        for device, dtype in itertools.product(devices, (tile[0].dtype, other)):
             try:
                 with repeatable(device), torch.no_grad():
-                    self(torch.tensor(rows.astype(dtype), device=device))
+                    self(*(side_input(x, dtype, device) for x in tile))
                 return dtype, device
-            except (RuntimeError, IndexError) as error:
+            except (RuntimeError, IndexError, TypeError) as error:
                 failures.append(error)
         raise ValueError(
-            f"the head fails on activations of {self.n_concepts} concepts: {failures[0]}"
+            f"the head fails on activations of {self.n_concepts} concepts and {len(tile) - 1} side "
+            f"inputs (context=): {failures[0]}"
         ) from failures[0]
 
-    def _check_one_answer(self, inputs: Tensor, logits: Tensor) -> None:
-        if not torch.allclose(self(inputs), logits, rtol=0, atol=0, equal_nan=True):
+    def _are_probabilities(self, inputs: Tensor, context: Sequence[Tensor]) -> bool:
+        """Logits leave [0, 1] somewhere, if not on the sample then on rows far from it."""
+        noise = np.random.default_rng(0).standard_normal(inputs.shape)
+        far = inputs + inputs.new_tensor(noise * np.geomspace(0.1, 1e4, len(noise))[:, None])
+        outputs = torch.cat([self._outputs(rows, context) for rows in (inputs, far)])
+        outputs = outputs[~outputs.isnan().any(1)]
+        sum_to_one = outputs.shape[1] == 1 or ((outputs.sum(1) - 1).abs() < 1e-3).all()
+        return bool(sum_to_one and ((outputs >= 0) & (outputs <= 1)).all())
+
+    def _check_one_answer(self, inputs: Tensor, context: Sequence[Tensor]) -> None:
+        def agree(first: Tensor, second: Tensor) -> bool:
+            return torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
+
+        logits, half = self(inputs, *context), TILE // 2
+        if not agree(self(inputs, *context), logits):
             raise ValueError(
                 "the head gives two answers for one input, so no set built on it could keep its "
                 "promise. Pass the module itself, or call .eval() on what the function uses"
             )
-        half = TILE // 2
-        inputs[half:] = 1 - 2 * inputs[half:]
-        if not torch.allclose(self(inputs)[:half], logits[:half], rtol=0, atol=0, equal_nan=True):
+        for values in filter(Tensor.is_floating_point, (inputs, *context)):
+            values[half:] = 1 - 2 * values[half:]
+        if not agree(self(inputs, *context)[:half], logits[:half]):
             raise ValueError(
                 "the head's answer for a row depends on the other rows of its batch, as batch "
                 "statistics do. Pass the module itself, or call .eval() on what the function uses"
             )
-
-
-def _snapshot(head: Any) -> tuple[Any, list[Tensor]]:
-    """Return the function to call, and its parameters and buffers where they are known."""
-    module = head if isinstance(head, nn.Module) else getattr(head, "__self__", None)
-    if not isinstance(module, nn.Module):
-        return head, []
-    with torch.inference_mode(False):
-        # Pruning and weight_norm cache tensors with a history, which deepcopy refuses.
-        copies: dict[int, Any] = {
-            id(value): value.detach().clone()
-            for part in module.modules()
-            for value in vars(part).values()
-            if isinstance(value, Tensor) and not value.is_leaf
-        }
-        try:
-            function, module = copy.deepcopy((head, module), copies)
-        except (TypeError, RuntimeError) as error:
-            raise TypeError(
-                f"the head cannot be copied ({error}). Call .eval() on it and pass "
-                "`lambda activations: head(activations)`"
-            ) from error
-        tensors = [*module.parameters(), *module.buffers()]
-        if any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors):
-            module.float()
-        module.eval().requires_grad_(False)
-    return function, tensors

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from senn_fast._devices import Values, namespace
+from senn_fast._devices import Values, converted, namespace
 from senn_fast._inputs.arrays import Array, Kind, real_array, sliceable
 
 if TYPE_CHECKING:
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 class NotAStackError(ValueError):
     """A module is not certain to compute a plain stack of layers."""
+
+    def __str__(self) -> str:
+        return f"the module is not a plain stack of layers: {self.args[0]}"
 
 
 class Head:
@@ -56,18 +59,20 @@ class Head:
 
     @classmethod
     def from_module(cls, module: "nn.Module") -> "Head":
-        """Read the eval-mode function of a ``Linear`` or a (nested) ``Sequential``.
+        """Read a module's eval-mode function by tracing it, and confirm that on other rows.
 
-        Dropout, Identity, Flatten and BatchNorm1d are folded away.
+        Affine steps, Dropout and LeakyReLU are folded in. A final softmax or sigmoid is left out.
 
         Raises:
-            ValueError: the module has another layer, a hook or a ``forward`` of its own. Pass
-                such a module to the library as it is, and it runs through autograd.
+            ValueError: the module does something else. Pass such a module to the library as it
+                is, and it runs through autograd.
         """
-        from senn_fast._heads.folding import fold
+        from senn_fast._heads.snapshot import module_of
+        from senn_fast._heads.tracing import trace
 
-        weights, biases, link = fold(module)
-        return cls(weights, biases, link=link)
+        if module_of(module) is None:
+            raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
+        return trace(module)
 
     @property
     def weights(self) -> tuple[np.ndarray, ...]:
@@ -131,6 +136,13 @@ def sigmoid(values: Values) -> Values:
     xp = namespace(values)
     small = xp.exp(-abs(values))
     return xp.where(values >= 0, 1, small) / (1 + small)
+
+
+def softmax(logits: Values) -> Values:
+    """In float64, where confident rows do not all round to a probability of 1."""
+    xp = namespace(logits)
+    weights = xp.exp(converted(logits, np.float64) - xp.amax(logits, 1)[:, None])
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _frozen(array: Array, name: str, ndim: int) -> np.ndarray:

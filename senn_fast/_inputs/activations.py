@@ -8,7 +8,8 @@ import numpy as np
 
 from senn_fast._batches import batch_size, for_each_batch
 from senn_fast._devices import Device, Values, converted, device_of, empty, moved, to_numpy
-from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, sliceable
+from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, joined, sliceable
+from senn_fast._inputs.context import Context
 from senn_fast._warn import warn
 
 LARGEST_ACTIVATION = 1e15
@@ -18,13 +19,14 @@ _ROWS_IN_SAMPLE = 16
 
 
 class Batch(NamedTuple):
-    """Checked, C-contiguous activations, and where they stand in the input."""
+    """Checked, C-contiguous activations, where they stand in the input, and their side inputs."""
 
     values: Values
     rows: slice
+    context: tuple[np.ndarray, ...] = ()
 
     def on_host(self) -> "Batch":
-        return Batch(to_numpy(self.values), self.rows)
+        return self._replace(values=to_numpy(self.values))
 
 
 class Activations:
@@ -36,7 +38,8 @@ class Activations:
         device: the GPU that holds them, if one does. Batches and results stay there.
     """
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, context: Array | None = None) -> None:
+        array = joined(array)
         self._data = sliceable(array, "activations")
         shape = tuple(self._data.shape)
         if len(shape) != 2 or shape[1] == 0:
@@ -53,6 +56,7 @@ class Activations:
         self.kind, self.device = Kind.of(array), device_of(self._data)
         self.columns = column_names(array)
         self._labels = array.columns if self.kind.library == "pandas" else None
+        self.context = Context(context, self.n_rows, self.kind)
 
     @property
     def on_host(self) -> bool:
@@ -79,7 +83,7 @@ class Activations:
                 f"{self.columns[concept] if self.columns else concept}. Activations must be "
                 f"finite and within +-{limit:g}: drop or repair that row"
             )
-        return Batch(values, rows)
+        return Batch(values, rows, self.context.read(rows))
 
     def run(self, work: Callable[[Batch], None], title: str) -> None:
         """Call ``work``, which needs no kernel, on every batch."""
@@ -92,18 +96,18 @@ class Activations:
             threaded=self.on_host,
         )
 
-    def sample(self) -> np.ndarray:
+    def sample(self) -> Batch:
         """Return a copy of the first few rows, on which to try a head."""
-        return self.read(slice(0, _ROWS_IN_SAMPLE)).on_host().values.copy()
+        return copy.deepcopy(self.read(slice(0, min(self.n_rows, _ROWS_IN_SAMPLE))).on_host())
 
     def new(self, width: int | None, dtype: Any) -> Values:
         """Return an empty result beside the activations: ``(N, width)``, or ``(N,)``."""
         return empty(self.n_rows if width is None else (self.n_rows, width), dtype, self.device)
 
-    def held_in(self, data: Values) -> "Activations":
+    def held_in(self, data: Values, context: tuple[np.ndarray, ...]) -> "Activations":
         """Return the same activations, read from a copy."""
         duplicate = copy.copy(self)
-        duplicate._data = data
+        duplicate._data, duplicate.context = data, Context(context, self.n_rows, self.kind)
         return duplicate
 
     def like_a_row(self, values: np.ndarray) -> Array:

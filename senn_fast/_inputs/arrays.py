@@ -19,8 +19,26 @@ def is_instance(value: object, library: str, *classes: str) -> bool:
     return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
 
 
+def unwrapped(array: Array) -> Array:
+    """Return the plain tensor inside one that carries names, as those of pytorch-concepts do."""
+    return array.tensor if _annotations(array) is not None else array
+
+
+def joined(array: Array) -> Array:
+    """Return as one matrix the list of ``(N, 1)`` tensors that some encoders emit."""
+    parts = array if isinstance(array, list | tuple) else ()
+    if parts and all(is_instance(x, "torch", "Tensor") and x.shape[1:] == (1,) for x in parts):
+        return sys.modules["torch"].cat(parts, 1)
+    return array
+
+
+def _annotations(array: Array) -> Any:
+    return array.annotations if hasattr(type(array), "annotations") else None
+
+
 def sliceable(array: Array, name: str) -> Values:
     """Return ``array``, if possible without a copy, in a form whose slices ``to_numpy`` reads."""
+    array = unwrapped(array)
     if is_instance(array, "torch", "Tensor"):
         if array.layout != sys.modules["torch"].strided:
             raise TypeError(f"{name} is a sparse tensor; pass {name}.to_dense()")
@@ -65,7 +83,11 @@ def real_array(array: Array, name: str) -> np.ndarray:
 
 
 def column_names(array: Array) -> tuple[str, ...] | None:
-    """Return a data frame's column names; ``None`` for pandas' default 0, 1, ... or no frame."""
+    """Return the names that an array gives its columns, unless they are pandas' 0, 1, ..."""
+    if (annotations := _annotations(array)) is not None:
+        # A categorical concept has one name for several columns.
+        names = tuple(map(str, annotations.labels))
+        return names if len(names) == array.shape[-1] else None
     if not is_instance(array, "pandas", "DataFrame"):
         return None
     columns = array.columns.tolist()
@@ -81,6 +103,7 @@ class Kind:
 
     @classmethod
     def of(cls, array: Array) -> "Kind":
+        array = unwrapped(array)
         if is_instance(array, "torch", "Tensor"):
             return cls("torch", array.device)
         if is_instance(array, "cupy", "ndarray"):
@@ -88,6 +111,19 @@ class Kind:
         if is_instance(array, "pandas", "DataFrame", "Series"):
             return cls("pandas", array.index)
         return cls("numpy")
+
+    def check_same_index(self, array: Array, name: str) -> None:
+        """Raise if a pandas input has the rows of this one in another order."""
+        index = (
+            Kind.of(array).place if is_instance(array, "pandas", "DataFrame", "Series") else None
+        )
+        if self.library != "pandas" or index is None or index.equals(self.place):
+            return
+        if len(index) == len(self.place) and index.isin(self.place).all():
+            raise ValueError(
+                f"{name} has the index of activations in another order, but rows are matched by "
+                f"position. Pass {name}.loc[activations.index]"
+            )
 
     def rows(self, values: Values, columns: Sequence[Any] | None = None) -> Array:
         """Return ``values``, which has one entry or row per input row, as this kind."""

@@ -12,11 +12,11 @@ MOST_CLASSES = 2000
 
 
 def labels(array: Array, name: str, length: int, unit: str) -> np.ndarray:
-    """Return one number or string for each of X's rows or columns, with none missing."""
+    """Return one number or string for each row or column, with none missing."""
     values = to_numpy(sliceable(array, name))
     if values.shape != (length,):
         raise ValueError(
-            f"{name} must have shape ({length},), one for each {unit} of X, got {values.shape}"
+            f"{name} must have shape ({length},), one for each {unit}, got {values.shape}"
         )
     if values.dtype.kind in "OT":
         values = _of_one_kind(values.tolist(), name)

@@ -38,11 +38,11 @@ def integer(value: Any, name: str) -> int:
     return operator.index(value)
 
 
-def count(value: Any, name: str) -> int:
-    """Return an integer that is at least 1 and fits the kernels' 32 bits."""
+def count(value: Any, name: str, *, least: int = 1) -> int:
+    """Return an integer that is at least ``least`` and fits the kernels' 32 bits."""
     result = integer(value, name)
-    if not 1 <= result < 2**31:
-        raise ValueError(f"{name} must be at least 1 and below 2**31, got {value!r}")
+    if not least <= result < 2**31:
+        raise ValueError(f"{name} must be at least {least} and below 2**31, got {value!r}")
     return result
 
 

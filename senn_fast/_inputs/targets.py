@@ -8,7 +8,7 @@ import numpy as np
 from senn_fast._devices import Device, Values, device_of, moved, positions, to_numpy
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
-from senn_fast._inputs.arrays import Array, check_real, column_names, sliceable
+from senn_fast._inputs.arrays import Array, check_real, column_names, joined, sliceable
 
 Names: TypeAlias = tuple[str, ...] | None
 
@@ -80,10 +80,16 @@ def _check_length(length: int, n_rows: int, argument: str) -> None:
 
 
 class Concepts:
-    """The true concepts: ``(N,)`` with one per row, or ``(N, C)`` of 0 and 1."""
+    """The true concepts: ``(N,)`` with one per row, or ``(N, C)`` of 0 and 1.
 
-    def __init__(self, array: Array, activations: Activations, names: Names = None) -> None:
-        self._data = sliceable(array, "concepts")
+    Those that a mask marks as unknown read as absent, whatever is in their place.
+    """
+
+    def __init__(
+        self, array: Array, activations: Activations, names: Names = None, mask: Array | None = None
+    ) -> None:
+        self._data = sliceable(joined(array), "concepts")
+        self._mask = None if mask is None else _mask(mask, self._data, activations, names)
         self._n_concepts = activations.n_concepts
         self.one_per_row: bool = self._data.ndim == 1
         if self.one_per_row:
@@ -99,30 +105,64 @@ class Concepts:
         for expected, source in (activations.columns, "activations"), (names, "concept_names"):
             check_column_order(column_names(array), expected, "concepts", source)
 
+    @property
+    def is_masked(self) -> bool:
+        return self._mask is not None
+
+    def known(self, rows: slice) -> np.ndarray | None:
+        return (
+            None
+            if self._mask is None
+            else _zero_or_one(
+                to_numpy(self._mask[rows]),
+                rows,
+                "concept_mask",
+                "It marks one as unknown (0) or known (1)",
+            )
+        )
+
     def read(self, rows: slice, device: Device) -> Values:
         """Return int64 indices, or a C-contiguous bool matrix."""
         values = self._data[rows]
         if self.one_per_row:
             return moved(values, device)
+        if (known := self.known(rows)) is not None:
+            values = np.where(known, to_numpy(values), False)
         if device_of(values):
             present = values.bool()
             if present is values or (present == values).all():
                 return moved(present.contiguous(), device)
-        values = to_numpy(values)
-        if values.dtype == np.uint8 and values.max() <= 1:
-            values = values.view(bool)
-        elif values.dtype != bool:
-            present = values == 1
-            if np.count_nonzero(present) != np.count_nonzero(values != 0):
-                row, concept = np.argwhere(~present & (values != 0))[0]
-                raise ValueError(
-                    f"concepts has {values[row, concept]} in row {rows.start + row}, concept "
-                    f"{concept}. A concept is absent (0) or present (1)"
-                )
-            values = present
-        return moved(np.ascontiguousarray(values), device)
+        advice = "A concept is absent (0) or present (1); pass concept_mask= for unknown ones"
+        return moved(_zero_or_one(to_numpy(values), rows, "concepts", advice), device)
 
     def matrix(self, batch: Batch) -> Values:
         """Return a bool matrix beside the batch, whichever way the concepts were given."""
         values = self.read(batch.rows, device_of(batch.values))
         return values[:, None] == positions(batch.values.T) if self.one_per_row else values
+
+
+def _mask(array: Array, concepts: Values, activations: Activations, names: Names) -> Values:
+    mask, shape = sliceable(array, "concept_mask"), (activations.n_rows, activations.n_concepts)
+    if tuple(mask.shape) != shape or concepts.ndim != 2:
+        raise ValueError(
+            f"concept_mask and concepts must both have shape {shape}, got {tuple(mask.shape)} and "
+            f"{tuple(concepts.shape)}"
+        )
+    check_real(to_numpy(mask[:0]), "concept_mask")
+    check_column_order(column_names(array), names, "concept_mask", "concept_names")
+    return mask
+
+
+def _zero_or_one(values: np.ndarray, rows: slice, name: str, advice: str) -> np.ndarray:
+    if values.dtype == np.uint8 and values.max() <= 1:
+        values = values.view(bool)
+    elif values.dtype != bool:
+        ones = values == 1
+        if np.count_nonzero(ones) != np.count_nonzero(values != 0):
+            row, concept = np.argwhere(~ones & (values != 0))[0]
+            raise ValueError(
+                f"{name} has {values[row, concept]} in row {rows.start + row}, concept {concept}. "
+                f"{advice}"
+            )
+        values = ones
+    return np.ascontiguousarray(values)

@@ -29,6 +29,14 @@ from senn_fast._inputs.activations import Activations, Batch
 if TYPE_CHECKING:
     from senn_fast._ops.searches import Search
 
+_SPAN_OF_RADII = 16
+"""Radii that are this many times smaller than the largest are searched together."""
+
+_NO_LEVEL = 2**20
+
+_LABELS_LEFT_OPEN = 20
+"""The bound seldom leaves more of a row's labels to search."""
+
 
 class Engine:
     """Decides the labels that need no search, and hands the rest to the kernels as pairs.
@@ -55,7 +63,7 @@ class Engine:
         self._cost = cost[None]
         sigmoid, probability = head.link == "sigmoid", ball.space == "probability"
         self.problem = Problem(weights, biases, function, sigmoid, probability, low, high, device)
-        self.model = self.backend.prepare(self.problem)
+        self._prepared = self.backend.prepare(self.problem)
 
     @classmethod
     def for_call(cls, head: Any, rows: Activations, ball: Ball | None, backend: str) -> "Engine":
@@ -72,13 +80,20 @@ class Engine:
     def applies_sigmoid(self) -> bool:
         return self.problem.sigmoid or self.problem.probability
 
+    @property
+    def n_searched(self) -> int:
+        """How many labels of a row to allow time for, in a search within a radius."""
+        n_labels = self.head.n_labels
+        return min(n_labels, _LABELS_LEFT_OPEN) if is_fused(self.head) else n_labels
+
     def run(
         self, work: Callable[[Batch], None], rows: Activations, passes: int, title: str
     ) -> None:
         """Call ``work`` on every batch, given the most passes through the head that a row takes."""
         head = self.head
         operations = sum(w.size for w in self.problem.weights) or head.n_concepts * head.n_labels
-        width, on_gpu = max(head.n_concepts, head.n_labels), self.backend.NAME == "cuda"
+        width = max(head.n_concepts, head.n_labels) + rows.context.width // 16
+        on_gpu = self.backend.NAME == "cuda"
         for_each_batch(
             lambda batch: work(rows.read(batch)),
             rows.n_rows,
@@ -88,24 +103,24 @@ class Engine:
         )
 
     def logits(self, batch: Batch) -> Values:
-        logits = self.backend.logits(self.model, self._values(batch))
+        logits = self.backend.logits(self._model(batch), self._values(batch))
         _check_finite(logits, batch)
         return self._for_all_labels(logits, batch)
 
     def radii(self, search: "Search", batch: Batch, labels: Values | None) -> Values:
         """Return the radius of the given labels, or of all labels."""
-        values = self._values(batch)
-        logits, xp = self.backend.logits(self.model, values), namespace(values)
+        model, values = self._model(batch), self._values(batch)
+        logits, xp = self.backend.logits(model, values), namespace(values)
         behind = ~_is_top(logits, batch)
         if labels is None:
             rows, labels = _places(behind)
             radii = xp.zeros_like(logits)
-            radii[rows, labels] = self._sizes(search, values, rows, labels)
+            radii[rows, labels] = self._sizes(search, model, values, rows, labels)
             return self._for_all_labels(radii, batch)
         labels = self._distinct(beside(labels, values))
         (rows,) = xp.where(behind[positions(labels), labels])
         radii = xp.zeros_like(logits[:, 0])
-        radii[rows] = self._sizes(search, values, rows, labels[rows])
+        radii[rows] = self._sizes(search, model, values, rows, labels[rows])
         return beside(radii, batch.values)
 
     def reach(self, search: "Search", batch: Batch, radius: float) -> tuple[Values, Values]:
@@ -114,17 +129,48 @@ class Engine:
         if radius == math.inf:
             found = self.logits(batch) < math.inf
             return found, ~found
-        values = self._values(batch)
+        model, values = self._model(batch), self._values(batch)
         cost = self._costs(values)
-        logits, ruled_out = self.backend.screen(self.model, values, cost, radius)
+        logits, ruled_out = self.backend.screen(model, values, cost, radius)
         found = _is_top(logits, batch)
         rows, labels = _places(~(found | ruled_out))
         if len(rows):
-            sizes = search.sizes(self, Pairs(values, cost, rows, labels), radius)
+            sizes = search.sizes(self.backend, model, Pairs(values, cost, rows, labels), radius)
             found[rows, labels] = sizes <= radius
             if search.is_exact:
                 ruled_out[rows, labels] = sizes > self._rounded(radius * (1 + BOUND_SLACK) + 1e-4)
         return self._for_all_labels(found, batch), self._for_all_labels(ruled_out, batch)
+
+    def reach_each(self, search: "Search", batch: Batch, radii: np.ndarray) -> Values:
+        """Return which labels the search finds, each within a radius of its own.
+
+        The bound takes one radius, so radii that lie within a factor of 2 are taken together.
+        """
+        model, values = self._model(batch), self._values(batch)
+        cost, shape = self._costs(values), (len(values), self.head.n_labels)
+        radii = converted(radii, self.dtype)
+        is_finite = radii < math.inf
+        least = radii.max(initial=0, where=is_finite) / _SPAN_OF_RADII
+        levels = np.where(is_finite, np.frexp(np.maximum(radii, least))[1], _NO_LEVEL)
+        found = ~np.broadcast_to(is_finite, shape)
+        if not is_finite.any():
+            self.logits(batch)  # checks them
+        for level in np.unique(levels[is_finite]):
+            own = radii[levels == level]
+            logits, ruled_out = self.backend.screen(model, values, cost, own.max().item())
+            is_top, ruled_out = (
+                to_numpy(self._for_all_labels(table, batch))
+                for table in (_is_top(logits, batch), ruled_out)
+            )
+            found |= is_top
+            rows, labels = _places((levels == level) & ~(found | ruled_out))
+            if len(rows):
+                pairs = Pairs(
+                    values, cost, *(beside(x, values) for x in (rows, self._distinct(labels)))
+                )
+                sizes = search.sizes(self.backend, model, pairs, own.min().item())
+                found[rows, labels] = to_numpy(sizes) <= np.broadcast_to(radii, shape)[rows, labels]
+        return beside(found, batch.values)
 
     def witnesses(
         self, search: "Search", batch: Batch, rows: np.ndarray, labels: np.ndarray, radius: float
@@ -139,7 +185,8 @@ class Engine:
             places = (beside(x, values) for x in (rows[behind], self._distinct(labels[behind])))
             pairs, given = Pairs(values, self._costs(values), *places), given[rows[behind]]
             out = namespace(values).zeros_like(values[pairs.rows])
-            won = to_numpy(search.witnesses(self, pairs, self._rounded(radius), out)) < math.inf
+            model, radius = self._model(batch), self._rounded(radius)
+            won = to_numpy(search.witnesses(self.backend, model, pairs, radius, out)) < math.inf
             # Concepts that were left alone keep the precision that they came in.
             changed = np.where(to_numpy(out == values[pairs.rows]), given, to_numpy(out))
             for place, witness in zip(behind[won], changed[won], strict=True):
@@ -152,17 +199,19 @@ class Engine:
         self.logits(batch)  # checks them
         values = self._values(batch)
         pairs = Pairs(values, self._costs(values), positions(values), beside(labels, values))
-        scores = self.backend.prototype(self._model_with_twins, pairs, max_loss, steps, step_size)
+        model = self._model(batch) if self._twins is None else self._model_with_twins()
+        scores = self.backend.prototype(model, pairs, max_loss, steps, step_size)
         if not namespace(scores).isfinite(scores).all():
             row = batch.rows.start + np.isfinite(to_numpy(scores)).argmin()
             raise ValueError(f"the descent diverged in row {row}; pass a smaller step_size")
         return beside(scores, batch.values)
 
-    @property
+    def _model(self, batch: Batch) -> Any:
+        """Only heads that run on the reference take side inputs."""
+        return self._prepared.holding(batch.context) if batch.context else self._prepared
+
     def _model_with_twins(self) -> Any:
         """The cross-entropy, unlike a ranking, counts every twin."""
-        if self._twins is None:
-            return self.model
         weights, biases = self.problem.weights, self.problem.biases
         weights = (*weights[:-1], weights[-1][self._twins])
         biases = (*biases[:-1], biases[-1][self._twins])
@@ -170,10 +219,14 @@ class Engine:
             dataclasses.replace(self.problem, weights=weights, biases=biases)
         )
 
-    def _sizes(self, search: "Search", values: Values, rows: Values, labels: Values) -> Values:
+    def _sizes(
+        self, search: "Search", model: Any, values: Values, rows: Values, labels: Values
+    ) -> Values:
         if not len(rows):
             return values[:0, 0]
-        return search.sizes(self, Pairs(values, self._costs(values), rows, labels), 0.0)
+        return search.sizes(
+            self.backend, model, Pairs(values, self._costs(values), rows, labels), 0.0
+        )
 
     def _values(self, batch: Batch) -> Values:
         place = _backends.place(self.backend, device_of(batch.values))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from senn_fast._ball import Ball
+from senn_fast._devices import is_compiling
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import indices
@@ -15,6 +16,7 @@ def label_radius(
     activations: Array,
     labels: Array | None = None,
     *,
+    context: Array | None = None,
     ball: Ball | None = None,
     method: str = "auto",
     backend: str = "auto",
@@ -29,6 +31,8 @@ def label_radius(
         head: a torch module, any function on tensors, or a ``Head``.
         activations: ``(N, C)``, as the head takes them.
         labels: ``(N,)`` indices; by default, every label of every row.
+        context: a tuple of side inputs with a row for each row, which are held fixed. The head is
+            called as ``head(activations, *context)``.
         ball: the changes that may be made. By default any, sized by their L1 norm.
         method: ``"exact"`` solves the linear program of a linear head; ``"adaptive"`` searches.
         backend: ``"cuda"``, ``"native"``, ``"numba"`` or ``"reference"``.
@@ -38,7 +42,11 @@ def label_radius(
     Returns:
         ``(N,)`` radii, or ``(N, M)`` without ``labels``, of the kind that ``activations`` is.
     """
-    rows = Activations(activations)
+    if is_compiling():
+        from senn_fast._ops import compiled
+
+        return compiled.radius(head, activations, labels, context, ball, method, backend)
+    rows = Activations(activations, context)
     engine = Engine.for_call(head, rows, ball, backend)
     search, n_labels = radius_search(method, engine), engine.head.n_labels
     wanted = None if labels is None else indices(labels, "label", rows.n_rows, n_labels)

@@ -18,6 +18,7 @@ def label_search(
     activations: Array,
     radius: float,
     *,
+    context: Array | None = None,
     ball: Ball | None = None,
     method: str = "auto",
     backend: str = "auto",
@@ -28,7 +29,7 @@ def label_search(
     a bound rules most labels out, and a search stops at its first change within the radius.
     The other arguments are those of ``label_radius``.
     """
-    rows = Activations(activations)
+    rows = Activations(activations, context)
     engine = Engine.for_call(head, rows, ball, backend)
     return SearchResult(engine, radius_search(method, engine), rows, radius)
 
@@ -54,7 +55,7 @@ class SearchResult:
             )
             self._kept.record(batch)
 
-        engine.run(reach, rows, search.passes * engine.head.n_labels, "search")
+        engine.run(reach, rows, search.passes * engine.n_searched, "search")
         self._witnesses = Witnesses(engine, search, self._kept, self._found, self._radius)
         self.found: Array = rows.kind.rows(self._found)
         self.ruled_out: Array = rows.kind.rows(ruled_out)

@@ -19,6 +19,7 @@ def pgd_search(
     steps: int,
     step_size: float,
     margin: float = 0.0,
+    context: Array | None = None,
     ball: Ball | None = None,
     backend: str = "auto",
 ) -> SearchResult:
@@ -37,7 +38,7 @@ def pgd_search(
     The other arguments are those of ``label_search``.
     """
     search = checked_pgd(steps, step_size, margin)
-    rows = Activations(activations)
+    rows = Activations(activations, context)
     return SearchResult(Engine.for_call(head, rows, ball, backend), search, rows, radius)
 
 

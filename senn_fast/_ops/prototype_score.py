@@ -18,6 +18,7 @@ def prototype_score(
     max_loss: float,
     step_size: float,
     steps: int,
+    context: Array | None = None,
     ball: Ball | None = None,
     backend: str = "auto",
 ) -> Array:
@@ -39,7 +40,7 @@ def prototype_score(
     """
     max_loss = options.non_negative(max_loss, "max_loss")
     step_size, steps = options.positive(step_size, "step_size"), options.count(steps, "steps")
-    rows = Activations(activations)
+    rows = Activations(activations, context)
     engine = Engine.for_call(head, rows, ball, backend)
     truth = indices(labels, "label", rows.n_rows, engine.head.n_labels)
     scores = rows.new(None, engine.dtype)

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from senn_fast._backends import Backend
 from senn_fast._backends.problem import SCHEDULE, Pairs
 from senn_fast._devices import Values, namespace, to_numpy
 from senn_fast._inputs import options
@@ -24,10 +25,12 @@ class Search(Protocol):
     def passes(self) -> int:
         """About how many passes through the head a pair takes at worst."""
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
+    def sizes(self, backend: Backend, model: Any, pairs: Pairs, radius: float) -> Values:
         """Return the size of each change, or ``inf``. It may stop at any within ``radius``."""
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
+    def witnesses(
+        self, backend: Backend, model: Any, pairs: Pairs, radius: float, out: Values
+    ) -> Values:
         """Write each pair's changed activations to ``out``, and return their sizes or ``inf``."""
 
 
@@ -38,11 +41,13 @@ class Adaptive:
     is_exact: ClassVar[bool] = False
     passes: ClassVar[int] = (SCHEDULE.starts + 1) * SCHEDULE.steps + SCHEDULE.moves
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
-        return engine.backend.adaptive(engine.model, pairs, radius, None)
+    def sizes(self, backend: Backend, model: Any, pairs: Pairs, radius: float) -> Values:
+        return backend.adaptive(model, pairs, radius, None)
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
-        return engine.backend.adaptive(engine.model, pairs, 0.0, out)
+    def witnesses(
+        self, backend: Backend, model: Any, pairs: Pairs, radius: float, out: Values
+    ) -> Values:
+        return backend.adaptive(model, pairs, 0.0, out)
 
 
 @dataclass(frozen=True)
@@ -50,24 +55,26 @@ class Exact:
     """The linear program of a head whose logits are linear in the change."""
 
     is_exact: ClassVar[bool] = True
-    passes: ClassVar[int] = 4
+    passes: ClassVar[int] = 1
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
-        sizes = engine.backend.exact(engine.model, pairs, 0.0, None)
+    def sizes(self, backend: Backend, model: Any, pairs: Pairs, radius: float) -> Values:
+        sizes = backend.exact(model, pairs, 0.0, None)
         if namespace(sizes).isnan(sizes).any():
             raise RuntimeError("the linear program did not converge; pass method='adaptive'")
         return sizes
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
+    def witnesses(
+        self, backend: Backend, model: Any, pairs: Pairs, radius: float, out: Values
+    ) -> Values:
         """The optimum is a tie, so go past it, as far beyond rounding as 0.1% more cost buys."""
-        least = engine.backend.exact(engine.model, pairs, 0.0, out)
-        scale, offset = engine.problem.rounding()
+        least = backend.exact(model, pairs, 0.0, out)
+        scale, offset = model.problem.rounding()
         for i in np.flatnonzero(to_numpy(least) < math.inf).tolist():
             pair = pairs._replace(rows=pairs.rows[[i]], labels=pairs.labels[[i]])
-            terms = scale if engine.problem.sigmoid else scale * np.abs(to_numpy(out[i]))
+            terms = scale if model.problem.sigmoid else scale * np.abs(to_numpy(out[i]))
             changed = out[[i]]
             for lead in 4.0 ** np.arange(1, -4, -1) * (terms.sum() + offset or 1e-6):
-                (size,) = engine.backend.exact(engine.model, pair, lead, changed)
+                (size,) = backend.exact(model, pair, lead, changed)
                 if size <= least[i] * 1.0009 + 9e-4:
                     out[i] = changed[0]
                     break
@@ -87,13 +94,15 @@ class Pgd:
     def passes(self) -> int:
         return self.steps
 
-    def sizes(self, engine: Engine, pairs: Pairs, radius: float) -> Values:
+    def sizes(self, backend: Backend, model: Any, pairs: Pairs, radius: float) -> Values:
         # The first win settles a pair: only its witness needs to go on to the margin.
-        return engine.backend.pgd(engine.model, pairs, radius, self.steps, self.step_size, 0, None)
+        return backend.pgd(model, pairs, radius, self.steps, self.step_size, 0, None)
 
-    def witnesses(self, engine: Engine, pairs: Pairs, radius: float, out: Values) -> Values:
+    def witnesses(
+        self, backend: Backend, model: Any, pairs: Pairs, radius: float, out: Values
+    ) -> Values:
         settings = self.steps, self.step_size, self.margin
-        return engine.backend.pgd(engine.model, pairs, radius, *settings, out)
+        return backend.pgd(model, pairs, radius, *settings, out)
 
 
 def radius_method(method: str, engine: Engine) -> str:

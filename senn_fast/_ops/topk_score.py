@@ -4,7 +4,7 @@ import math
 
 from senn_fast import _backends
 from senn_fast._batches import batch_size, for_each_batch
-from senn_fast._devices import moved
+from senn_fast._devices import is_compiling, moved
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.arrays import Array
@@ -36,6 +36,10 @@ def topk_score(
     Returns:
         ``(N,)`` scores, of the kind that ``activations`` is.
     """
+    if is_compiling():
+        from senn_fast._ops import compiled
+
+        return compiled.score(activations, concepts, k, tail_weight, backend)
     rows = Activations(activations)
     if concepts is None and k is None:
         raise ValueError("pass concepts, k or both: with neither, no concept leads")

@@ -19,30 +19,37 @@ class KeptRows:
     """
 
     def __init__(self, rows: Activations) -> None:
-        self._copies = rows.n_rows * rows.n_concepts <= _MOST_VALUES_COPIED
+        self._copies = rows.n_rows * (rows.n_concepts + rows.context.width) <= _MOST_VALUES_COPIED
         if self._copies:
             self._record = rows.new(rows.n_concepts, rows.dtype)
+            context = rows.context.read(slice(0, rows.n_rows))
+            self.activations = rows.held_in(self._record, tuple(map(np.copy, context)))
         else:
-            self._record = np.empty(rows.n_rows, np.uint64)
-        self.activations = rows.held_in(self._record) if self._copies else rows
+            self._record, self.activations = np.empty(rows.n_rows, np.uint64), rows
 
     def record(self, batch: Batch) -> None:
         """Call this with every batch, while the result is computed."""
-        self._record[batch.rows] = batch.values if self._copies else fingerprints(batch.values)
+        self._record[batch.rows] = batch.values if self._copies else _fingerprints(batch)
 
     def check(self, batch: Batch) -> None:
         if not self._copies:
-            changed = fingerprints(batch.values) != self._record[batch.rows]
+            changed = _fingerprints(batch) != self._record[batch.rows]
             if changed.any():
                 raise ValueError(
-                    f"row {batch.rows.start + changed.argmax()} of activations has changed "
-                    "since this result was computed. Large inputs are not copied: pass a copy"
+                    f"row {batch.rows.start + changed.argmax()} of activations or context has "
+                    "changed since this result was computed. Large inputs are not copied: "
+                    "pass a copy"
                 )
 
     def read(self, rows: slice) -> Batch:
         batch = self.activations.read(rows).on_host()
         self.check(batch)
         return batch
+
+
+def _fingerprints(batch: Batch) -> np.ndarray:
+    parts = batch.values, *(x.reshape(len(x), -1) for x in batch.context)
+    return np.sum([fingerprints(part, seed) for seed, part in enumerate(parts)], axis=0)
 
 
 class Witnesses:

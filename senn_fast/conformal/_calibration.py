@@ -1,33 +1,34 @@
-"""A whole calibration, and its thresholds at one ``alpha``."""
+"""A whole calibration: its settings, and the scores of the rows that it has seen."""
 
-import math
+import hashlib
+import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from senn_fast._devices import Values
 from senn_fast._inputs.activations import Activations, Batch, check_column_order, check_same_columns
 from senn_fast._inputs.arrays import Array
-from senn_fast._inputs.targets import Names, indices
+from senn_fast._inputs.population import Population
+from senn_fast._inputs.targets import Concepts, Names, indices
 from senn_fast._ops.engine import Engine
-from senn_fast._warn import warn
 from senn_fast.conformal._concept_calibration import ConceptCalibration
+from senn_fast.conformal._concept_rules import WeightedL1
 from senn_fast.conformal._label_calibration import LabelCalibration, passes
+from senn_fast.conformal._label_rules import Transfer
+from senn_fast.conformal._strata import Strata, Thresholds
 
-
-class Thresholds(NamedTuple):
-    """Each half's threshold, which is NaN if that half is not calibrated."""
-
-    concepts: np.ndarray
-    labels: float
-    warnings: list[str]
+_LEAST_ROWS_SIGNED = 16
+"""Fewer rows may be the same as others by chance."""
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """What ``calibrate`` learned. ``columns`` are the names in its data frame, if it had one."""
+    """What ``calibrate`` learned.
+
+    Attributes:
+        columns: the names in its data frame, if it had one.
+        signatures: one for each batch of rows, by which a batch that comes twice is known.
+    """
 
     n_concepts: int
     columns: Names
@@ -35,34 +36,68 @@ class Calibration:
     label_names: Names
     concepts: ConceptCalibration | None
     labels: LabelCalibration | None
-    _latest: dict[float, Thresholds] = field(default_factory=dict, repr=False, compare=False)
+    signatures: tuple[str, ...] = ()
 
-    def thresholds(self, alpha: float) -> Thresholds:
-        """Return the thresholds at a checked ``alpha``, with a warning for each infinite one."""
-        thresholds = self._latest.get(alpha)
-        if thresholds is None:
-            self._latest.clear()
-            thresholds = self._latest[alpha] = self._find_thresholds(alpha)
-        for message in thresholds.warnings:
-            warn(message)
-        return thresholds
+    def on(
+        self,
+        rows: Activations,
+        concepts: Concepts | None,
+        labels: Array | None,
+        population: Population,
+        backend: str,
+    ) -> "Calibration":
+        """Return the calibration that the same settings give on these rows alone."""
+        of_concepts = of_labels = None
+        if self.concepts or concepts:
+            of_concepts = self.concept_half().on(rows, _needed(concepts, "concepts"), population)
+        if self.labels or labels is not None:
+            half = self.label_half()
+            half.check_allows(population)
+            truth = None if labels is None else self.label_indices(labels, rows)
+            if not isinstance(half.rule, Transfer):
+                of_labels = half.on(
+                    half.engine(backend), rows, _needed(truth, "labels"), population
+                )
+            elif of_concepts is None or concepts is None:
+                raise ValueError("label_rule='transfer' is calibrated on concepts; pass concepts=")
+            elif isinstance(of_concepts.rule, WeightedL1):
+                of_labels = replace(half, strata=of_concepts.strata)
+            else:
+                summed = ConceptCalibration(WeightedL1()).on(rows, concepts, population)
+                of_labels = replace(half, strata=summed.strata)
+        signatures = signatures_of(rows.sample(), rows.n_rows)
+        return replace(self, concepts=of_concepts, labels=of_labels, signatures=signatures)
 
-    def _find_thresholds(self, alpha: float) -> Thresholds:
-        of_concepts, of_labels, warnings = np.array([math.nan]), math.nan, []
-        if self.concepts is not None:
-            rule, scores = self.concepts.rule, self.concepts.scores
-            of_concepts = rule._threshold(scores, alpha)
-            if np.isinf(of_concepts).any():
-                warnings.append(rule._why_infinite(scores, alpha, self.concept_names))
-        if self.labels is not None:
-            of_labels = self.labels.rule._threshold(self.labels.scores, alpha)
-            if of_labels == math.inf:
-                warnings.append(self.labels.why_infinite(alpha))
-        return Thresholds(of_concepts, of_labels, warnings)
+    @property
+    def strata(self) -> Strata:
+        """Those of either half: both have groups or not, and weights or not."""
+        return (self.concepts or self.label_half()).strata
 
-    def accept(self, activations: Array) -> Activations:
+    def facts(self) -> dict[str, str]:
+        """Return what it holds, in words."""
+        facts = {"concepts": str(self.n_concepts)}
+        if self.concepts:
+            facts["concept scores"] = str(self.concepts.strata.n_scores)
+        if self.labels:
+            facts["labels"] = str(self.labels.head.n_labels)
+            facts["label scores"] = str(self.labels.strata.n_scores)
+        if self.strata.is_grouped:
+            facts["groups"] = textwrap.shorten(", ".join(map(str, self.strata.scores)), 200)
+        return facts | ({"weighted": "yes"} if self.strata.is_weighted else {})
+
+    def thresholds(
+        self, alpha: float, population: Population
+    ) -> tuple[Thresholds | None, Thresholds | None]:
+        """Return those of each half, with a warning if any is infinite."""
+        concepts, labels = self.concepts, self.labels
+        return (
+            Thresholds(concepts, alpha, population, self.concept_names) if concepts else None,
+            Thresholds(labels, alpha, population, self.label_names) if labels else None,
+        )
+
+    def accept(self, activations: Array, context: Array | None, *, for_head: bool) -> Activations:
         """Return new activations, checked against those of the calibration."""
-        rows = Activations(activations)
+        rows = Activations(activations, context)
         if rows.n_concepts != self.n_concepts:
             raise ValueError(
                 f"activations has {rows.n_concepts} concepts, but the predictor was calibrated "
@@ -70,8 +105,25 @@ class Calibration:
             )
         check_same_columns(rows.columns, self.columns, "activations", "those at calibrate")
         check_column_order(rows.columns, self.concept_names, "activations", "concept_names")
+        if self.labels and for_head:
+            self.labels.check_context(rows)
         self.warn_if_probabilities(rows)
         return rows
+
+    def population(
+        self, rows: Activations, groups: Array | None, weights: Array | None
+    ) -> Population:
+        """Return new rows' groups and weights, which they have if the calibration's had."""
+        strata = self.strata
+        for name, given, had in (
+            ("groups", groups, strata.is_grouped),
+            ("weights", weights, strata.is_weighted),
+        ):
+            if had and given is None:
+                raise ValueError(f"the calibration rows had {name}, so pass {name}= for these too")
+            if given is not None and not had:
+                raise ValueError(f"the calibration rows had no {name}; pass {name}= to calibrate")
+        return Population(rows, groups, weights)
 
     def warn_if_probabilities(self, rows: Activations) -> None:
         if any(half and half.applies_sigmoid for half in (self.concepts, self.labels)):
@@ -96,6 +148,19 @@ class Calibration:
     ) -> None:
         """Call ``work`` on batches that suit building sets: label sets too, given an engine."""
         if engine is not None and self.labels is not None:
-            engine.run(work, rows, passes(self.labels.rule, engine, all_labels=True), title)
+            engine.run(work, rows, passes(self.labels.rule, engine, engine.n_searched), title)
         else:
             rows.run(work, title)
+
+
+def signatures_of(sample: Batch, n_rows: int) -> tuple[str, ...]:
+    if n_rows < _LEAST_ROWS_SIGNED:
+        return ()
+    parts = (x.astype("<f8").tobytes() for x in (sample.values, *sample.context))
+    return (f"{n_rows}:{hashlib.sha256(b''.join(parts)).hexdigest()[:16]}",)
+
+
+def _needed(truth: Values | None, name: str) -> Values:
+    if truth is None:
+        raise ValueError(f"{name} were calibrated, so pass {name}= for these rows too")
+    return truth

@@ -1,24 +1,24 @@
-"""The four ways to build a concept set. In each, a lower score is a more plausible concept."""
+"""The ways to build a concept set. In each, a lower score is a more plausible concept."""
 
 import bisect
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from senn_fast._ball import leading
-from senn_fast._devices import Values, converted, namespace, to_numpy
+from senn_fast._devices import Values, beside, converted, namespace, to_numpy
 from senn_fast._heads.stack import sigmoid
-from senn_fast._inputs import options
+from senn_fast._inputs import categories, options
 from senn_fast._inputs.targets import Names
 from senn_fast._ops.quantile import exactly, too_few_rows
-from senn_fast.conformal._scores import Scores
+from senn_fast.conformal._scores import Entries, Scores
 
 
 class ConceptRule(ABC):
-    """``truth`` is a bool ``(N, C)`` matrix; a threshold has one entry, or one per concept.
+    """``truth`` is a bool ``(N, C)`` matrix; thresholds are ``(N or 1, bins)``.
 
     Both are beside the activations, which may be on a GPU. Scores are kept on the host.
     """
@@ -26,11 +26,13 @@ class ConceptRule(ABC):
     _name: ClassVar[str]
 
     @abstractmethod
-    def _scores(self, activations: Values, truth: Values) -> Scores: ...
+    def _scores(self, activations: Values, truth: Values) -> Entries: ...
 
-    def _threshold(self, scores: Scores, alpha: float) -> Values:
-        groups = range(len(scores.sizes()))
-        return np.array([scores.threshold(alpha, g) for g in groups], scores.values.dtype)
+    def _gather(self, entries: Entries, weights: np.ndarray | None) -> Scores:
+        return Scores.of(entries, weights)
+
+    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
+        return scores.thresholds(alpha)
 
     def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
         return f"concept sets are full: {too_few_rows(self._n_rows(scores), alpha)}"
@@ -42,11 +44,11 @@ class ConceptRule(ABC):
         return activations >= -threshold
 
     def _contains(self, activations: Values, truth: Values, threshold: Values) -> Values:
-        return ~(truth & (activations < -threshold)).any(axis=1)
+        return ~(truth & ~self._sets(activations, threshold, False)).any(axis=1)
 
     def _coverage(
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
-    ) -> tuple[float, int]:
+    ) -> tuple[Fraction | int, int]:
         """Return the sum of what the rule promises about each row, and how many rows count."""
         counts = truth.any(axis=1)
         return contains[counts].sum(), counts.sum()
@@ -62,32 +64,40 @@ class Recall(ConceptRule):
 
     _name = "recall"
 
-    def _scores(self, activations: Values, truth: Values) -> Scores:
-        # Group g holds the scores of rows with g true concepts: each is 1/g of its row.
+    def _scores(self, activations: Values, truth: Values) -> Entries:
+        # Bin b holds the scores of rows with b true concepts: each is 1/b of its row.
         sizes, scores = to_numpy(truth.sum(axis=1)), -to_numpy(activations[truth])
-        return Scores.in_groups(scores, sizes.repeat(sizes), truth.shape[1] + 1)
+        rows = np.arange(len(sizes)).repeat(sizes)
+        return Entries(scores, rows, sizes[rows], truth.shape[1] + 1)
+
+    def _gather(self, entries: Entries, weights: np.ndarray | None) -> Scores:
+        if weights is None:  # counts keep the threshold exact
+            return Scores.of(entries, None)
+        return Scores.of(Entries.one_per_row(entries.values), weights / entries.bins)
 
     def _n_rows(self, scores: Scores) -> int:
-        return sum(len(scores.group(size)) // size for size in scores.filled_groups())
+        return sum(len(scores.bin(size)) // size for size in scores.filled_bins())
 
-    def _threshold(self, scores: Scores, alpha: float) -> np.ndarray:
+    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
         allowed = exactly(alpha) * (self._n_rows(scores) + 1) - 1
         if allowed < 0:
             return np.array([np.inf], scores.values.dtype)
-        groups = [(size, scores.group(size)) for size in scores.filled_groups()]
+        bins = [(size, scores.bin(size)) for size in scores.filled_bins()]
 
         def misses_few_enough(threshold: float) -> bool:
-            counts = ((len(g) - int(g.searchsorted(threshold, "right")), n) for n, g in groups)
+            counts = ((len(b) - int(b.searchsorted(threshold, "right")), n) for n, b in bins)
             return sum(Fraction(missed, size) for missed, size in counts) <= allowed
 
-        candidates = groups[0][1] if len(groups) == 1 else np.sort(scores.values)
+        candidates = bins[0][1] if len(bins) == 1 else np.sort(scores.values)
         return candidates[[bisect.bisect_left(candidates, True, key=misses_few_enough)]]
 
     def _coverage(
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
-    ) -> tuple[float, int]:
+    ) -> tuple[Fraction | int, int]:
         sizes = truth.sum(axis=1)
-        return ((sets & truth).sum(axis=1) / np.maximum(sizes, 1)).sum(), (sizes > 0).sum()
+        hits = np.bincount(sizes, (sets & truth).sum(axis=1))
+        recall = sum(Fraction(int(hits[size]), size) for size in np.flatnonzero(hits).tolist())
+        return recall, (sizes > 0).sum()
 
 
 @dataclass(frozen=True)
@@ -99,10 +109,10 @@ class Joint(ConceptRule):
 
     _name = "joint"
 
-    def _scores(self, activations: Values, truth: Values) -> Scores:
+    def _scores(self, activations: Values, truth: Values) -> Entries:
         xp = namespace(activations)
         weakest = to_numpy(xp.amin(xp.where(truth, activations, np.inf), 1))
-        return Scores.ungrouped(-weakest[weakest < np.inf])
+        return Entries.one_per_row(-weakest).at(weakest < np.inf)
 
 
 @dataclass(frozen=True)
@@ -114,22 +124,82 @@ class PerConcept(ConceptRule):
 
     _name = "per_concept"
 
-    def _scores(self, activations: Values, truth: Values) -> Scores:
-        concepts = to_numpy(namespace(truth).where(truth)[1])
-        return Scores.in_groups(-to_numpy(activations[truth]), concepts, truth.shape[1])
+    def _scores(self, activations: Values, truth: Values) -> Entries:
+        rows, concepts = map(to_numpy, namespace(truth).where(truth))
+        return Entries(-to_numpy(activations[truth]), rows, concepts, truth.shape[1])
 
     def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
-        rare = np.flatnonzero(np.isinf(self._threshold(scores, alpha)))
-        listed = ", ".join(names[j] if names else str(j) for j in rare[:5])
-        return (
-            f"{len(rare)} rare concepts ({listed}{', ...' if len(rare) > 5 else ''}) are in every "
-            f"set: {too_few_rows(int(scores.sizes()[rare[0]]), alpha)} with the first of them"
-        )
+        return scores.rare_bins(alpha, "concepts", names)
 
     def _coverage(
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
-    ) -> tuple[float, int]:
+    ) -> tuple[Fraction | int, int]:
         return (sets & truth).sum(), truth.sum()
+
+
+@dataclass(frozen=True)
+class Exclusive(ConceptRule):
+    """``"exclusive"``: for concepts that come in groups of alternatives, such as a wing's colours.
+
+    Each group has a threshold of its own, on how far a concept lies behind the group's leading
+    one. Where a group has a true concept, the set holds it (or all of them) with probability at
+    least ``1 - alpha``. A concept that is alone in its group is treated as by ``"per_concept"``.
+
+    Args:
+        groups: for each concept, the name or number of its group. By default all are in one.
+    """
+
+    _name = "exclusive"
+    groups: Any = None
+
+    def __post_init__(self) -> None:
+        if self.groups is not None:
+            if np.ndim(self.groups) != 1:
+                raise TypeError(f"groups must list each concept's group, got {self.groups!r:.80}")
+            groups = categories.labels(self.groups, "groups", len(self.groups), "concept")
+            object.__setattr__(self, "groups", tuple(groups.tolist()))
+
+    def _codes(self, n_concepts: int) -> np.ndarray:
+        if self.groups is not None and len(self.groups) != n_concepts:
+            raise ValueError(
+                f"the rule's groups name {len(self.groups)} concepts, but there are {n_concepts}"
+            )
+        return categories.group_codes(self.groups or [0] * n_concepts, n_concepts)
+
+    def _members(self, beside_this: Values) -> list[Values]:
+        codes = self._codes(beside_this.shape[1])
+        return [beside(np.flatnonzero(codes == g), beside_this) for g in range(codes.max() + 1)]
+
+    def _lags(self, activations: Values) -> Values:
+        xp, lags = namespace(activations), -activations
+        for members in self._members(activations):
+            if len(members) > 1:
+                lags[:, members] += xp.amax(activations[:, members], 1)[:, None]
+        return lags
+
+    def _scores(self, activations: Values, truth: Values) -> Entries:
+        xp = namespace(activations)
+        lags = xp.where(truth, self._lags(activations), -np.inf)
+        worst = to_numpy(xp.stack([xp.amax(lags[:, own], 1) for own in self._members(lags)], 1))
+        rows, groups = (worst > -np.inf).nonzero()
+        return Entries(worst[rows, groups], rows, groups, worst.shape[1])
+
+    def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
+        codes = beside(self._codes(activations.shape[1]), activations)
+        return self._lags(activations) <= threshold[:, codes]
+
+    def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
+        groups = tuple(map(str, dict.fromkeys(self.groups or ())))
+        return scores.rare_bins(alpha, "groups of concepts", groups)
+
+    def _coverage(
+        self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
+    ) -> tuple[Fraction | int, int]:
+        trials, misses = (
+            sum(table[:, own].any(axis=1).sum() for own in self._members(sets))
+            for table in (truth, truth & ~sets)
+        )
+        return trials - misses, trials
 
 
 @dataclass(frozen=True)
@@ -168,8 +238,8 @@ class WeightedL1(ConceptRule):
     def _row_scores(self, activations: Values, truth: Values) -> Values:
         return namespace(truth).where(truth, *self._terms(activations)).sum(axis=1)
 
-    def _scores(self, activations: Values, truth: Values) -> Scores:
-        return Scores.ungrouped(to_numpy(self._row_scores(activations, truth)))
+    def _scores(self, activations: Values, truth: Values) -> Entries:
+        return Entries.one_per_row(to_numpy(self._row_scores(activations, truth)))
 
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         (present, absent), xp = self._terms(activations), namespace(activations)
@@ -182,14 +252,14 @@ class WeightedL1(ConceptRule):
         return best <= threshold * (1 + activations.shape[1] * np.finfo(np.float64).eps)
 
     def _contains(self, activations: Values, truth: Values, threshold: Values) -> Values:
-        return self._row_scores(activations, truth) <= threshold
+        return self._row_scores(activations, truth) <= threshold[:, 0]
 
     def _coverage(
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
-    ) -> tuple[float, int]:
+    ) -> tuple[Fraction | int, int]:
         return contains.sum(), len(contains)
 
 
 CONCEPT_RULES: dict[str, type[ConceptRule]] = {
-    rule._name: rule for rule in (Recall, Joint, PerConcept, WeightedL1)
+    rule._name: rule for rule in (Recall, Joint, PerConcept, Exclusive, WeightedL1)
 }

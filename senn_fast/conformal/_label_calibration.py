@@ -1,6 +1,6 @@
 """The label half of a calibration."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ from senn_fast._devices import Values, to_numpy
 from senn_fast._heads import AnyHead
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.population import Population
+from senn_fast._inputs.targets import Names
 from senn_fast._ops.engine import Engine, work_of
 from senn_fast._ops.quantile import rank, too_few_rows
 from senn_fast._warn import warn
 from senn_fast.conformal._label_rules import LabelRule
-from senn_fast.conformal._scores import Scores
+from senn_fast.conformal._scores import Entries, Scores
+from senn_fast.conformal._strata import Strata
 
 
 @dataclass(frozen=True)
@@ -24,31 +27,67 @@ class LabelCalibration:
     """A label rule, its scores, and everything that fixed them.
 
     Attributes:
+        class_conditional: whether each label has a bin of scores, and so a threshold.
         backend, dtype: what computed the scores.
         seed: the source of APS's randomness.
-        probe_rows, probe_logits: a few calibration rows and the head's answers, by which a head
+        probe, probe_logits: a few calibration rows and the head's answers, by which a head
             is recognised later.
     """
 
+    noun = "label"
     rule: LabelRule
-    scores: Scores
+    class_conditional: bool
+    strata: Strata
     head: AnyHead
     ball: Ball
     backend: str
     dtype: np.dtype
     seed: int
-    probe_rows: np.ndarray
+    probe: Batch
     probe_logits: np.ndarray
     _engines: dict[str, Engine] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(
-        cls, rule: LabelRule, scores: Scores, engine: Engine, seed: int, sample: np.ndarray
+    def blank(
+        cls, rule: LabelRule, class_conditional: bool, engine: Engine, seed: int, sample: Batch
     ) -> "LabelCalibration":
+        """Return one that has its settings, and no scores yet."""
         backend = engine.backend.NAME
-        probe = sample, _answers(engine, sample)
         settings = engine.head, engine.ball, backend, engine.dtype, seed
-        return cls(rule, scores, *settings, *probe, {backend: engine})
+        probe = sample, engine.logits(sample)
+        return cls(rule, class_conditional, Strata(), *settings, *probe, {backend: engine})
+
+    def on(
+        self, engine: Engine, rows: Activations, labels: Values, population: Population
+    ) -> "LabelCalibration":
+        """Return the calibration that the same settings give on these rows alone."""
+        parts: list[Strata] = []
+
+        def score(batch: Batch) -> None:
+            own = labels[batch.rows]
+            entries = Entries.one_per_row(to_numpy(self.scores(engine, batch, own)))
+            if self.class_conditional:
+                entries = entries._replace(bins=to_numpy(own), n_bins=self.head.n_labels)
+            parts.append(Strata.of(entries, population, batch.rows))
+
+        engine.run(score, rows, passes(self.rule, engine), "calibrate labels")
+        return replace(self, strata=Strata.merge(parts))
+
+    def check_allows(self, population: Population) -> None:
+        is_plain = population.codes is None and population.weights is None
+        if not self.rule._guaranteed and (self.class_conditional or not is_plain):
+            raise ValueError(
+                f"label_rule={self.rule._name!r} is not conformal, so it takes no groups, weights "
+                "or class_conditional; use 'radius', 'lac' or 'aps'"
+            )
+
+    def check_context(self, rows: Activations) -> None:
+        expected = [values.shape[1:] for values in self.probe.context]
+        if rows.context.shapes != expected:
+            raise ValueError(
+                f"context has {len(rows.context.shapes)} arrays with rows of shapes "
+                f"{rows.context.shapes}, but at calibrate it had {len(expected)}: {expected}"
+            )
 
     def engine(self, backend: str) -> Engine:
         """Return the calibrated head on a backend: for ``"auto"``, its own if that is at hand."""
@@ -72,7 +111,7 @@ class LabelCalibration:
         return engine
 
     def check_same_head(self, engine: Engine) -> None:
-        logits, expected = _answers(engine, self.probe_rows), self.probe_logits
+        logits, expected = engine.logits(self.probe), self.probe_logits
         tolerance = 2e-5 * np.abs(expected).max()
         if logits.shape != expected.shape or np.abs(logits - expected).max() > tolerance:
             raise ValueError(
@@ -84,39 +123,46 @@ class LabelCalibration:
     def applies_sigmoid(self) -> bool:
         return self.head.link == "sigmoid" or self.ball.space == "probability"
 
-    def sets(self, engine: Engine, batch: Batch, threshold: float) -> Values:
-        return self.rule._sets(engine, batch, threshold, self.seed)
+    def scores(self, engine: Engine, batch: Batch, labels: Values | None) -> Values:
+        return self.rule._scores(engine, batch, labels, self.seed)
 
-    def why_infinite(self, alpha: float) -> str:
-        n_rows = len(self.scores.values)
+    def sets(self, engine: Engine, batch: Batch, thresholds: np.ndarray) -> Values:
+        return self.rule._sets(engine, batch, thresholds, self.seed)
+
+    def p_values(
+        self, engine: Engine, batch: Batch, labels: Values | None, population: Population
+    ) -> np.ndarray:
+        """Return ``(rows, M)``, or ``(rows, 1)`` for the given labels."""
+        scores = to_numpy(self.scores(engine, batch, labels)).reshape(len(batch.values), -1)
+        bins = np.arange(scores.shape[1]) if labels is None else to_numpy(labels)[:, None]
+        bins = np.broadcast_to(bins * self.class_conditional, scores.shape)
+        result = np.empty(scores.shape)
+        for group, members in population.split(batch.rows):
+            weights = population.weights_of(batch.rows, members)
+            own = self.strata.of_group(group)
+            result[members] = own.p_values(scores[members], bins[members], weights)
+        return result
+
+    def thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
+        return self.rule._thresholds(scores, alpha)
+
+    def why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
+        n_rows = len(scores.values)
+        if self.class_conditional and (rare := scores.rare_bins(alpha, "labels", names)):
+            return rare
         if rank(n_rows, alpha) > n_rows:
             return f"label sets are full: {too_few_rows(n_rows, alpha)}"
         return (
-            f"label sets are full: in {np.isinf(self.scores.values).sum()} of {n_rows} calibration "
-            "rows no change was found that gives the true label. Raise alpha, or widen the ball"
+            f"{'some labels are in every set' if self.class_conditional else 'label sets are full'}"
+            f": in {np.isinf(scores.values).sum()} of {n_rows} calibration rows no change was "
+            "found that gives the true label. Raise alpha, or widen the ball"
         )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_engines": {}}  # the process that unpickles may lack a backend
 
 
-def label_scores(
-    rule: LabelRule, engine: Engine, rows: Activations, labels: Values, seed: int
-) -> Scores:
-    parts: list[np.ndarray] = []
-
-    def score(batch: Batch) -> None:
-        parts.append(to_numpy(rule._scores(engine, batch, labels[batch.rows], seed)))
-
-    engine.run(score, rows, passes(rule, engine), "calibrate labels")
-    return Scores.ungrouped(np.concatenate(parts))
-
-
-def passes(rule: LabelRule, engine: Engine, *, all_labels: bool = False) -> int:
-    """Return the most passes through the head that the rule takes for a row."""
+def passes(rule: LabelRule, engine: Engine, n_labels: int = 1) -> int:
+    """Return the most passes through the head that the rule takes for so many labels."""
     search = rule._search(engine)
-    return 1 if search is None else search.passes * (engine.head.n_labels if all_labels else 1)
-
-
-def _answers(engine: Engine, rows: np.ndarray) -> np.ndarray:
-    return engine.logits(Batch(rows, slice(0, len(rows))))
+    return 1 if search is None else search.passes * n_labels

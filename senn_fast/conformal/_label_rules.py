@@ -1,4 +1,4 @@
-"""The six ways to build a label set. In each, a lower score is a more plausible label."""
+"""The ways to build a label set. In each, a lower score is a more plausible label."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -9,6 +9,7 @@ import numpy as np
 
 from senn_fast._devices import Values, beside, converted, namespace, positions
 from senn_fast._fingerprint import fingerprints
+from senn_fast._heads.stack import softmax
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Batch
 from senn_fast._ops.engine import Engine
@@ -33,14 +34,17 @@ class LabelRule(ABC):
     def _scores(self, engine: Engine, batch: Batch, labels: Values | None, seed: int) -> Values:
         """Return the scores of the given labels; a guaranteed rule also scores all labels."""
 
-    def _threshold(self, scores: Scores, alpha: float) -> float:
-        return scores.threshold(alpha)
+    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
+        return scores.thresholds(alpha)
 
-    def _sets(self, engine: Engine, batch: Batch, threshold: float, seed: int) -> Values:
+    def _sets(self, engine: Engine, batch: Batch, thresholds: np.ndarray, seed: int) -> Values:
+        """``thresholds`` broadcasts to ``(rows, labels)``."""
         search = self._search(engine)
         if search is None:
-            return self._scores(engine, batch, None, seed) <= threshold
-        return engine.reach(search, batch, threshold)[0]
+            return self._scores(engine, batch, None, seed) <= beside(thresholds, batch.values)
+        if thresholds.size == 1:
+            return engine.reach(search, batch, thresholds.item())[0]
+        return engine.reach_each(search, batch, thresholds)
 
 
 @dataclass(frozen=True)
@@ -163,8 +167,49 @@ class APS(_SoftmaxRule):
     _name, _guaranteed = "aps", True
 
     def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
-        uniform = beside(fingerprints(batch.values, seed) * 2.0**-64, softmax)
-        return _mass_ahead(softmax) + uniform[:, None] * softmax
+        return _mass_ahead(softmax) + _uniform(batch, seed) * softmax
+
+
+@dataclass(frozen=True, kw_only=True)
+class RAPS(APS):
+    """``"raps"``: ``"aps"`` with a penalty on low ranks (Angelopoulos et al. 2021).
+
+    Args:
+        penalty: is added for each rank past the first ``k``.
+        k: the number of ranks that are free.
+    """
+
+    _name = "raps"
+    penalty: float = 0.01
+    k: int = 5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "penalty", options.non_negative(self.penalty, "penalty"))
+        object.__setattr__(self, "k", options.count(self.k, "k", least=0))
+
+    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
+        excess = (_n_ahead(softmax) + 1 - self.k).clip(0)
+        return super()._from_softmax(softmax, batch, seed) + self.penalty * excess
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAPS(APS):
+    """``"saps"``: ``"aps"`` on ranks (Huang et al. 2024).
+
+    Args:
+        weight: stands for every probability but the largest.
+    """
+
+    _name = "saps"
+    weight: float = 0.2
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weight", options.positive(self.weight, "weight"))
+
+    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
+        xp, n_ahead, uniform = namespace(softmax), _n_ahead(softmax), _uniform(batch, seed)
+        top = xp.amax(softmax, 1)[:, None]
+        return xp.where(n_ahead == 0, uniform * top, top + (n_ahead - 1 + uniform) * self.weight)
 
 
 @dataclass(frozen=True)
@@ -176,15 +221,21 @@ class Naive(_SoftmaxRule):
     def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
         return _mass_ahead(softmax)
 
-    def _threshold(self, scores: Scores, alpha: float) -> float:
-        return float(np.nextafter(1 - alpha, 0))
+    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
+        return np.nextafter([1 - alpha], 0)
 
 
-def softmax(logits: Values) -> Values:
-    """In float64, where confident rows do not all round to a probability of 1."""
-    xp = namespace(logits)
-    weights = xp.exp(converted(logits, np.float64) - xp.amax(logits, 1)[:, None])
-    return weights / weights.sum(axis=1, keepdims=True)
+def _uniform(batch: Batch, seed: int) -> Values:
+    """Return a column of numbers in [0, 1]: one for each row, whatever batch it is in."""
+    return beside(fingerprints(batch.values, seed)[:, None] * 2.0**-64, batch.values)
+
+
+def _n_ahead(softmax: Values) -> Values:
+    """Return, in float64, how many labels rank before each. Ties: lower index first."""
+    xp = namespace(softmax)
+    order, counts = xp.argsort(-softmax, axis=1, stable=True), xp.zeros_like(softmax)
+    counts[positions(softmax)[:, None], order] = converted(positions(softmax.T), np.float64)
+    return counts
 
 
 def _mass_ahead(softmax: Values) -> Values:
@@ -196,5 +247,5 @@ def _mass_ahead(softmax: Values) -> Values:
 
 
 LABEL_RULES: dict[str, type[LabelRule]] = {
-    rule._name: rule for rule in (Radius, Transfer, Prototype, LAC, APS, Naive)
+    rule._name: rule for rule in (Radius, Transfer, Prototype, LAC, APS, RAPS, SAPS, Naive)
 }

@@ -1,16 +1,13 @@
 """How well sets did on rows whose truth is known."""
 
-import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-
-from senn_fast._devices import Values, to_numpy
-from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.targets import Concepts, Names
-from senn_fast._ops.engine import Engine
+from senn_fast import _tables
+from senn_fast._inputs.targets import Names
 from senn_fast.conformal._calibration import Calibration
+from senn_fast.conformal._tallies import Tallies, Tally
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,8 @@ class Metrics:
         guaranteed: whether it promises a coverage of ``1 - alpha``.
         coverage: the share that the rule makes its promise about.
         interval: the 95% Clopper-Pearson interval of the coverage. It is approximate for
-            ``"recall"`` and ``"per_concept"`` where rows have several true concepts.
+            ``"recall"``, ``"per_concept"`` and ``"exclusive"`` where rows have several true
+            concepts.
         mean_size: the mean number of members.
         empty_rate: the share of sets with none.
         singleton_hit_rate: the share of sets that are exactly the truth.
@@ -50,14 +48,23 @@ class Evaluation:
         concepts, labels: each kind's figures, or ``None`` if its truth was not given: ``rule``,
             ``guaranteed``, ``coverage``, ``interval``, ``mean_size``, ``empty_rate``,
             ``singleton_hit_rate``, ``worst_class`` and ``worst_class_coverage``.
+        groups: an evaluation of each group's rows, if ``groups`` was given. A group without a true
+            concept has no figures for concepts.
     """
 
     alpha: float
     n_rows: int
     concepts: Metrics | None
     labels: Metrics | None
+    groups: "dict[str | int, Evaluation] | None" = None
 
     def __repr__(self) -> str:
+        return "\n\n".join(map(_tables.as_text, self._tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(map(_tables.as_html, self._tables()))
+
+    def _tables(self) -> list[_tables.Table]:
         names = "rule", "guaranteed", "coverage", "95% interval", "mean size", "empty sets"
         columns: list[tuple[str, ...]] = [
             (f"{self.n_rows} rows, alpha={self.alpha}", *names, "singleton hits", "worst class")
@@ -65,8 +72,23 @@ class Evaluation:
         for title, metrics in ("concepts", self.concepts), ("labels", self.labels):
             if metrics is not None:
                 columns.append((title, *_cells(metrics)))
-        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-        return "\n".join("   ".join(line).rstrip() for line in zip(*padded, strict=True))
+        tables: list[_tables.Table] = [list(zip(*columns, strict=True))]
+        if self.groups:
+            kinds = [kind for kind in ("concepts", "labels") if getattr(self, kind)]
+            titles = [f"{kind[:-1]} {what}" for kind in kinds for what in ("coverage", "set size")]
+            lines = [["group", "rows", *titles]]
+            for group, part in self.groups.items():
+                cells = [cell for kind in kinds for cell in _group_cells(getattr(part, kind))]
+                lines.append([str(group), str(part.n_rows), *cells])
+            tables.append(lines)
+        return tables
+
+
+def _group_cells(metrics: Metrics | None) -> list[str]:
+    if metrics is None:
+        return ["", ""]
+    low, high = metrics.interval
+    return [f"{metrics.coverage:.3f} ({low:.3f} to {high:.3f})", f"{metrics.mean_size:.2f}"]
 
 
 def _cells(metrics: Metrics) -> list[str]:
@@ -82,69 +104,45 @@ def _cells(metrics: Metrics) -> list[str]:
     ]
 
 
-class _Tally(NamedTuple):
-    """Counts over one batch."""
-
-    hits: float
-    trials: int
-    members: int
-    empty: int
-    exact: int
-    class_hits: np.ndarray
-    class_rows: np.ndarray
-
-    @classmethod
-    def of(cls, sets: np.ndarray, truth: np.ndarray, hits: float, trials: int) -> "_Tally":
-        counts = sets.sum(), (~sets.any(axis=1)).sum(), (sets == truth).all(axis=1).sum()
-        return cls(hits, trials, *counts, (sets & truth).sum(axis=0), truth.sum(axis=0))
+def summarise(calibration: Calibration, alpha: float, tallies: Sequence[Tallies]) -> Evaluation:
+    """Return the figures over all the tallies, and over those of each group."""
+    by_group = defaultdict(list)
+    for part in tallies:
+        by_group[part.group].append(part)
+    groups = {
+        group: _evaluation(calibration, alpha, by_group[group], None)
+        for group in sorted(group for group in by_group if group is not None)
+    }
+    whole = _evaluation(calibration, alpha, tallies, groups or None)
+    if tallies[0].concepts and not whole.concepts:
+        raise ValueError("concepts has no true concept in any row, so there is nothing to cover")
+    return whole
 
 
-def evaluate(
+def _evaluation(
     calibration: Calibration,
-    engine: Engine | None,
-    rows: Activations,
     alpha: float,
-    true_concepts: Concepts | None,
-    true_labels: Values | None,
+    tallies: Sequence[Tallies],
+    groups: dict[str | int, Evaluation] | None,
 ) -> Evaluation:
-    """Build the sets of each batch, count, and let them go."""
-    concepts, labels = calibration.concepts, calibration.labels
-    thresholds = calibration.thresholds(alpha)
-    concept_tallies: list[_Tally] = []
-    label_tallies: list[_Tally] = []
-
-    def count(batch: Batch) -> None:
-        if concepts and true_concepts:
-            sets = concepts.sets(batch.values, thresholds.concepts)
-            truth = true_concepts.matrix(batch)
-            contains = concepts.contains(batch.values, truth, thresholds.concepts)
-            sets, truth, contains = map(to_numpy, (sets, truth, contains))
-            coverage = concepts.rule._coverage(sets, truth, contains)
-            concept_tallies.append(_Tally.of(sets, truth, *coverage))
-        if labels and engine and true_labels is not None:
-            sets = to_numpy(labels.sets(engine, batch, thresholds.labels))
-            truth = to_numpy(true_labels[batch.rows, None]) == np.arange(sets.shape[1])
-            label_tallies.append(_Tally.of(sets, truth, sets[truth].sum(), len(sets)))
-
-    calibration.run(count, rows, engine, "evaluate")
-    of_concepts = of_labels = None
-    if concepts and concept_tallies:
-        rule, names = (concepts.rule._name, True), calibration.concept_names
-        of_concepts = _summarise(concept_tallies, rows.n_rows, *rule, names)
-    if labels and label_tallies:
-        rule, names = (labels.rule._name, labels.rule._guaranteed), calibration.label_names
-        of_labels = _summarise(label_tallies, rows.n_rows, *rule, names)
-    return Evaluation(alpha, rows.n_rows, of_concepts, of_labels)
+    n_rows, concepts, labels = sum(part.n_rows for part in tallies), None, None
+    if own := [part.concepts for part in tallies if part.concepts]:
+        name = calibration.concept_half().rule._name
+        concepts = _metrics(own, n_rows, name, True, calibration.concept_names)
+    if own := [part.labels for part in tallies if part.labels]:
+        rule = calibration.label_half().rule
+        labels = _metrics(own, n_rows, rule._name, rule._guaranteed, calibration.label_names)
+    return Evaluation(alpha, n_rows, concepts, labels, groups)
 
 
-def _summarise(
-    tallies: list[_Tally], n_rows: int, rule: str, guaranteed: bool, names: Names
-) -> Metrics:
-    total = _Tally._make(np.sum(counts, axis=0) for counts in zip(*tallies, strict=True))
-    hits = math.fsum(tally.hits for tally in tallies)  # whatever order the batches ended in
+def _metrics(
+    tallies: list[Tally], n_rows: int, rule: str, guaranteed: bool, names: Names
+) -> Metrics | None:
+    total = Tally.sum(tallies)
+    hits = float(total.hits)
     (seen,) = total.class_rows.nonzero()
     if not len(seen):
-        raise ValueError("concepts has no true concept in any row, so there is nothing to cover")
+        return None
     by_class = total.class_hits[seen] / total.class_rows[seen]
     worst = int(seen[by_class.argmin()])
     return Metrics(

@@ -1,54 +1,152 @@
 """Calibration scores, sorted so that any ``alpha`` can be looked up later."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from senn_fast._ops.quantile import rank
+from senn_fast._inputs.targets import Names
+from senn_fast._ops.quantile import rank, too_few_rows
+
+_DECIMALS = 12
+"""Weighted p-values are rounded to this, so that equal weights tie where counts do."""
+
+
+class Entries(NamedTuple):
+    """Scores as a rule finds them: each with its row in the batch, and its bin."""
+
+    values: np.ndarray
+    rows: np.ndarray
+    bins: np.ndarray
+    n_bins: int
+
+    @classmethod
+    def one_per_row(cls, values: np.ndarray) -> "Entries":
+        return cls(values, np.arange(len(values)), np.zeros(len(values), np.int64), 1)
+
+    def at(self, places: slice | np.ndarray) -> "Entries":
+        return Entries(self.values[places], self.rows[places], self.bins[places], self.n_bins)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Scores in numbered groups: group ``g`` is ``values[offsets[g] : offsets[g + 1]]``, sorted."""
+    """Scores in numbered bins: bin ``b`` is ``values[offsets[b] : offsets[b + 1]]``, sorted.
+
+    A bin is whatever has a threshold of its own, such as a concept or a class.
+    """
 
     values: np.ndarray
     offsets: np.ndarray
+    weights: np.ndarray | None = None
 
     @classmethod
-    def in_groups(cls, values: np.ndarray, groups: np.ndarray, n_groups: int) -> "Scores":
-        sizes = np.bincount(groups, minlength=n_groups)
-        return cls(values[np.lexsort((values, groups))], np.append(0, sizes.cumsum()))
-
-    @classmethod
-    def ungrouped(cls, values: np.ndarray) -> "Scores":
-        return cls(np.sort(values), np.array([0, len(values)]))
+    def of(cls, entries: Entries, weights: np.ndarray | None) -> "Scores":
+        values, _, bins, n_bins = entries
+        offsets = np.append(0, np.bincount(bins, minlength=n_bins).cumsum())
+        if weights is not None:
+            order = np.lexsort((weights, values, bins))
+            return cls(values[order], offsets, weights[order])
+        return cls(np.sort(values) if n_bins == 1 else values[np.lexsort((values, bins))], offsets)
 
     @classmethod
     def merge(cls, parts: Sequence["Scores"]) -> "Scores":
-        """Pool scores that have the same groups. The order of the parts does not matter."""
+        """Pool scores that have the same bins. The order of the parts does not matter."""
         offsets = np.sum([part.offsets for part in parts], axis=0)
-        merged = cls(np.empty(offsets[-1], parts[0].values.dtype), offsets)
-        for group in merged.filled_groups():
-            np.concatenate([part.group(group) for part in parts], out=merged.group(group)).sort()
+        values = np.empty(offsets[-1], np.result_type(*{part.values.dtype for part in parts}))
+        weights = None if parts[0].weights is None else np.empty(offsets[-1])
+        merged = cls(values, offsets, weights)
+        for bin_ in merged.filled_bins():
+            own = np.concatenate([part.bin(bin_) for part in parts], out=merged.bin(bin_))
+            if weights is not None:
+                unsorted = np.concatenate([part._weights_in(bin_) for part in parts])
+                merged._weights_in(bin_)[:] = unsorted[np.lexsort((unsorted, own))]
+            own.sort()
         return merged
 
-    def group(self, group: int) -> np.ndarray:
-        return self.values[self.offsets[group] : self.offsets[group + 1]]
+    def emptied(self) -> "Scores":
+        weights = None if self.weights is None else self.weights[:0]
+        return Scores(self.values[:0], np.zeros_like(self.offsets), weights)
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.offsets) - 1
+
+    def bin(self, bin_: int) -> np.ndarray:
+        return self.values[self.offsets[bin_] : self.offsets[bin_ + 1]]
 
     def sizes(self) -> np.ndarray:
         return np.diff(self.offsets)
 
-    def filled_groups(self) -> list[int]:
+    def filled_bins(self) -> list[int]:
         return np.flatnonzero(self.sizes()).tolist()
 
-    def threshold(self, alpha: float, group: int = 0) -> float:
-        """Return the group's conformal quantile, which is ``inf`` if it has too few scores."""
-        values = self.group(group)
-        place = rank(len(values), alpha) - 1
-        return float(values[place]) if place < len(values) else np.inf
+    def thresholds(self, alpha: float) -> np.ndarray:
+        """Return each bin's conformal quantile, which is ``inf`` if it has too few scores."""
+        thresholds = np.full(self.n_bins, np.inf, self.values.dtype)
+        for bin_ in self.filled_bins():
+            values = self.bin(bin_)
+            if (place := rank(len(values), alpha)) <= len(values):
+                thresholds[bin_] = values[place - 1]
+        return thresholds
 
-    def p_values(self, scores: np.ndarray) -> np.ndarray:
-        """Return the share of all scores, each new one included, that are at least as large."""
-        n_scores = len(self.values)
-        return (n_scores + 1 - np.searchsorted(self.values, scores)) / (n_scores + 1)
+    def rare_bins(self, alpha: float, plural: str, names: Names) -> str:
+        """Say which bins have too few scores; nothing if none has."""
+        rare = [b for b, size in enumerate(self.sizes().tolist()) if rank(size, alpha) > size]
+        listed = ", ".join(names[b] if names else str(b) for b in rare[:5])
+        if not rare:
+            return ""
+        return (
+            f"{len(rare)} rare {plural} ({listed}{', ...' if len(rare) > 5 else ''}) are in every "
+            f"set: {too_few_rows(len(self.bin(rare[0])), alpha)} with the first of them"
+        )
+
+    def weighted_thresholds(self, alpha: float, weights: np.ndarray) -> np.ndarray:
+        """Return ``(rows, bins)`` thresholds for new rows of these weights.
+
+        Each is the least score above which lies, with the new row, at most ``alpha`` of all
+        weight (Tibshirani et al. 2019).
+        """
+        thresholds = np.full((len(weights), self.n_bins), np.inf, self.values.dtype)
+        for bin_ in self.filled_bins():
+            tails, values = self._tails[bin_], self.bin(bin_)
+            allowed = (alpha + 0.5 * 10.0**-_DECIMALS) * (tails[-1] + weights) - weights
+            n_above = np.searchsorted(tails[:-1], allowed, "right") - 1
+            if tails[-1] > 0:
+                thresholds[:, bin_] = np.where(n_above < 0, np.inf, values[~n_above])
+        return thresholds
+
+    def p_values(
+        self, scores: np.ndarray, bins: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        """Return the share of its bin, itself included, that is at least as large as each score.
+
+        ``scores`` and ``bins`` are ``(rows, columns)``, and ``weights`` has one for each row.
+        """
+        if self.n_bins == 1:
+            return self._p_values(0, scores, None if weights is None else weights[:, None])
+        result, order = np.empty(scores.shape), np.argsort(bins, axis=None, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(bins.flat[order])) + 1):
+            own = None if weights is None else weights[places // scores.shape[1]]
+            result.flat[places] = self._p_values(bins.flat[places[0]], scores.flat[places], own)
+        return result
+
+    def _p_values(self, bin_: int, scores: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        values = self.bin(bin_)
+        n_above = len(values) - np.searchsorted(values, scores)
+        if weights is None:
+            return (n_above + 1) / (len(values) + 1)
+        tails = self._tails[bin_]
+        if not tails[-1]:
+            return np.ones(scores.shape)
+        return ((tails[n_above] + weights) / (tails[-1] + weights)).round(_DECIMALS)
+
+    def _weights_in(self, bin_: int) -> np.ndarray:
+        assert self.weights is not None
+        return self.weights[self.offsets[bin_] : self.offsets[bin_ + 1]]
+
+    @functools.cached_property
+    def _tails(self) -> list[np.ndarray]:
+        """For each bin, the weight of its 0, 1, 2, ... largest scores."""
+        return [np.append(0, self._weights_in(b)[::-1].cumsum()) for b in range(self.n_bins)]

@@ -4,15 +4,19 @@ import math
 
 import numpy as np
 
+from senn_fast import _tables
 from senn_fast._devices import to_numpy
+from senn_fast._heads.stack import softmax
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.arrays import Array
+from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts, position
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.witnesses import KeptRows, Witnesses
 from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._explain import describe_change, name_of
-from senn_fast.conformal._label_rules import softmax
+from senn_fast.conformal._explain import Account, Reason, listed, name_of, shown
+
+_ROWS_SHOWN, _MEMBERS_SHOWN = 10, 12
 
 
 class PredictionSets:
@@ -23,24 +27,30 @@ class PredictionSets:
         labels: bool ``(N, M)``, or ``None`` if labels were not calibrated.
         guaranteed: whether the sets keep a promise, as all do but those of the label rules
             ``"transfer"``, ``"prototype"`` and ``"naive"``.
-        radius: the radius that the label sets were searched within; ``None`` without a search.
         backend: the name of the backend that built the label sets; ``None`` without them.
     """
 
     def __init__(
-        self, calibration: Calibration, engine: Engine | None, rows: Activations, alpha: float
+        self,
+        calibration: Calibration,
+        engine: Engine | None,
+        rows: Activations,
+        alpha: float,
+        population: Population,
     ) -> None:
         self._calibration, self._kept = calibration, KeptRows(rows)
-        self._thresholds = thresholds = calibration.thresholds(alpha)
+        self._of_concepts, self._of_labels = calibration.thresholds(alpha, population)
         concepts, labels = calibration.concepts, calibration.labels
         self._concepts = rows.new(rows.n_concepts if concepts else 0, bool)
         self._labels = rows.new(engine.head.n_labels if engine else 0, bool)
 
         def build(batch: Batch) -> None:
-            if concepts:
-                self._concepts[batch.rows] = concepts.sets(batch.values, thresholds.concepts)
-            if labels and engine:
-                self._labels[batch.rows] = labels.sets(engine, batch, thresholds.labels)
+            if concepts and self._of_concepts:
+                thresholds = self._of_concepts.at(batch.rows)
+                self._concepts[batch.rows] = concepts.sets(batch.values, thresholds)
+            if labels and engine and self._of_labels:
+                thresholds = self._of_labels.at(batch.rows)
+                self._labels[batch.rows] = labels.sets(engine, batch, thresholds)
             self._kept.record(batch)
 
         calibration.run(build, rows, engine, "predict")
@@ -50,10 +60,30 @@ class PredictionSets:
         self.labels: Array = labels and rows.kind.rows(self._labels, calibration.label_names)
         self.guaranteed: bool = labels is None or labels.rule._guaranteed
         self._witnesses = None
-        if labels and engine and (search := labels.rule._search(engine)):
-            self._witnesses = Witnesses(engine, search, self._kept, self._labels, thresholds.labels)
-        self.radius: float | None = thresholds.labels if self._witnesses else None
+        if labels and engine and self._of_labels and (search := labels.rule._search(engine)):
+            # Only the fixed-radius search reads the radius, and it always has a single one.
+            radius = self._of_labels.single or 0.0
+            self._witnesses = Witnesses(engine, search, self._kept, self._labels, radius)
         self.backend: str | None = engine.backend.NAME if engine else None
+
+    @property
+    def radius(self) -> float | Array | None:
+        """The radius that the label sets were searched within; ``None`` without a search.
+
+        It is ``(N, M)`` if it differs between labels or rows.
+        """
+        if self._witnesses is None or self._of_labels is None:
+            return None
+        if self._of_labels.single is not None:
+            return self._of_labels.single
+        radii = self._of_labels.at(slice(None)) + np.zeros(self._labels.shape, np.float32)
+        return self._kept.activations.kind.rows(radii, self._calibration.label_names)
+
+    def _is_unbounded(self, row: int) -> np.ndarray:
+        """Mark the labels that are in a row's set because their radius is infinite."""
+        assert self._of_labels is not None
+        infinite = self._of_labels.at(slice(row, row + 1))[0] == math.inf
+        return np.broadcast_to(infinite & bool(self._witnesses), self._labels.shape[1])
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -67,10 +97,10 @@ class PredictionSets:
         self._label_engine()
         if self._witnesses is None:
             raise ValueError("this label rule searches for no change; use label_rule='radius'")
-        if self.radius == math.inf:
-            raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
         row = position(row, len(self), "row")
         index = position(label, self._labels.shape[1], "label", self._calibration.label_names)
+        if self._is_unbounded(row)[index]:
+            raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
         if not self._labels[row, index]:
             raise ValueError(
                 f"label {label!r} is not in the set of row {row}, so it has no witness"
@@ -83,30 +113,42 @@ class PredictionSets:
         Values are probabilities where the head or the ball is known to take the sigmoid, and
         activations otherwise. Without label sets, it lists the concept set.
         """
-        row = position(row, len(self), "row")
-        names = self._calibration.concept_names
+        account = self._account(row)
         if self._calibration.labels is None:
-            (inside,) = to_numpy(self._concepts[row]).nonzero()
-            present = [name_of(j, "concept", names) for j in inside]
-            return f"concepts: {', '.join(present) or 'none'}"
-        if self.radius == math.inf:
+            return f"concepts: {account.concept_set()}"
+        if self._is_unbounded(row).all():
             return "every label: the calibrated radius is inf"
-        engine = self._label_engine()
-        batch = self._kept.read(slice(row, row + 1))
-        logits = engine.logits(batch)
-        reasons: list[str] = []
-        for label in np.argsort(-logits[0], kind="stable").tolist():
-            if not self._labels[row, label]:
-                continue
+        return account.label_set()
+
+    def _account(self, row: int) -> Account:
+        row = position(row, len(self), "row")
+        calibration, batch = self._calibration, self._kept.read(slice(row, row + 1))
+        halves = calibration.concepts, calibration.labels
+        in_set = (
+            to_numpy(self._concepts[row]) if halves[0] else np.zeros(calibration.n_concepts, bool)
+        )
+        squashed = bool(halves[1] and halves[1].applies_sigmoid)
+        account = Account(
+            shown(batch.values[0], squashed), squashed, in_set, calibration.concept_names, []
+        )
+        if calibration.labels is None:
+            return account
+        logits, is_unbounded = self._label_engine().logits(batch), self._is_unbounded(row)
+        order = np.argsort(-logits[0], kind="stable")
+        for label in order[to_numpy(self._labels[row])[order]].tolist():
+            changed = None
             if logits[0, label] == logits.max():
-                reason = "tied with it" if reasons else "predicted"
+                text = "tied with it" if account.reasons else "predicted"
+            elif is_unbounded[label]:
+                text = "its calibrated radius is inf"
             elif self._witnesses is None:
-                reason = f"probability {softmax(logits)[0, label]:.2g}"
+                text = f"probability {softmax(logits)[0, label]:.2g}"
             else:
-                changed = self._witnesses.find(row, label)
-                reason = describe_change(batch.values[0], changed, names, engine.applies_sigmoid)
-            reasons.append(f"{name_of(label, 'label', self._calibration.label_names)}: {reason}")
-        return ". ".join(reasons) or "no label: the set is empty"
+                changed = shown(self._witnesses.find(row, label), squashed)
+                text = account.describe(changed)
+            name = name_of(label, "label", calibration.label_names)
+            account.reasons.append(Reason(name, text, changed))
+        return account
 
     def contains(self, concepts: Array) -> Array:
         """Return bool ``(N,)``: whether each row's concept set holds these concepts.
@@ -120,8 +162,9 @@ class PredictionSets:
 
         def test(batch: Batch) -> None:
             self._kept.check(batch)
-            given = truth.matrix(batch)
-            result[batch.rows] = half.contains(batch.values, given, self._thresholds.concepts)
+            assert self._of_concepts is not None
+            given, thresholds = truth.matrix(batch), self._of_concepts.at(batch.rows)
+            result[batch.rows] = half.contains(batch.values, given, thresholds)
 
         rows.run(test, "contains")
         return rows.kind.rows(result)
@@ -134,3 +177,15 @@ class PredictionSets:
         halves = ("concepts", self._concepts), ("labels", self._labels)
         sizes = [f", {s.sum() / len(s):.2f} {noun} a row" for noun, s in halves if all(s.shape)]
         return f"PredictionSets({len(self)} rows{''.join(sizes)}, guaranteed={self.guaranteed})"
+
+    def _repr_html_(self) -> str:
+        calibration, rows = self._calibration, range(min(len(self), _ROWS_SHOWN))
+        columns = [["row", *map(str, rows)]]
+        for noun, names, sets in (
+            ("concept", calibration.concept_names, self._concepts),
+            ("label", calibration.label_names, self._labels),
+        ):
+            if sets.shape[1]:
+                cells = (listed(to_numpy(sets[row]), noun, names, _MEMBERS_SHOWN) for row in rows)
+                columns.append([f"{noun} set", *cells])
+        return _tables.as_html(list(zip(*columns, strict=True)), repr(self))

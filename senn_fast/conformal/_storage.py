@@ -12,6 +12,8 @@ from senn_fast._backends.problem import ROUNDING, SCHEDULE
 from senn_fast._ball import Ball
 from senn_fast._heads import AnyHead, capture, check_callable
 from senn_fast._heads.stack import Head
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.population import Group
 from senn_fast._inputs.targets import as_names
 from senn_fast._ops.engine import Engine
 from senn_fast.conformal._calibration import Calibration
@@ -20,6 +22,7 @@ from senn_fast.conformal._concept_rules import CONCEPT_RULES
 from senn_fast.conformal._label_calibration import LabelCalibration
 from senn_fast.conformal._label_rules import LABEL_RULES, LabelRule, Prototype, Radius, Transfer
 from senn_fast.conformal._scores import Scores
+from senn_fast.conformal._strata import Strata
 
 FORMAT_VERSION = 1
 
@@ -35,6 +38,7 @@ def save(path: str | os.PathLike[str], calibration: Calibration, alpha: float) -
         "columns": calibration.columns,
         "concept_names": calibration.concept_names,
         "label_names": calibration.label_names,
+        "signatures": calibration.signatures,
         "concepts": calibration.concepts and _put_concepts(calibration.concepts, arrays),
         "labels": calibration.labels and _put_labels(calibration.labels, arrays),
     }
@@ -50,27 +54,47 @@ def load(path: str | os.PathLike[str], head: Any) -> tuple[Calibration, float]:
         label_names=as_names(settings["label_names"], "label_names"),
         concepts=settings["concepts"] and _get_concepts(settings["concepts"], arrays),
         labels=settings["labels"] and _get_labels(settings["labels"], arrays, head),
+        signatures=tuple(settings.get("signatures", ())),
     )
     return calibration, settings["alpha"]
 
 
 def _put_concepts(half: ConceptCalibration, arrays: _Arrays) -> _Settings:
-    arrays["concepts.scores"], arrays["concepts.offsets"] = half.scores.values, half.scores.offsets
-    return {"rule": _rule_settings(half.rule), "one_per_row": half.one_per_row}
+    groups = _put_strata(half.strata, "concepts", arrays)
+    return {"rule": _rule_settings(half.rule), "one_per_row": half.one_per_row, "groups": groups}
 
 
 def _get_concepts(settings: _Settings, arrays: _Arrays) -> ConceptCalibration:
-    scores = Scores(arrays["concepts.scores"], arrays["concepts.offsets"])
-    return ConceptCalibration(
-        _rule(settings["rule"], CONCEPT_RULES), scores, settings["one_per_row"]
-    )
+    rule, strata = _rule(settings["rule"], CONCEPT_RULES), _get_strata(settings, "concepts", arrays)
+    return ConceptCalibration(rule, strata, settings["one_per_row"])
+
+
+def _put_strata(strata: Strata, half: str, arrays: _Arrays) -> list[Group] | None:
+    for index, scores in enumerate(strata.scores.values()):
+        prefix = f"{half}.{index}" if strata.is_grouped else half
+        arrays[f"{prefix}.scores"], arrays[f"{prefix}.offsets"] = scores.values, scores.offsets
+        if scores.weights is not None:
+            arrays[f"{prefix}.weights"] = scores.weights
+    return list(strata.scores) if strata.is_grouped else None
+
+
+def _get_strata(settings: _Settings, half: str, arrays: _Arrays) -> Strata:
+    by_group = {}
+    for index, group in enumerate(settings.get("groups") or [None]):
+        prefix = half if group is None else f"{half}.{index}"
+        values = arrays[f"{prefix}.scores"]
+        offsets = arrays.get(f"{prefix}.offsets", np.array([0, len(values)]))
+        by_group[group] = Scores(values, offsets, arrays.get(f"{prefix}.weights"))
+    return Strata(by_group)
 
 
 def _put_labels(half: LabelCalibration, arrays: _Arrays) -> _Settings:
-    arrays["labels.scores"] = half.scores.values
-    arrays["probe.rows"], arrays["probe.logits"] = half.probe_rows, half.probe_logits
+    arrays["probe.rows"], arrays["probe.logits"] = half.probe.values, half.probe_logits
+    arrays.update({f"probe.context{i}": values for i, values in enumerate(half.probe.context)})
     return {
         "rule": _rule_settings(half.rule),
+        "class_conditional": half.class_conditional,
+        "groups": _put_strata(half.strata, "labels", arrays),
         "search": _search_settings(half.rule),
         "head": _put_head(half.head, arrays),
         "ball": _put_ball(half.ball, arrays),
@@ -87,19 +111,23 @@ def _get_labels(settings: _Settings, arrays: _Arrays, given_head: Any) -> LabelC
             f"the calibration was made with another search than this release has: "
             f"{settings['search']}. Upgrade senn_fast, or calibrate again"
         )
+    n_arrays = sum(name.startswith("probe.context") for name in arrays)
+    context = tuple(arrays[f"probe.context{i}"] for i in range(n_arrays))
+    probe = Batch(arrays["probe.rows"], slice(0, len(arrays["probe.rows"])), context)
     half = LabelCalibration(
         rule=rule,
-        scores=Scores.ungrouped(arrays["labels.scores"]),
-        head=_get_head(settings["head"], arrays, given_head),
+        class_conditional=settings.get("class_conditional", False),
+        strata=_get_strata(settings, "labels", arrays),
+        head=_get_head(settings["head"], arrays, given_head, probe),
         ball=_get_ball(settings["ball"], arrays),
         backend=settings["backend"],
         dtype=np.dtype(settings["dtype"]),
         seed=settings["seed"],
-        probe_rows=arrays["probe.rows"],
+        probe=probe,
         probe_logits=arrays["probe.logits"],
     )
     if given_head is not None:
-        captured = capture(given_head, half.probe_rows)
+        captured = capture(given_head, probe)
         half.check_same_head(Engine(captured, half.ball, "auto", half.dtype))
     return half
 
@@ -131,7 +159,7 @@ def _put_head(head: AnyHead, arrays: _Arrays) -> _Settings | None:
     return {"layers": len(head.weights), "link": head.link}
 
 
-def _get_head(settings: _Settings | None, arrays: _Arrays, given: Any) -> AnyHead:
+def _get_head(settings: _Settings | None, arrays: _Arrays, given: Any, probe: Batch) -> AnyHead:
     if settings is not None:
         weights, biases = (
             [arrays[f"head.{x}{i}"] for i in range(settings["layers"])] for x in "Wb"
@@ -146,7 +174,7 @@ def _get_head(settings: _Settings | None, arrays: _Arrays, given: Any) -> AnyHea
 
     # Even if it could now be fused, it must run through the search that calibrated it.
     check_callable(given)
-    return OpaqueHead(given, arrays["probe.rows"])
+    return OpaqueHead(given, probe)
 
 
 def _put_ball(ball: Ball, arrays: _Arrays) -> _Settings:

@@ -79,6 +79,10 @@ class Columns:
         """Return ``(..., q)`` values for each of the user's columns, with 0 for a constant."""
         return np.where(self.source >= 0, values[..., self.source], values.dtype.type(0))
 
+    def restored(self, copies: Tensor) -> Tensor:
+        """Return ``(copies, q, n)`` as ``(copies, n, p)``, in the user's columns and units."""
+        return (copies[:, self.source].mT * self.scale).add_(self.mean)
+
     def flaws(self) -> dict[str, list]:
         """Name the ``constant``, ``duplicate`` and ``dependent`` columns, and warn of them."""
         constant = [self.names[j] for j in np.flatnonzero(self.source < 0).tolist()]

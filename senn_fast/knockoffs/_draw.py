@@ -16,9 +16,13 @@ from senn_fast.knockoffs._statistics import Model, Statistic, Task
 
 
 class Draw(NamedTuple):
-    """``statistics`` has one W for each group, from ``model``, the best of those in ``losses``."""
+    """``statistics`` has one W for each group, from ``model``, the best of those in ``losses``.
+
+    ``importances`` is ``(1 + copies, q)``, with the originals' first.
+    """
 
     statistics: np.ndarray
+    importances: np.ndarray
     model: str
     losses: dict[str, float]
 
@@ -68,7 +72,7 @@ def _judge(models: Mapping[str, Model], task: Task, seats: Tensor, groups: np.nd
     seated = models[best].importances().to(task.stack).view_as(seats)
     importances = seated.gather(0, seats.argsort(0)).numpy(force=True)
     by_group = np.stack([np.bincount(groups, weights) for weights in importances])
-    return Draw(_filter.leads(by_group), best, losses)
+    return Draw(_filter.leads(by_group), importances, best, losses)
 
 
 def _seats(stack: Tensor, groups: np.ndarray, stream: Stream) -> Tensor:

@@ -114,6 +114,5 @@ def gaussian_knockoffs(
     columns = Columns.of(X, groups)
     columns.flaws()
     sampler = GaussianSampler(columns, covariance, s_method, n_copies)
-    copies = sampler.sample(_random.Stream(seed, x.device))[:, columns.source].mT
-    result = (copies * columns.scale).add_(columns.mean)
+    result = columns.restored(sampler.sample(_random.Stream(seed, x.device)))
     return tensors.like(result.to(x.dtype).contiguous(), Kind.of(X))

@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from senn_fast import _backends
+from senn_fast import _backends, _tables
 from senn_fast._batches import progress
 from senn_fast._devices import device_of, to_numpy
 from senn_fast._inputs import options
@@ -111,7 +111,16 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     def summary(self) -> str:
         """Return what was selected, what that promises, and any reasons for caution, in words."""
         check_is_fitted(self)
-        return _summary.summary(self)
+        return _summary.as_text(self)
+
+    def _repr_html_(self) -> str:
+        if self.__sklearn_is_fitted__():
+            return _summary.as_html(self)
+        settings = [(name, f"{value!r:.200}") for name, value in self.get_params().items()]
+        return _tables.as_html([("setting", "value"), *settings], "KnockoffSelector, not fitted")
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def transform(self, X: Array) -> Array:
         """Return the selected columns, as the kind of array that ``X`` is."""
@@ -212,8 +221,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     def _candidates(self, columns: Columns) -> dict[str, _statistics.Statistic]:
         if callable(self.statistic):
             return {"custom": _statistics.users_own(self.statistic, columns)}
-        names = _statistics.CANDIDATES if self.statistic == "auto" else [self.statistic]
-        return {name: _statistics.STATISTICS[name] for name in names}
+        return _statistics.named(self.statistic)
 
 
 def _slopes(columns: Columns, response: Response, selected: np.ndarray) -> np.ndarray:

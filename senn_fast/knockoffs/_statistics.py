@@ -145,3 +145,7 @@ STATISTICS: dict[str, Statistic] = {
 }
 CANDIDATES = "linear", "additive", "network"
 """What ``"auto"`` compares. A tie goes to the first."""
+
+
+def named(statistic: str) -> dict[str, Statistic]:
+    return {name: STATISTICS[name] for name in (CANDIDATES if statistic == "auto" else [statistic])}

@@ -2,10 +2,11 @@
 
 import textwrap
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from senn_fast import _tables
 from senn_fast._ops.quantile import exactly
 from senn_fast.knockoffs._columns import describe_flaws, listed
 from senn_fast.knockoffs._filter import fewest_selectable
@@ -14,43 +15,58 @@ HIGH_MISMATCH, HIGH_LIKENESS, HIGH_SHRINKAGE = 1.5, 0.98, 0.1
 _WIDTH = 96
 
 
-def summary(selector: Any) -> str:
-    found, support = selector.diagnostics_, selector.get_support()
-    names = np.array(getattr(selector, "feature_names_in_", np.arange(len(support))), object)
-    share = f"{100 * found.fdr:.10g}%"
-    unit = "concepts" if found.groups.max() + 1 == (found.groups >= 0).sum() else "groups"
-    parts = [
-        f"Selected {support.sum()} of {len(support)} concepts at a false discovery rate of {share}."
-    ]
-    if support.any():
-        promise = (
-            "Each tells something about y that the other concepts do not. On average, at most "
-            f"{share} of the {unit} selected in this way are false leads, as far as the knockoffs "
-            "(the decoys that each concept had to beat) are realistic."
-        )
-        parts += [textwrap.fill(promise, _WIDTH), _table(selector, names, unit == "groups")]
-    else:
-        parts.append(textwrap.fill(_why_none(selector, unit), _WIDTH))
-    parts.append(textwrap.fill(_method(selector), _WIDTH))
+class _Report(NamedTuple):
+    opening: list[str]
+    table: _tables.Table
+    method: str
+    cautions: list[str]
+
+
+def as_text(selector: Any) -> str:
+    report = _report(selector)
+    parts = [textwrap.fill(paragraph, _WIDTH) for paragraph in report.opening]
+    if report.table:
+        parts.append(textwrap.indent(_tables.as_text(report.table), "  "))
+    parts.append(textwrap.fill(report.method, _WIDTH))
     cautions = [
         textwrap.fill(f"{caution}.", _WIDTH, initial_indent="- ", subsequent_indent="  ")
-        for caution in _cautions(found, names)
+        for caution in report.cautions
     ]
     return "\n\n".join([*parts, "\n".join(["Cautions:", *cautions])] if cautions else parts)
 
 
-def _table(selector: Any, names: np.ndarray, grouped: bool) -> str:
+def as_html(selector: Any) -> str:
+    report = _report(selector)
+    notes = [["Notes"], [report.method], *([f"Caution: {text}."] for text in report.cautions)]
+    return _tables.as_html(report.table, " ".join(report.opening)) + _tables.as_html(notes)
+
+
+def _report(selector: Any) -> _Report:
+    found, support = selector.diagnostics_, selector.get_support()
+    names = np.array(getattr(selector, "feature_names_in_", np.arange(len(support))), object)
+    share = f"{100 * found.fdr:.10g}%"
+    unit = "concepts" if found.groups.max() + 1 == (found.groups >= 0).sum() else "groups"
+    result = (
+        f"Selected {support.sum()} of {len(support)} concepts at a false discovery rate of {share}."
+    )
+    promise = (
+        "Each tells something about y that the other concepts do not. On average, at most "
+        f"{share} of the {unit} selected in this way are false leads, as far as the knockoffs "
+        "(the decoys that each concept had to beat) are realistic."
+    )
+    opening = [result, promise if support.any() else _why_none(selector, unit)]
+    table = _table(selector, names, unit == "groups") if support.any() else []
+    return _Report(opening, table, _method(selector), _cautions(found, names))
+
+
+def _table(selector: Any, names: np.ndarray, grouped: bool) -> _tables.Table:
     groups = selector.diagnostics_.groups
     order = np.lexsort((groups, -selector.statistics_))[: selector.get_support().sum()]
     rows = [("concept", "group", "evidence", "a higher value, with the others fixed")]
     for j in order:
         effect = _effect(selector.diagnostics_.slopes[..., j], selector.classes_)
         rows.append((str(names[j]), str(groups[j]), f"{selector.statistics_[j]:.3g}", effect))
-    shown = [
-        column for place, column in enumerate(zip(*rows, strict=True)) if grouped or place != 1
-    ]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in shown]
-    return "\n".join("  " + "   ".join(row).rstrip() for row in zip(*padded, strict=True))
+    return [row if grouped else (row[0], *row[2:]) for row in rows]
 
 
 def _effect(slopes: np.ndarray, classes: np.ndarray | None) -> str:

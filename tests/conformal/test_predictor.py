@@ -167,7 +167,7 @@ def test_repr_says_whether_the_head_is_fused():
         (lambda: sf.ConformalPredictor(HEAD).predict(ROWS), "call calibrate first"),
         (lambda: sf.ConformalPredictor(HEAD, 90), "alpha must"),
         (lambda: sf.ConformalPredictor(0.1), "head must be"),
-        (lambda: sf.ConformalPredictor(label_rule="raps"), "label_rule must be one of"),
+        (lambda: sf.ConformalPredictor(label_rule="top"), "label_rule must be one of"),
         (lambda: sf.ConformalPredictor(concept_rule=sf.rules.LAC()), "concept_rule must be one of"),
         (lambda: sf.ConformalPredictor(random_state=0.5), "random_state"),
         (lambda: sf.ConformalPredictor(label_names="abcde"), "list of names"),

@@ -31,7 +31,7 @@ def task():
     return sf.Head.from_module(module), rows[keep], concepts[keep], labels[keep]
 
 
-@pytest.mark.parametrize("rule", ["radius", "lac", "aps"])
+@pytest.mark.parametrize("rule", ["radius", "lac", "aps", sf.rules.RAPS(k=1), "saps"])
 @pytest.mark.filterwarnings("ignore:label sets are full")
 def test_label_coverage(task, rule):
     head, rows, _, labels = task

@@ -5,9 +5,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 
 import senn_fast as sf
+from senn_fast._fingerprint import fingerprints
 from tests.support import C, logits_of, make_rows, make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(200)
@@ -166,3 +168,72 @@ def test_p_values_of_known_scores():
 def test_rules_without_a_guarantee_have_no_p_values(rule):
     with pytest.raises(ValueError, match="not conformal"):
         calibrated(rule).p_values(NEW)
+
+
+@pytest.mark.parametrize("rule", [sf.rules.RAPS(penalty=0.3, k=2), sf.rules.SAPS(weight=0.3)])
+def test_raps_and_saps_by_their_papers_formulas(rule):
+    """Their random part is that of APS, which gives it away."""
+    module, rows, _, labels = make_task(200)
+    probabilities = torch.tensor(logits_of(module, rows)).double().softmax(1).numpy()
+    uniform = fingerprints(rows, 7)[:, None] * 2.0**-64
+    is_ahead = probabilities[:, None] > probabilities[..., None]
+    ranks, top = 1 + is_ahead.sum(2), probabilities.max(1, keepdims=True)
+    if isinstance(rule, sf.rules.RAPS):
+        scores = (is_ahead * probabilities[:, None]).sum(2) + uniform * probabilities
+        scores += 0.3 * np.maximum(ranks - 2, 0)
+    else:
+        scores = np.where(ranks == 1, uniform * top, top + (ranks - 2 + uniform) * 0.3)
+    predictor = sf.ConformalPredictor(module, label_rule=rule, random_state=7)
+    sets = predictor.calibrate(rows[:100], labels=labels[:100]).predict(rows[100:])
+    threshold = sf.conformal_quantile(scores[range(100), labels[:100]], 0.1)
+    assert (sets.labels == (scores[100:] <= threshold)).all()
+
+
+def test_exclusive_groups_are_each_covered_with_smaller_sets():
+    rng, groups = np.random.default_rng(0), ["wing"] * 4 + ["tail"] + ["beak"] * 3
+    wing, beak = np.eye(4)[rng.choice(4, 8000)], np.eye(3)[rng.choice(3, 8000)]
+    truth = np.column_stack([wing, rng.random(8000) < 0.5, beak])
+    rows = truth * [3, 3, 3, 3, 2, 1, 1, 1] + rng.standard_normal(truth.shape)
+    rows[:, :4] += 3 * rng.standard_normal((8000, 1))  # how much of the wing is in view
+    predictor, plain = (
+        sf.ConformalPredictor(concept_rule=rule).calibrate(rows[:4000], concepts=truth[:4000])
+        for rule in (sf.rules.Exclusive(groups), "per_concept")
+    )
+    sets, truth = predictor.predict(rows[4000:]).concepts, truth[4000:] > 0
+    hits = [sets[:, part][truth[:, part]].mean() for part in (slice(4), slice(4, 5), slice(5, 8))]
+    leads = (rows[4000:, :4].argmax(1) == wing[4000:].argmax(1)).mean()  # it is always in the set
+    np.testing.assert_allclose(hits, [max(leads, 0.9), 0.9, 0.9], atol=0.025)
+    assert sets[:, :4].sum(1).min() == 1
+    assert sets[:, :4].mean() < 0.5 * plain.predict(rows[4000:]).concepts[:, :4].mean()
+    report = predictor.evaluate(rows[4000:], concepts=truth).concepts
+    assert report.coverage == pytest.approx(sets[truth].mean())
+    with pytest.raises(ValueError, match="groups name 8 concepts, but there are 7"):
+        predictor.calibrate(rows[:4000, 1:], concepts=truth[:, 1:])
+
+
+@pytest.mark.parametrize("rule", ["recall", "joint", "per_concept", "exclusive"])
+def test_unknown_concepts_count_for_nothing_whatever_stands_in_their_place(rule):
+    _, rows, concepts, _ = make_task(3000)
+    known = np.random.default_rng(0).random(rows.shape) < 0.7
+    filled, predictor = np.where(known, concepts, np.nan), sf.ConformalPredictor(concept_rule=rule)
+    expected = predictor.calibrate(rows[:1500], concepts=(concepts & known)[:1500]).predict(rows)
+    predictor.calibrate(rows[:1500], concepts=filled[:1500], concept_mask=known[:1500])
+    assert (predictor.predict(rows).concepts == expected.concepts).all()
+    report = predictor.evaluate(rows[1500:], concepts=filled[1500:], concept_mask=known[1500:] * 1)
+    assert report.concepts.coverage == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "message"),
+    [
+        ({"concept_rule": "weighted_l1"}, {}, "takes no concept_mask"),
+        ({}, {"concept_mask": np.full((30, 11), 0.5)}, "concept_mask has 0.5 in row 0"),
+        ({}, {"concept_mask": np.ones(11)}, r"must both have shape \(30, 11\)"),
+        ({}, {"concepts": np.full((30, 11), 0.7)}, r"concepts has 0.7 .* absent \(0\) or present"),
+    ],
+)
+def test_bad_masks(options, change, message):
+    _, rows, concepts, _ = make_task(30)
+    truth = {"concepts": concepts, "concept_mask": np.ones((30, 11), bool)} | change
+    with pytest.raises(ValueError, match=message):
+        sf.ConformalPredictor(**options).calibrate(rows, **truth)

@@ -82,7 +82,27 @@ def test_the_callers_mode_changes_nothing(mode, make, name):
 def test_a_pruned_module_can_be_copied():
     layer = prune.l1_unstructured(randomise(nn.Linear(C, M)).requires_grad_(), "weight", 0.5)
     exact = sf.label_radius(sf.Head([layer.weight], [layer.bias]), make_rows(9))
-    assert sf.label_radius(layer, make_rows(9)).sum() == pytest.approx(exact.sum(), rel=0.03)
+    assert (sf.label_radius(layer, make_rows(9)) == exact).all()
+
+
+@pytest.mark.parametrize(("n_outputs", "squash"), [(M, nn.Softmax(1)), (1, nn.Sigmoid())])
+def test_probabilities_are_read_as_their_logits(n_outputs, squash):
+    layer, rows = randomise(nn.Linear(C, n_outputs)), make_rows(40, scale=0.5)
+    labels = np.arange(40) % 2
+    p_values = [
+        sf.ConformalPredictor(head, label_rule="lac")
+        .calibrate(rows, labels=labels)
+        .p_values(0.9 * rows)
+        for head in (layer, lambda a: squash(layer(a)))
+    ]
+    assert (p_values[0] == p_values[1]).all()
+    radii = sf.label_radius(lambda a: squash(layer(a)), rows)
+    assert radii.sum() == pytest.approx(sf.label_radius(layer, rows).sum(), rel=0.05)
+
+
+def test_a_logit_that_is_small_on_the_sample_is_no_probability():
+    radii = sf.label_radius(lambda a: a[:, 0], np.array([[0.2], [0.4]]))
+    np.testing.assert_allclose(radii, [[0.2, 0], [0.4, 0]], rtol=2e-3)
 
 
 @pytest.mark.parametrize("head_dtype", [torch.float32, torch.float64])

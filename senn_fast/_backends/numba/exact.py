@@ -11,11 +11,12 @@ from senn_fast._backends.numba.simplex import (
     INFEASIBLE,
     SOLVED,
     Tableau,
+    add_column,
     minimise,
     new_tableau,
     reset,
 )
-from senn_fast._backends.problem import Pairs, Problem
+from senn_fast._backends.problem import Columns, Pairs, Problem
 
 
 def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
@@ -25,20 +26,20 @@ def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None)
 def solve(problem: Problem, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
     weight, bias = problem.double_layer
     box, job = new_box(problem, *vectors(1, weight.shape[1])), new_job(pairs, witnesses)
-    working = np.empty(weight.shape[1]), np.empty(len(bias))
-    _exact(weight, bias, box, new_tableau(*weight.shape), job, float(lead), *working)
+    tableau, logits = new_tableau(*weight.shape), np.empty(len(bias))
+    _exact(weight, problem.columns, bias, box, tableau, job, float(lead), logits)
     return job.sizes
 
 
 @kernel
 def _exact(
     weight: np.ndarray,
+    columns: Columns,
     bias: np.ndarray,
     box: Box,
     tableau: Tableau,
     job: Job,
     lead: float,
-    features: np.ndarray,
     logits: np.ndarray,
 ) -> None:
     pairs = job.pairs
@@ -47,28 +48,24 @@ def _exact(
         if pair == 0 or row != pairs.rows[pair - 1]:
             assign(box.start, pairs.activations[row])
             load_box(box, pairs.cost, row)
-            _forward(weight, bias, box, features, logits)
+            _forward(columns, bias, box, logits)
         reset(tableau, box.cost, box.down, box.up)
-        status = minimise(tableau, weight, logits, pairs.labels[pair], lead)
+        status = minimise(tableau, weight, columns, logits, pairs.labels[pair], lead)
         if status != SOLVED:
             job.sizes[pair] = np.inf if status == INFEASIBLE else np.nan
             continue
         size = 0.0
-        for j in range(len(features)):
+        for j in range(len(box.start)):
             size += box.cost[j] * abs(tableau.delta[j])
         job.sizes[pair] = size
-        for j in range(len(features) if len(job.witnesses) else 0):
+        for j in range(len(box.start) if len(job.witnesses) else 0):
             job.witnesses[pair, j] = activation(box, j, f32(box.cost[j] * tableau.delta[j]))
 
 
 @helper
-def _forward(
-    weight: np.ndarray, bias: np.ndarray, box: Box, features: np.ndarray, logits: np.ndarray
-) -> None:
+def _forward(columns: Columns, bias: np.ndarray, box: Box, logits: np.ndarray) -> None:
     # A head is linear in probability space only if it reads the sigmoid, and otherwise if not.
-    assign(features, box.p if box.probability else box.start)
-    for m in range(len(logits)):
-        total = bias[m]
-        for j in range(len(features)):
-            total += weight[m, j] * features[j]
-        logits[m] = total
+    features = box.p if box.probability else box.start
+    assign(logits, bias)
+    for j in range(len(features)):
+        add_column(logits, columns, j, np.float64(features[j]))

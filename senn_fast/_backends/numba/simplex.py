@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from senn_fast._backends.numba.jit import helper, scalar
+from senn_fast._backends.problem import Columns
 
 SOLVED, INFEASIBLE, STALLED = range(3)
 
@@ -73,7 +74,9 @@ def reset(t: Tableau, cost: np.ndarray, down: np.ndarray, up: np.ndarray) -> Non
 
 
 @helper
-def minimise(t: Tableau, weight: np.ndarray, logits: np.ndarray, label: int, lead: float) -> int:
+def minimise(
+    t: Tableau, weight: np.ndarray, columns: Columns, logits: np.ndarray, label: int, lead: float
+) -> int:
     """Leave in ``t.delta`` the cheapest change after which ``label`` leads by ``lead``."""
     for m in range(len(logits)):
         t.entered[m] = m == label
@@ -81,7 +84,7 @@ def minimise(t: Tableau, weight: np.ndarray, logits: np.ndarray, label: int, lea
     for _ in range(100 * (len(t.prices) + len(logits))):
         row = _worst_row(t, n_rows)
         if row < 0:
-            rival, shortfall = _worst_rival(t, n_rows, weight, logits, label, lead)
+            rival, shortfall = _worst_rival(t, n_rows, columns, logits, label, lead)
             if rival < 0:
                 return SOLVED
             _add_rival(t, n_rows, weight[label], weight[rival], shortfall)
@@ -92,6 +95,18 @@ def minimise(t: Tableau, weight: np.ndarray, logits: np.ndarray, label: int, lea
             return INFEASIBLE
         _pivot(t, n_rows, row, column)
     return STALLED
+
+
+@helper
+def add_column(totals: np.ndarray, columns: Columns, j: int, factor: float) -> None:
+    first, last = columns.starts[j], columns.starts[j + 1]
+    if last - first == len(totals):
+        values = columns.values[first:last]
+        for m in range(len(totals)):
+            totals[m] += values[m] * factor
+    else:
+        for k in range(first, last):
+            totals[columns.labels[k]] += columns.values[k] * factor
 
 
 @scalar
@@ -123,7 +138,7 @@ def _flip(t: Tableau, variable: int) -> None:
 
 @helper
 def _worst_rival(
-    t: Tableau, n_rows: int, weight: np.ndarray, logits: np.ndarray, label: int, lead: float
+    t: Tableau, n_rows: int, columns: Columns, logits: np.ndarray, label: int, lead: float
 ) -> tuple[int, float]:
     """Set ``t.delta``; return the rival that is furthest ahead there and by how much, or -1."""
     n = len(t.delta)
@@ -136,8 +151,7 @@ def _worst_rival(
         t.gains[m] = 0.0
     for j in range(n if n_rows else 0):
         if t.delta[j] != 0:
-            for m in range(len(logits)):
-                t.gains[m] += weight[m, j] * t.delta[j]
+            add_column(t.gains, columns, j, t.delta[j])
     worst, shortfall = -1, 0.0
     for m in range(len(logits)):
         behind = _add(_add(logits[m], -logits[label]) + lead, _add(t.gains[m], -t.gains[label]))

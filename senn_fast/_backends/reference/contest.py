@@ -70,7 +70,7 @@ def run_in_tiles(
         for tile in tiles(keys):
             rows, labels = pairs.rows[tile.items], model.tensor(pairs.labels[tile.items])
             box = Box(model, model.tensor(pairs.activations[rows]), model.tensor(costs[rows]))
-            size, change = search(Contest(model, box, labels))
+            size, change = search(Contest(model.at(rows), box, labels))
             tile.store(sizes, size)
             if witnesses is not None:
                 tile.store(witnesses, box.activations(change))

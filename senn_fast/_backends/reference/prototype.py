@@ -20,7 +20,7 @@ def prototype(
         for _ in range(steps):
             activations = box.activations(change)
             features = model.features(activations).detach().requires_grad_()
-            logits = model.logits(features)
+            logits = contest.model.logits(features)
             loss = torch.nn.functional.cross_entropy(logits, contest.labels, reduction="none")
             gradient = gradient_of((loss - max_loss).abs(), features) * box.slope(activations)
             change = (change - step_size * box.cost**2 * gradient).clamp(box.down, box.up)

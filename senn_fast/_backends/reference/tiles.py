@@ -39,6 +39,11 @@ def tiles(keys: np.ndarray) -> Iterator[Tile]:
         yield Tile(np.where(items < 0, items.max(), items), items >= 0)
 
 
+def side_input(values: np.ndarray, dtype: np.dtype, device: torch.device) -> torch.Tensor:
+    """Return rows for a head: floats in its dtype, and indices or masks as they are."""
+    return torch.tensor(values.astype(dtype) if values.dtype.kind == "f" else values, device=device)
+
+
 @contextlib.contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """Compute on one thread, without autocast, and with autograd on."""

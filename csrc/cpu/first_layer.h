@@ -1,0 +1,82 @@
+// The first layer for a tile of rows, so that each weight is read once for all of them.
+// Every sum runs from the bias through the concepts in order, so no row depends on its tile.
+#pragma once
+
+#include "functions.h"
+
+namespace senn::SENN_ISA {
+
+class FirstLayer {
+  public:
+    FirstLayer(const Model& model, const float* activations, Index rows)
+        : model_(model),
+          activations_(activations),
+          rows_(rows),
+          features_(round_up(std::min<Index>(rows, kTile)), model.concepts()),
+          outputs_(features_.rows, model.units()) {}
+
+    // Call this for each row in turn, before the next two.
+    SENN_INLINE void advance(Index row) {
+        place_ = row % kTile;
+        if (place_ == 0) compute(row, std::min<Index>(kTile, rows_ - row));
+    }
+    const float* features() const { return features_.row(place_); }
+    const float* outputs() const { return outputs_.row(place_); }
+
+  private:
+    // kRows x kBlocks sums fill most of the registers, and kDepth rows of weights fit the L1 cache.
+    static constexpr int kRows = 6, kBlocks = kLanes == 16 ? 4 : 2, kDepth = 96, kTile = 10 * kRows;
+
+    static int round_up(int rows) { return (rows + kRows - 1) / kRows * kRows; }
+
+    __attribute__((noinline)) void compute(Index first, int count) {
+        const int concepts = model_.concepts(), n = blocks_for(model_.units());
+        for (int i = 0; i < count; ++i) {
+            std::copy_n(activations_ + (first + i) * concepts, concepts, features_.row(i));
+            Floats* row = blocks(features_.row(i));
+            for (int b = 0; model_.sigmoid && b < blocks_for(concepts); ++b)
+                row[b] = sigmoid(row[b]);
+        }
+        for (int depth = 0; depth < concepts; depth += kDepth)
+            for (int block = 0; block < n; block += kBlocks)
+                add<kBlocks>(count, depth, std::min(concepts, depth + kDepth), block, n - block);
+    }
+
+    template <int kCount>
+    SENN_INLINE void add(int count, int begin, int end, int block, int left) {
+        if constexpr (kCount > 1)
+            if (left < kCount) return add<kCount - 1>(count, begin, end, block, left);
+        const Layer& layer = model_.layers[0];
+        for (int first = 0; first < count; first += kRows) {
+            Floats sums[kRows][kCount];
+#pragma GCC unroll 6
+            for (int i = 0; i < kRows; ++i) {
+                const Floats* from = begin ? blocks(outputs_.row(first + i)) : blocks(layer.bias);
+#pragma GCC unroll 4
+                for (int b = 0; b < kCount; ++b) sums[i][b] = from[block + b];
+            }
+            for (int j = begin; j < end; ++j) {
+                const Floats* weights = blocks(layer.by_input.row(j)) + block;
+#pragma GCC unroll 6
+                for (int i = 0; i < kRows; ++i) {
+                    const float feature = features_.row(first + i)[j];
+#pragma GCC unroll 4
+                    for (int b = 0; b < kCount; ++b) sums[i][b] += feature * weights[b];
+                }
+            }
+#pragma GCC unroll 6
+            for (int i = 0; i < kRows; ++i)
+#pragma GCC unroll 4
+                for (int b = 0; b < kCount; ++b)
+                    blocks(outputs_.row(first + i))[block + b] = sums[i][b];
+        }
+    }
+
+    const Model& model_;
+    const float* activations_;
+    const Index rows_;
+    Matrix features_, outputs_;
+    int place_ = 0;
+};
+
+}  // namespace senn::SENN_ISA

@@ -1,0 +1,46 @@
+"""Side inputs: rows that the head takes beside the activations, and that no search changes."""
+
+import numpy as np
+
+from senn_fast._devices import Values, to_numpy
+from senn_fast._inputs.arrays import Array, Kind, check_real, sliceable
+
+
+class Context:
+    """The user's ``context=``: no array, one, or a tuple of them."""
+
+    def __init__(self, given: Array | None, n_rows: int, kind: Kind) -> None:
+        self.arrays: list[Values] = []
+        are_several = isinstance(given, tuple) or (
+            isinstance(given, list) and all(hasattr(x, "shape") for x in given)
+        )
+        for index, array in enumerate([] if given is None else given if are_several else [given]):
+            values, name = sliceable(array, f"context[{index}]"), f"context[{index}]"
+            if values.shape[:1] != (n_rows,):
+                raise ValueError(
+                    f"{name} has shape {tuple(values.shape)}, but activations has {n_rows} rows. "
+                    "Pass a tuple of arrays, each with one row for each row of activations"
+                )
+            check_real(to_numpy(values[:0]), name)
+            kind.check_same_index(array, name)
+            self.arrays.append(values)
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of one row of each array."""
+        return [tuple(values.shape[1:]) for values in self.arrays]
+
+    @property
+    def width(self) -> int:
+        """The number of values in a row."""
+        return sum(int(np.prod(shape)) for shape in self.shapes)
+
+    def read(self, rows: slice) -> tuple[np.ndarray, ...]:
+        parts = tuple(to_numpy(values[rows]) for values in self.arrays)
+        for index, part in enumerate(parts):
+            if not np.isfinite(part).all():
+                row = rows.start + np.argwhere(~np.isfinite(part))[0, 0]
+                raise ValueError(
+                    f"context[{index}] has NaN or infinity in row {row}; drop or repair that row"
+                )
+        return parts

@@ -1,0 +1,73 @@
+"""What is known of rows before their truth is: the group of each, and its weight."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from senn_fast._inputs import categories
+from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.arrays import Array, real_array
+
+Group: TypeAlias = str | int | None
+"""``None`` is the group of all rows, where none are given."""
+
+MOST_GROUPS = 10_000
+LARGEST_WEIGHT = 1e100
+
+
+class Population:
+    """The user's ``groups=`` and ``weights=``.
+
+    Attributes:
+        groups: the distinct groups, sorted.
+        codes: each row's place in ``groups``, or ``None``.
+        weights: float64, or ``None``.
+    """
+
+    def __init__(
+        self, rows: Activations, groups: Array | None = None, weights: Array | None = None
+    ) -> None:
+        self.groups: list[Group] = [None]
+        self.codes: np.ndarray | None = None
+        self.weights = None if weights is None else _weights(weights, rows)
+        if groups is not None:
+            rows.kind.check_same_index(groups, "groups")
+            values = categories.labels(groups, "groups", rows.n_rows, "row")
+            distinct, self.codes = np.unique(values, return_inverse=True)
+            if categories.has_fractions(distinct) or len(distinct) > MOST_GROUPS:
+                raise ValueError(
+                    f"groups must be at most {MOST_GROUPS} whole numbers or strings, but has "
+                    f"{len(distinct)} values from {distinct[0]} to {distinct[-1]}. Put them in bins"
+                )
+            kinds = {"f": np.int64, "S": str}
+            self.groups = distinct.astype(kinds.get(distinct.dtype.kind, distinct.dtype)).tolist()
+
+    def split(self, rows: slice | np.ndarray) -> Iterator[tuple[Group, slice | np.ndarray]]:
+        """Yield each group among some rows, and which of those rows are in it."""
+        if self.codes is None:
+            yield None, slice(None)
+        elif len(codes := self.codes[rows]):
+            order = np.argsort(codes, kind="stable")
+            for members in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+                yield self.groups[codes[members[0]]], members
+
+    def weights_of(
+        self, rows: slice | np.ndarray, members: slice | np.ndarray
+    ) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[rows][members]
+
+
+def _weights(array: Array, rows: Activations) -> np.ndarray:
+    rows.kind.check_same_index(array, "weights")
+    weights = real_array(array, "weights").astype(np.float64)
+    if weights.shape != (rows.n_rows,):
+        raise ValueError(
+            f"weights must have shape ({rows.n_rows},), one for each row, got {weights.shape}"
+        )
+    if not (good := (weights >= 0) & (weights <= LARGEST_WEIGHT)).all():
+        raise ValueError(
+            f"weights has {weights[good.argmin()]} in row {good.argmin()}. A weight is a ratio of "
+            f"densities, from 0 to {LARGEST_WEIGHT:g}"
+        )
+    return weights

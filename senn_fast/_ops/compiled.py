@@ -1,0 +1,105 @@
+"""The score and the radius as torch custom ops, which ``torch.compile`` keeps in its graph.
+
+An op takes tensors and plain values. So a head or a ball goes in as its ``id``, on which the
+compiler guards, and is looked up at each call. A head's weights are therefore always the current
+ones, as they are without the compiler.
+"""
+
+import contextlib
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from senn_fast._ops.label_radius import label_radius
+from senn_fast._ops.topk_score import topk_score
+
+_OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def score(
+    activations: Tensor, concepts: Tensor | None, k: int | None, tail_weight: float, backend: str
+) -> Tensor:
+    return _score(activations.detach(), concepts, k, tail_weight, backend)
+
+
+def radius(
+    head: Any,
+    activations: Tensor,
+    labels: Tensor | None,
+    context: Any,
+    ball: Any,
+    method: str,
+    backend: str,
+) -> Tensor:
+    arrays = [] if context is None else [context] if isinstance(context, Tensor) else context
+    _remember(head, ball)
+    keys = id(head), 0 if ball is None else id(ball)
+    context = [x.detach() for x in arrays]
+    return _radius(activations.detach(), labels, context, *keys, method, backend)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _remember(head: Any, ball: Any) -> None:
+    _OBJECTS.update({id(x): x for x in (head, ball) if x is not None})
+
+
+def _result_type(activations: Tensor) -> torch.dtype:
+    return torch.float64 if activations.dtype == torch.float64 else torch.float32
+
+
+@torch.library.custom_op("senn_fast::topk_score", mutates_args=())
+def _score(
+    activations: Tensor, concepts: Tensor | None, k: int | None, tail_weight: float, backend: str
+) -> Tensor:
+    scores = topk_score(activations, concepts, k=k, tail_weight=tail_weight, backend=backend)
+    return scores.to(_result_type(activations))
+
+
+@_score.register_fake
+def _(activations: Tensor, *_: Any) -> Tensor:
+    return activations.new_empty(activations.shape[0], dtype=_result_type(activations))
+
+
+@torch.library.custom_op("senn_fast::label_radius", mutates_args=())
+def _radius(
+    activations: Tensor,
+    labels: Tensor | None,
+    context: list[Tensor],
+    head: int,
+    ball: int,
+    method: str,
+    backend: str,
+) -> Tensor:
+    options: Any = {"context": tuple(context), "ball": _OBJECTS.get(ball), "method": method}
+    stream = torch.cuda.current_stream(activations.device) if activations.is_cuda else None
+
+    def run() -> Tensor:
+        with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+            return label_radius(_OBJECTS[head], activations, labels, backend=backend, **options)
+
+    return _on_a_fresh_thread(run).to(_result_type(activations))
+
+
+@_radius.register_fake
+def _(
+    activations: Tensor, labels: Tensor | None, context: list[Tensor], head: int, *_: Any
+) -> Tensor:
+    shape = [activations.shape[0]]
+    if labels is None:
+        blanks = [([int(n) for n in x.shape[1:]], x.dtype) for x in (activations, *context)]
+
+        def count_labels() -> int:
+            rows, *others = (torch.zeros(0, *size, dtype=dtype) for size, dtype in blanks)
+            return label_radius(_OBJECTS[head], rows, context=tuple(others)).shape[1]
+
+        shape.append(_on_a_fresh_thread(count_labels))
+    return activations.new_empty(shape, dtype=_result_type(activations))
+
+
+def _on_a_fresh_thread(work: Any) -> Any:
+    """Inside an op, torch turns autograd off for the thread, or makes its tensors fake."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()

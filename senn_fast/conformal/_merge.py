@@ -1,0 +1,65 @@
+"""Pools calibrations that were made with the same settings, on different rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from senn_fast.conformal._calibration import Calibration
+from senn_fast.conformal._strata import Strata
+
+
+def merge(parts: Sequence[Calibration]) -> Calibration:
+    """Return what one calibration on all the rows would be. Nothing is checked."""
+    first = parts[0]
+    concepts = first.concepts and replace(
+        first.concepts,
+        strata=Strata.merge(part.concept_half().strata for part in parts),
+        one_per_row=all(part.concept_half().one_per_row for part in parts),
+    )
+    labels = first.labels and replace(
+        first.labels, strata=Strata.merge(part.label_half().strata for part in parts)
+    )
+    signatures = tuple(signature for part in parts for signature in part.signatures)
+    return replace(first, concepts=concepts, labels=labels, signatures=signatures)
+
+
+def check_rows_differ(calibration: Calibration) -> None:
+    if len(set(calibration.signatures)) < len(calibration.signatures):
+        raise ValueError(
+            "the same rows would be in the calibration twice, which breaks its promise: two "
+            "batches have the same length and open with the same 16 rows"
+        )
+
+
+def check_alike(first: Calibration, other: Calibration) -> None:
+    mine, theirs = _settings(first), _settings(other)
+    for name, value in mine.items():
+        if value != theirs.get(name):
+            raise ValueError(
+                f"the calibrations differ in {name}, so their scores cannot be pooled: "
+                f"{value!r:.200} and {theirs.get(name)!r:.200}"
+            )
+    if first.columns and other.columns and first.columns != other.columns:
+        raise ValueError("the calibrations were made on other columns, or in another order")
+    if first.labels and other.labels:
+        first.labels.check_same_head(other.labels.engine("auto"))
+
+
+def _settings(calibration: Calibration) -> dict[str, Any]:
+    concepts, labels = calibration.concepts, calibration.labels
+    settings: dict[str, Any] = {
+        "the number of concepts": calibration.n_concepts,
+        "concept_names": calibration.concept_names,
+        "label_names": calibration.label_names,
+        "concept_rule": concepts and concepts.rule,
+        "label_rule": labels and labels.rule,
+        "having groups": calibration.strata.is_grouped,
+        "having weights": calibration.strata.is_weighted,
+    }
+    if labels:
+        settings |= {
+            name: getattr(labels, name) for name in ("ball", "class_conditional", "backend")
+        }
+        settings |= {"precision": labels.dtype.name, "the head's kind": type(labels.head).__name__}
+        settings |= {"context": [x.shape[1:] for x in labels.probe.context]}
+    return settings

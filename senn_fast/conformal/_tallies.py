@@ -1,0 +1,100 @@
+"""Counts of how sets did against the truth. They are exact, so they add up in any order."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from senn_fast._devices import Values, to_numpy
+from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.population import Group, Population
+from senn_fast._inputs.targets import Concepts
+from senn_fast._ops.engine import Engine
+from senn_fast.conformal._calibration import Calibration
+from senn_fast.conformal._strata import Thresholds
+
+
+class Tally(NamedTuple):
+    """The counts for one kind of set."""
+
+    hits: Fraction | int
+    trials: int
+    members: int
+    empty: int
+    exact: int
+    class_hits: np.ndarray
+    class_rows: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        sets: np.ndarray,
+        truth: np.ndarray,
+        coverage: tuple[Fraction | int, int],
+        known: np.ndarray | None = None,
+    ) -> "Tally":
+        exact = ((sets if known is None else sets & known) == truth).all(axis=1)
+        counts = sets.sum(), (~sets.any(axis=1)).sum(), exact.sum()
+        return cls(*coverage, *counts, (sets & truth).sum(axis=0), truth.sum(axis=0))
+
+    @classmethod
+    def sum(cls, parts: Sequence["Tally"]) -> "Tally":
+        return cls._make(sum(counts) for counts in zip(*parts, strict=True))
+
+
+class Tallies(NamedTuple):
+    """The counts over some rows of one group."""
+
+    group: Group
+    n_rows: int
+    concepts: Tally | None
+    labels: Tally | None
+
+
+def count(
+    calibration: Calibration,
+    engine: Engine | None,
+    rows: Activations,
+    thresholds: tuple[Thresholds | None, Thresholds | None],
+    true_concepts: Concepts | None,
+    true_labels: Values | None,
+    population: Population,
+) -> list[Tallies]:
+    """Build the sets of each batch, count, and let them go."""
+    tallies: list[Tallies] = []
+
+    def of_concepts(batch: Batch, parts: list[slice | np.ndarray]) -> list[Tally | None]:
+        if true_concepts is None or thresholds[0] is None:
+            return [None] * len(parts)
+        half, own = calibration.concept_half(), thresholds[0].at(batch.rows)
+        truth, known = true_concepts.matrix(batch), true_concepts.known(batch.rows)
+        tables = half.sets(batch.values, own), truth, half.contains(batch.values, truth, own)
+        sets, truth, contains = map(to_numpy, tables)
+        return [
+            Tally.of(
+                sets[part],
+                truth[part],
+                half.rule._coverage(sets[part], truth[part], contains[part]),
+                None if known is None else known[part],
+            )
+            for part in parts
+        ]
+
+    def of_labels(batch: Batch, parts: list[slice | np.ndarray]) -> list[Tally | None]:
+        if true_labels is None or engine is None or thresholds[1] is None:
+            return [None] * len(parts)
+        sets = to_numpy(calibration.label_half().sets(engine, batch, thresholds[1].at(batch.rows)))
+        truth = to_numpy(true_labels[batch.rows, None]) == np.arange(sets.shape[1])
+        hits = sets[truth]
+        return [Tally.of(sets[p], truth[p], (hits[p].sum(), len(hits[p]))) for p in parts]
+
+    def add(batch: Batch) -> None:
+        groups, parts = map(list, zip(*population.split(batch.rows), strict=True))
+        sizes = [len(np.arange(len(batch.values))[part]) for part in parts]
+        tallies.extend(
+            map(Tallies, groups, sizes, of_concepts(batch, parts), of_labels(batch, parts))
+        )
+
+    calibration.run(add, rows, engine, "evaluate")
+    return tallies

@@ -1,0 +1,31 @@
+"""``label_radius`` with one head and one set of options, as a score has to be."""
+
+from typing import Any
+
+from senn_fast import _backends
+from senn_fast._ball import Ball, as_ball
+from senn_fast._heads import as_stack, check_callable
+from senn_fast._inputs import options
+from senn_fast._inputs.arrays import Array
+from senn_fast._ops.label_radius import label_radius
+from senn_fast._ops.searches import METHODS
+
+
+class Radii:
+    """A plain stack is read now, so that no call has to trace it again."""
+
+    def __init__(self, head: Any, ball: Ball | None, method: str, backend: str) -> None:
+        check_callable(head)
+        self._head, self._ball = as_stack(head) or head, as_ball(ball)
+        self._method = options.choice(method, "method", METHODS)
+        self._backend = options.choice(backend, "backend", _backends.NAMES)
+
+    def __call__(self, activations: Array, labels: Array | None = None) -> Array:
+        return label_radius(
+            self._head,
+            activations,
+            labels,
+            ball=self._ball,
+            method=self._method,
+            backend=self._backend,
+        )

@@ -1,0 +1,82 @@
+"""The statistics and the samplers of ``KnockoffSelector``, for knockpy's ``KnockoffFilter``."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from senn_fast import _backends
+from senn_fast._extras import needs_extra
+from senn_fast._inputs import categories, options, tensors
+from senn_fast._inputs.arrays import Array
+from senn_fast.knockoffs import _random, _samplers, _statistics
+from senn_fast.knockoffs._columns import Columns, standardise
+from senn_fast.knockoffs._draw import contest
+from senn_fast.knockoffs._response import Y_TYPES, Response
+from senn_fast.knockoffs._s_matrix import S_METHODS
+
+with needs_extra("knockpy"):
+    from knockpy.knockoff_stats import FeatureStatistic
+    from knockpy.knockoffs import KnockoffSampler
+
+__all__ = ["Sampler", "Statistic"]
+
+
+class Statistic(FeatureStatistic):  # type: ignore[misc]
+    """An ``fstat`` for model-X knockoffs. The arguments are those of ``KnockoffSelector``."""
+
+    def __init__(
+        self, statistic: str = "auto", *, y_type: str = "auto", random_state: Any = None
+    ) -> None:
+        super().__init__()
+        self._statistic = options.choice(statistic, "statistic", ["auto", *_statistics.STATISTICS])
+        self._y_type = options.choice(y_type, "y_type", Y_TYPES)
+        self._seeds = _random.root(random_state)
+
+    def fit(self, X: Array, Xk: Array, y: Array, groups: Array | None = None) -> np.ndarray:
+        """Set ``Z``, and set and return ``W``, which has the groups in sorted order."""
+        x = tensors.finite(X, "X", 2).cpu()
+        copy = tensors.check_shape(tensors.finite(Xk, "Xk", 2).cpu(), "Xk", x.shape)
+        stack = torch.stack([x.T.double(), copy.T.double()]).contiguous()
+        standardise(stack.flatten(0, 1))
+        self.groups = np.arange(1, x.shape[1] + 1) if groups is None else groups
+        names = categories.labels(self.groups, "groups", x.shape[1], "column")
+        codes = np.unique(names, return_inverse=True)[1]
+        response = Response.of(y, self._y_type, len(x), x.device)
+        candidates, kernels = _statistics.named(self._statistic), _backends.load_lasso("auto")
+        (draw,) = contest([stack], codes, response, candidates, kernels, self._seeds.spawn(1))
+        self.Z, self.W = draw.importances.ravel(), draw.statistics
+        self.score, self.score_type = draw.losses.get(draw.model), "held-out loss"
+        return self.W
+
+
+class Sampler(KnockoffSampler):  # type: ignore[misc]
+    """A ``ksampler`` for the rows ``X``. Give the filter the same ``X`` and ``groups``.
+
+    The other arguments are those of ``KnockoffSelector``.
+    """
+
+    def __init__(
+        self,
+        X: Array,
+        *,
+        sampler: str = "copula",
+        s_method: str = "mvr",
+        groups: Array | None = None,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__()
+        name = options.choice(sampler, "sampler", _samplers.SAMPLERS)
+        s_method = options.choice(s_method, "s_method", S_METHODS)
+        self._columns = columns = Columns.of(X, groups)
+        columns.flaws()
+        self._stream = _random.Stream(_random.root(random_state), columns.values.device)
+        self._sampler = _samplers.fitted(name, columns, s_method, 1, self._stream)
+
+    def sample_knockoffs(self) -> np.ndarray:
+        """Return a new ``(n, p)`` draw."""
+        self.Xk = self._columns.restored(self._sampler.sample(self._stream))[0].numpy(force=True)
+        return self.Xk
+
+    def fetch_S(self) -> None:
+        """There is none to give: a copula's S is that of the normal scores, not of X."""

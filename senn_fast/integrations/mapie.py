@@ -1,0 +1,108 @@
+"""The radius as a conformity score in MAPIE."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
+
+from senn_fast._ball import Ball
+from senn_fast._extras import needs_extra
+from senn_fast._heads.stack import Head, softmax
+from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.arrays import Array, real_array
+from senn_fast._ops.engine import Engine
+from senn_fast._ops.quantile import conformal_quantile
+from senn_fast.integrations._radii import Radii
+
+with needs_extra("mapie"):
+    from mapie.conformity_scores import LACConformityScore
+
+__all__ = ["HeadClassifier", "RadiusScore"]
+
+
+class HeadClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A trained head as a fitted scikit-learn classifier of activations, into 0, 1, ...
+
+    Args:
+        head: a torch module, any function on tensors, or a ``Head``.
+        n_labels: how many labels it has.
+    """
+
+    def __init__(self, head: Any, n_labels: int) -> None:
+        self.head, self.n_labels = head, n_labels
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.arange(self.n_labels)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def fit(self, X: Array, y: Array | None = None) -> Self:
+        """Do nothing: the head is trained already."""
+        return self
+
+    def predict_proba(self, X: Array) -> np.ndarray:
+        rows = Activations(X)
+        engine = Engine.for_call(self.head, rows, None, "auto")
+        if engine.head.n_labels != self.n_labels:
+            raise ValueError(f"the head has {engine.head.n_labels} labels, not {self.n_labels}")
+        result = np.empty((rows.n_rows, self.n_labels))
+
+        def fill(batch: Batch) -> None:
+            result[batch.rows] = softmax(engine.logits(batch.on_host()))
+
+        engine.run(fill, rows, 1, "predict_proba")
+        return result
+
+    def predict(self, X: Array) -> np.ndarray:
+        return self.predict_proba(X).argmax(axis=1)
+
+
+class RadiusScore(LACConformityScore):  # type: ignore[misc]
+    """``label_radius`` as the ``conformity_score`` of a ``SplitConformalClassifier``.
+
+    The head is MAPIE's estimator: a ``HeadClassifier`` or a linear classifier of scikit-learn's,
+    alone or as a pipeline's last step. The arguments are those of ``label_radius``. It derives from
+    MAPIE's LAC score only because no other kind is let in for two classes.
+    """
+
+    def __init__(
+        self, *, ball: Ball | None = None, method: str = "auto", backend: str = "auto"
+    ) -> None:
+        super().__init__()
+        self._options = ball, method, backend
+
+    def get_conformity_scores(
+        self, y: Array, y_pred: Array, y_enc: Array | None = None, **given: Any
+    ) -> np.ndarray:
+        if self.predictor.cv != "prefit":
+            raise ValueError("RadiusScore needs one trained head: use SplitConformalClassifier")
+        return self._radii(given["X"], y_enc)[:, None]
+
+    def get_sets(
+        self, X: Array, alpha_np: Array, *, conformity_scores: Array, **given: Any
+    ) -> np.ndarray:
+        scores = conformity_scores.ravel()
+        self.quantiles_ = np.array([conformal_quantile(scores, alpha) for alpha in alpha_np])
+        return self._radii(X, None)[..., None] <= self.quantiles_
+
+    def _radii(self, X: Array, labels: Array | None) -> np.ndarray:
+        estimator = self.predictor.single_estimator_
+        while isinstance(estimator, Pipeline):
+            X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+        return real_array(Radii(_head_of(estimator), *self._options)(X, labels), "radii")
+
+
+def _head_of(estimator: Any) -> Any:
+    if isinstance(estimator, HeadClassifier):
+        return estimator.head
+    # One-against-one models, such as SVC, have coefficients for pairs of classes.
+    if not hasattr(estimator, "coef_") or hasattr(estimator, "support_vectors_"):
+        raise TypeError(
+            f"RadiusScore cannot search through a {type(estimator).__name__}. Pass a linear "
+            "classifier, or your head in a HeadClassifier"
+        )
+    weight = real_array(estimator.coef_, "the estimator's coef_")
+    return Head([weight], [np.broadcast_to(estimator.intercept_, len(weight))])

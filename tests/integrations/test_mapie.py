@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+import senn_fast as sf
+from senn_fast.integrations.mapie import HeadClassifier, RadiusScore
+from tests.support import BALLS, M, logits_of, make_task
+
+HEAD, ROWS, _, LABELS = make_task(900)
+
+
+def conformalized(estimator, labels=LABELS, **options):
+    classifier = SplitConformalClassifier(estimator, [0.9, 0.7], RadiusScore(**options))
+    return classifier.conformalize(ROWS[:400], labels[:400])
+
+
+def assert_gives_our_sets(classifier, head, rows, labels, ball=None):
+    _, sets = classifier.predict_set(ROWS[400:500])
+    ours = sf.ConformalPredictor(head, ball=ball).calibrate(rows[:400], labels=labels[:400])
+    for place, alpha in enumerate([0.1, 0.3]):
+        assert (sets[..., place] == ours.predict(rows[400:500], alpha=alpha).labels).all()
+
+
+def test_a_torch_head():
+    classifier = conformalized(HeadClassifier(HEAD, M), ball=BALLS["top_k"])
+    assert_gives_our_sets(classifier, HEAD, ROWS, LABELS, BALLS["top_k"])
+    assert (classifier.predict(ROWS) == logits_of(HEAD, ROWS).argmax(1)).all()
+
+
+@pytest.mark.parametrize("n_classes", [2, M])
+def test_a_linear_classifier_at_the_end_of_a_pipeline(n_classes):
+    labels = LABELS % n_classes
+    names = np.array(list("abcde"))[labels]
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(ROWS[500:], names[500:])
+    head = sf.Head([pipeline[-1].coef_], [pipeline[-1].intercept_])
+    assert_gives_our_sets(conformalized(pipeline, names), head, pipeline[0].transform(ROWS), labels)
+
+
+def test_what_has_no_single_head_is_refused():
+    with pytest.raises(TypeError, match="cannot search through a DecisionTreeClassifier"):
+        conformalized(DecisionTreeClassifier().fit(ROWS, LABELS))
+    with pytest.raises(ValueError, match="use SplitConformalClassifier"):
+        CrossConformalClassifier(conformity_score=RadiusScore()).fit_conformalize(ROWS, LABELS)

@@ -1,0 +1,105 @@
+"""The pictures, and the tables for notebooks."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+import senn_fast as sf
+from tests.support import C, make_task
+
+HEAD, ROWS, CONCEPTS, LABELS = make_task(400)
+AWKWARD = ["<b>&x", r"$\bad$", "_hidden", "a$b$", "</table>"]
+FRAME = pd.DataFrame(ROWS, columns=AWKWARD + list("fghijk"))
+TRUTH = {"concepts": CONCEPTS, "labels": LABELS}
+
+
+@pytest.fixture
+def ax():
+    """Axes that are drawn afterwards, which fails if a name is read as maths."""
+    figure = Figure()
+    yield figure.subplots()
+    figure.savefig(io.BytesIO())
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return sf.ConformalPredictor(HEAD, label_names=AWKWARD).calibrate(FRAME, **TRUTH)
+
+
+@pytest.fixture(scope="module")
+def selector():
+    y = ROWS[:, :6].sum(1)
+    return sf.KnockoffSelector(0.2, statistic="lasso", random_state=0).fit(FRAME, y)
+
+
+@pytest.mark.parametrize(("plot", "figure"), [("coverage", "coverage"), ("set_size", "mean_size")])
+def test_curves_over_alpha(predictor, ax, plot, figure):
+    reports = [predictor.evaluate(FRAME, **TRUTH, alpha=alpha) for alpha in (0.3, 0.1)]
+    assert getattr(sf.plots, plot)(reports, ax=ax) is ax
+    expected = [[report.alpha, getattr(report.labels, figure)] for report in reports[::-1]]
+    assert ax.lines[1].get_xydata().tolist() == expected
+
+
+def test_a_row_shows_where_each_witness_goes(predictor, ax):
+    sets = predictor.predict(FRAME)
+    row = int(sets.labels.sum(axis=1).argmax())
+    sf.plots.row(sets, row, n_concepts=C, ax=ax)
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    assert names == FRAME.iloc[row].sort_values(ascending=False).index.tolist()
+    tips = {
+        (names[round(line.get_ydata()[0])], round(line.get_xdata()[0], 4))
+        for line in ax.lines
+        if len(line.get_xdata()) == 1
+    }
+    expected = set()
+    for label in np.flatnonzero(sets.labels.iloc[row]):
+        witness = sets.witness(row, label)
+        changed = witness[witness != FRAME.iloc[row]].astype(float)
+        expected |= set((1 / (1 + np.exp(-changed))).round(4).items())
+    assert len(expected) > 1
+    assert tips == expected
+
+
+@pytest.mark.parametrize("truth", ["concepts", "labels"])
+def test_a_row_with_one_kind_of_set_on_new_axes(truth):
+    predictor = sf.ConformalPredictor(HEAD, label_rule="lac").calibrate(
+        ROWS, **{truth: TRUTH[truth]}
+    )
+    ax = sf.plots.row(predictor.predict(ROWS), 0, n_concepts=4)
+    assert len(ax.patches) == 4
+    pyplot.close(ax.figure)
+
+
+def test_knockoff_statistics(selector, ax):
+    sf.plots.knockoffs(selector, ax=ax)
+    assert sorted(bar.get_height() for bar in ax.patches) == sorted(selector.statistics_)
+    assert ax.lines[0].get_ydata()[0] == selector.threshold_
+
+
+@pytest.mark.parametrize("path", [sf.lasso_path, sf.logistic_path])
+def test_a_path_names_concepts_as_they_enter(path, ax):
+    y = np.digitize(3 * ROWS[:, 2] + ROWS[:, 1] + make_task(400, seed=1)[1][:, 0], [-2, 2])
+    sf.plots.path(path(ROWS, y, alphas=20, eps=0.01), names=FRAME.columns, ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()][:2] == ["_hidden", r"$\bad$"]
+
+
+def test_names_stay_text_in_a_notebook(selector):
+    groups = np.array(AWKWARD)[np.arange(400) % 2]
+    predictor = sf.ConformalPredictor(HEAD, label_names=AWKWARD).calibrate(
+        FRAME, **TRUTH, groups=groups
+    )
+    results = (
+        predictor.predict(FRAME, groups=groups),
+        predictor.evaluate(FRAME, **TRUTH, groups=groups),
+    )
+    for shown in predictor, *results, selector:
+        page = shown._repr_html_()
+        assert "&lt;b&gt;&amp;x" in page
+        assert "<b>" not in page
+        assert page.count("<table") == page.count("</table>") == page.count("mathjax_ignore")
+    assert selector._repr_mimebundle_()["text/html"] == selector._repr_html_()
+    assert "not fitted" in sf.KnockoffSelector()._repr_html_()

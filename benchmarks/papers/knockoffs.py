@@ -23,10 +23,11 @@ OBJECTIVES = {
         "VAE": Objective.beta_vae(),
         "beta-VAE, 4": Objective.beta_vae(4),
         **{f"CSR-VAE, {weight:g}": Objective.csr_vae(weight) for weight in _SPARSITIES},
+        "CSR-VAE, 32, beta 5": Objective.csr_vae(32, 5),
     },
     "CelebA": {
         "CBM": Objective.cbm(),
-        **{f"CSR-CBM, {weight:g}": Objective.csr_cbm(weight) for weight in _SPARSITIES},
+        **{f"CSR-CBM, {weight:g}": Objective.csr_cbm(weight) for weight in (*_SPARSITIES, 32)},
     },
 }
 _MOST_LEARNING_ROWS, _SELECTION_ROWS, _N_SELECTIONS, _EPOCHS = 20_000, 2000, 4, 8
@@ -92,7 +93,7 @@ def sparsity(shop, figure):
             table.append({"data": name, "model": title, **rows[-1]})
         curves = [list(row.values()) for row in rows]
         axes.plot(list(OBJECTIVES[name]), curves, "o", label=list(rows[0]))
-        axes.tick_params("x", labelsize="x-small")
+        axes.tick_params("x", labelsize="x-small", rotation=20)
         axes.set(title=name)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return table

@@ -161,3 +161,15 @@ def test_files_of_format_1_give_the_sets_that_they_gave_when_written(name):
     sets = predictor.predict(expected["rows"])
     assert (sets.concepts == expected[f"{name}.concepts"]).all()
     assert (sets.labels == expected[f"{name}.labels"]).all()
+
+
+@pytest.mark.parametrize("name", ["strata", "context"])
+def test_files_of_format_1_with_groups_weights_or_context(name):
+    expected = safetensors.numpy.load_file(SAVED / "v1-expected-extras.safetensors")
+    head, extras = None, {key: expected[key] for key in ("groups", "weights")}
+    if name == "context":
+        head, extras = lambda a, scale: a[:, :5] * scale[:, None], {"context": expected["weights"]}
+    predictor = sf.ConformalPredictor.load(SAVED / f"v1-{name}.safetensors", head)
+    sets = predictor.predict(expected["rows"], **extras)
+    assert (sets.concepts == expected[f"{name}.concepts"]).all()
+    assert (sets.labels == expected[f"{name}.labels"]).all()

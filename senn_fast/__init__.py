@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from senn_fast import datasets as datasets
     from senn_fast import integrations as integrations
+    from senn_fast import jobs as jobs
     from senn_fast import models as models
     from senn_fast import plots as plots
     from senn_fast import rules as rules
@@ -53,6 +54,7 @@ else:
         "datasets": "datasets",
         "gaussian_knockoffs": "knockoffs._gaussian",
         "integrations": "integrations",
+        "jobs": "jobs",
         "knockoff_threshold": "knockoffs._filter",
         "label_radius": "_ops.label_radius",
         "label_search": "_ops.label_search",

@@ -17,8 +17,8 @@ _GPU_SCALE = 128
 
 def thread_count() -> int:
     """Follow torch if it is loaded, else ``OMP_NUM_THREADS``, else use every available core."""
-    if "torch" in sys.modules:
-        return sys.modules["torch"].get_num_threads()
+    if ask_torch := getattr(sys.modules.get("torch"), "get_num_threads", None):
+        return ask_torch()
     setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if setting.isdecimal() and int(setting) > 0:
         return int(setting)

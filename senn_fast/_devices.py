@@ -22,7 +22,8 @@ def namespace(values: Values) -> Any:
 
 def is_compiling() -> bool:
     """Whether ``torch.compile`` is tracing the caller."""
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    torch: Any = sys.modules.get("torch")  # which another thread may still be importing
+    return hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling()
 
 
 def device_of(values: Values) -> Device:

@@ -1,44 +1,74 @@
-"""Versioned safetensors files that are written whole or not at all, and checked when read."""
+"""Versioned safetensors files that are written whole or not at all, and checked when read.
 
+An array may be mapped from a file and larger than memory, so files are written and checked a piece
+at a time, which the safetensors library cannot do.
+"""
+
+import contextlib
 import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
+
+_BYTES_AT_ONCE = 2**22
 
 
-def write(
-    path: Path, kind: str, version: int, settings: dict[str, Any], arrays: dict[str, np.ndarray]
-) -> None:
-    text = json.dumps(settings, allow_nan=False)
-    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    metadata = {
-        "format": f"senn_fast.{kind}",
-        "format_version": str(version),
-        "settings": text,
-        "sha256": _digest(text, arrays),
-    }
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of ``path`` once it is whole and on the disk."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
     target = path.resolve()  # write through a link, not over it
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with draft.open("wb") as file:
-            file.write(safetensors.numpy.save(arrays, metadata))
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        raise type(error)(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
-def read(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the settings and the arrays, or raise an error that says what the file is instead."""
+def write(
+    path: Path, kind: str, version: int, settings: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> None:
+    metadata = {
+        "format": f"senn_fast.{kind}",
+        "format_version": str(version),
+        "settings": json.dumps(settings, allow_nan=False),
+        "sha256": digest(settings, arrays),
+    }
+    header: dict[str, Any] = {"__metadata__": metadata}
+    names, end = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)), 0
+    for name in names:  # the widest first, which aligns them all
+        array, start, end = arrays[name], end, end + arrays[name].nbytes
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with replacing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            file.writelines(_pieces(arrays[name]))
+
+
+def read(
+    path: Path, kind: str, newest: int, *, mapped: bool = False
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the settings and the arrays, or raise an error that says what the file is instead.
+
+    With ``mapped``, arrays of scores stay in the file.
+    """
     with path.open("rb") as file:
         opening = file.read(9)  # a safetensors file opens with an 8-byte length, then JSON
     foreign = f"{path} is not a senn_fast {kind}"
@@ -53,7 +83,8 @@ def read(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, 
                     f"{path} has format version {version}, which is newer than the {newest} that "
                     "this release reads. Upgrade senn_fast"
                 )
-            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+            arrays = _mapped_scores(path) if mapped else {}
+            arrays |= {name: stored.get_tensor(name) for name in set(stored.keys()) - set(arrays)}
     except safetensors.SafetensorError as error:
         if opening[8:] == b"{" or (len(opening) <= 8 and not any(opening[4:])):
             raise ValueError(f"{path} is cut short or damaged; copy or save it again") from error
@@ -64,9 +95,38 @@ def read(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, 
     return json.loads(text), arrays
 
 
+def digest(settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+    return _digest(json.dumps(settings, allow_nan=False), arrays)
+
+
 def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(text.encode())
+    hashed = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
-        digest.update(f"{name}{array.dtype.name}{array.shape}".encode())
-        digest.update(array.data)
-    return digest.hexdigest()
+        hashed.update(f"{name}{array.dtype.name}{array.shape}".encode())
+        for piece in _pieces(array):
+            hashed.update(piece)
+    return hashed.hexdigest()
+
+
+def _mapped_scores(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+    return {
+        name: np.memmap(
+            path, f"<f{int(x['dtype'][1:]) // 8}", "r", start + x["data_offsets"][0], x["shape"]
+        )
+        for name, x in header.items()
+        if name.endswith(".scores") and all(x["shape"])
+    }
+
+
+def _pieces(array: np.ndarray) -> Iterator[bytes]:
+    """A whole mapped array is read from its file, since pages once touched stay in memory."""
+    if not isinstance(array, np.memmap):
+        yield np.asarray(array, array.dtype.newbyteorder("<")).tobytes()
+        return
+    with Path(str(array.filename)).open("rb") as file:
+        file.seek(array.offset)
+        for left in range(array.nbytes, 0, -_BYTES_AT_ONCE):
+            yield file.read(min(left, _BYTES_AT_ONCE))

@@ -10,6 +10,7 @@ from senn_fast._batches import batch_size, for_each_batch
 from senn_fast._devices import Device, Values, converted, device_of, empty, moved, to_numpy
 from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, joined, sliceable
 from senn_fast._inputs.context import Context
+from senn_fast._inputs.rows import RowError
 from senn_fast._warn import warn
 
 LARGEST_ACTIVATION = 1e15
@@ -78,10 +79,12 @@ class Activations:
         if len(values) and not (values.min() >= -limit) & (values.max() <= limit):
             values = to_numpy(values)
             row, concept = np.argwhere(~(np.abs(values) <= limit))[0]
-            raise ValueError(
-                f"activations has {values[row, concept]} in row {rows.start + row}, concept "
-                f"{self.columns[concept] if self.columns else concept}. Activations must be "
-                f"finite and within +-{limit:g}: drop or repair that row"
+            raise RowError(
+                "activations",
+                f"activations has {values[row, concept]} in row ",
+                rows.start + row,
+                f", concept {self.columns[concept] if self.columns else concept}. Activations must "
+                f"be finite and within +-{limit:g}: drop or repair that row",
             )
         return Batch(values, rows, self.context.read(rows))
 

@@ -14,9 +14,12 @@ Array: TypeAlias = Any
 
 
 def is_instance(value: object, library: str, *classes: str) -> bool:
-    """``isinstance`` for a library's classes, without importing that library."""
+    """``isinstance`` for a library's classes, without importing that library.
+
+    Another thread may be importing it, and a class that is not there yet has no instances.
+    """
     module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+    return module is not None and isinstance(value, tuple(getattr(module, c, ()) for c in classes))
 
 
 def unwrapped(array: Array) -> Array:

@@ -9,6 +9,7 @@ from senn_fast._devices import Device, Values, device_of, moved, positions, to_n
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
 from senn_fast._inputs.arrays import Array, check_real, column_names, joined, sliceable
+from senn_fast._inputs.rows import RowError
 
 Names: TypeAlias = tuple[str, ...] | None
 
@@ -58,10 +59,8 @@ def indices(array: Array, noun: str, n_rows: int, size: int, names: Names = None
     are_whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
     if n_rows and not (are_whole and values.min() >= 0 and values.max() < size):
         row = np.argmin((values >= 0) & (values < size) & (values == np.floor(values)))
-        raise ValueError(
-            f"{argument} has {values[row]} in row {row}, but there are {size} {argument}: "
-            f"pass whole numbers from 0 to {size - 1}"
-        )
+        advice = f", but there are {size} {argument}: pass whole numbers from 0 to {size - 1}"
+        raise RowError(argument, f"{argument} has {values[row]} in row ", int(row), advice)
     return np.require(values, np.int64, ("C", "A"))
 
 
@@ -70,7 +69,9 @@ def _look_up(values: list[Any], noun: str, names: Names) -> np.ndarray:
     for row, value in enumerate(values):
         if not isinstance(value, int | np.integer) and value not in lookup:
             cause = f"one of {noun}_names" if names else f"an index, and {noun}_names is unset"
-            raise ValueError(f"{noun}s has {value!r} in row {row}, which is not {cause}")
+            raise RowError(
+                f"{noun}s", f"{noun}s has {value!r} in row ", row, f", which is not {cause}"
+            )
     return np.array([lookup.get(value, value) for value in values], np.int64)
 
 
@@ -82,11 +83,18 @@ def _check_length(length: int, n_rows: int, argument: str) -> None:
 class Concepts:
     """The true concepts: ``(N,)`` with one per row, or ``(N, C)`` of 0 and 1.
 
-    Those that a mask marks as unknown read as absent, whatever is in their place.
+    Those that a mask marks as unknown read as absent, whatever is in their place. ``columns``
+    names those of an array that does not itself.
     """
 
     def __init__(
-        self, array: Array, activations: Activations, names: Names = None, mask: Array | None = None
+        self,
+        array: Array,
+        activations: Activations,
+        names: Names = None,
+        mask: Array | None = None,
+        *,
+        columns: Names = None,
     ) -> None:
         self._data = sliceable(joined(array), "concepts")
         self._mask = None if mask is None else _mask(mask, self._data, activations, names)
@@ -103,7 +111,7 @@ class Concepts:
         _check_length(len(self._data), activations.n_rows, "concepts")
         check_real(to_numpy(self._data[:0]), "concepts")
         for expected, source in (activations.columns, "activations"), (names, "concept_names"):
-            check_column_order(column_names(array), expected, "concepts", source)
+            check_column_order(columns or column_names(array), expected, "concepts", source)
 
     @property
     def is_masked(self) -> bool:
@@ -160,9 +168,7 @@ def _zero_or_one(values: np.ndarray, rows: slice, name: str, advice: str) -> np.
         ones = values == 1
         if np.count_nonzero(ones) != np.count_nonzero(values != 0):
             row, concept = np.argwhere(~ones & (values != 0))[0]
-            raise ValueError(
-                f"{name} has {values[row, concept]} in row {rows.start + row}, concept {concept}. "
-                f"{advice}"
-            )
+            found = f"{name} has {values[row, concept]} in row "
+            raise RowError(name, found, rows.start + row, f", concept {concept}. {advice}")
         values = ones
     return np.ascontiguousarray(values)

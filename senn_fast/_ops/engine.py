@@ -25,6 +25,7 @@ from senn_fast._devices import (
 from senn_fast._heads import AnyHead, capture, is_fused
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.rows import RowError
 
 if TYPE_CHECKING:
     from senn_fast._ops.searches import Search
@@ -203,7 +204,9 @@ class Engine:
         scores = self.backend.prototype(model, pairs, max_loss, steps, step_size)
         if not namespace(scores).isfinite(scores).all():
             row = batch.rows.start + np.isfinite(to_numpy(scores)).argmin()
-            raise ValueError(f"the descent diverged in row {row}; pass a smaller step_size")
+            raise RowError(
+                "activations", "the descent diverged in row ", row, "; pass a smaller step_size"
+            )
         return beside(scores, batch.values)
 
     def _model(self, batch: Batch) -> Any:
@@ -281,9 +284,8 @@ def _distinct_layers(
 def _check_finite(logits: Values, batch: Batch) -> None:
     if not namespace(logits).isfinite(logits).all():
         row = batch.rows.start + np.isfinite(to_numpy(logits)).all(axis=1).argmin()
-        raise ValueError(
-            f"the head's logits are NaN or infinite in row {row}; check its weights and that row"
-        )
+        found = "the head's logits are NaN or infinite in row "
+        raise RowError("activations", found, row, "; check its weights and that row")
 
 
 def _is_top(logits: Values, batch: Batch) -> Values:

@@ -73,6 +73,10 @@ class Calibration:
         """Those of either half: both have groups or not, and weights or not."""
         return (self.concepts or self.label_half()).strata
 
+    @property
+    def names(self) -> dict[str, Names]:
+        return {"concepts": self.concept_names, "labels": self.label_names}
+
     def facts(self) -> dict[str, str]:
         """Return what it holds, in words."""
         facts = {"concepts": str(self.n_concepts)}
@@ -98,6 +102,12 @@ class Calibration:
     def accept(self, activations: Array, context: Array | None, *, for_head: bool) -> Activations:
         """Return new activations, checked against those of the calibration."""
         rows = Activations(activations, context)
+        self.check_rows(rows)
+        if self.labels and for_head:
+            self.labels.check_context(rows)
+        return rows
+
+    def check_rows(self, rows: Activations) -> None:
         if rows.n_concepts != self.n_concepts:
             raise ValueError(
                 f"activations has {rows.n_concepts} concepts, but the predictor was calibrated "
@@ -105,10 +115,13 @@ class Calibration:
             )
         check_same_columns(rows.columns, self.columns, "activations", "those at calibrate")
         check_column_order(rows.columns, self.concept_names, "activations", "concept_names")
-        if self.labels and for_head:
-            self.labels.check_context(rows)
         self.warn_if_probabilities(rows)
-        return rows
+
+    def check_has_scores(self) -> None:
+        if self.concepts and not self.concepts.strata.n_scores:
+            raise ValueError(
+                "concepts has no true concept in any row, so nothing can be calibrated"
+            )
 
     def population(
         self, rows: Activations, groups: Array | None, weights: Array | None
@@ -142,6 +155,20 @@ class Calibration:
     def label_indices(self, labels: Array, rows: Activations) -> Values:
         n_labels = self.label_half().head.n_labels
         return indices(labels, "label", rows.n_rows, n_labels, self.label_names)
+
+    def fill(
+        self,
+        batch: Batch,
+        engine: Engine | None,
+        thresholds: tuple[Thresholds | None, Thresholds | None],
+        concepts: Values,
+        labels: Values,
+    ) -> None:
+        """Write a batch's sets into its rows of the two results."""
+        if self.concepts and thresholds[0]:
+            concepts[batch.rows] = self.concepts.sets(batch.values, thresholds[0].at(batch.rows))
+        if self.labels and engine and thresholds[1]:
+            labels[batch.rows] = self.labels.sets(engine, batch, thresholds[1].at(batch.rows))
 
     def run(
         self, work: Callable[[Batch], None], rows: Activations, engine: Engine | None, title: str

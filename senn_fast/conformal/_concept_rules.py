@@ -88,8 +88,14 @@ class Recall(ConceptRule):
             counts = ((len(b) - int(b.searchsorted(threshold, "right")), n) for n, b in bins)
             return sum(Fraction(missed, size) for missed, size in counts) <= allowed
 
-        candidates = bins[0][1] if len(bins) == 1 else np.sort(scores.values)
-        return candidates[[bisect.bisect_left(candidates, True, key=misses_few_enough)]]
+        # Each bin narrows the range in which the least such score lies.
+        too_low, enough = np.array([-np.inf, np.inf], scores.values.dtype)
+        for _, own in bins:
+            first, last = int(own.searchsorted(too_low, "right")), int(own.searchsorted(enough))
+            place = bisect.bisect_left(own, True, first, last, key=misses_few_enough)
+            too_low = own[place - 1] if place > first else too_low
+            enough = own[place] if place < last else enough
+        return np.array([enough])
 
     def _coverage(
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray

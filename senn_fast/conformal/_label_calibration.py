@@ -8,7 +8,7 @@ import numpy as np
 from senn_fast import _backends
 from senn_fast._backends import gpu
 from senn_fast._ball import Ball
-from senn_fast._devices import Values, to_numpy
+from senn_fast._devices import Device, Values, to_numpy
 from senn_fast._heads import AnyHead
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations, Batch
@@ -89,21 +89,30 @@ class LabelCalibration:
                 f"{rows.context.shapes}, but at calibrate it had {len(expected)}: {expected}"
             )
 
+    def backend_for(self, backend: str) -> str:
+        """Return the backend that a name stands for here: for ``"auto"``, its own if at hand."""
+        if backend == "auto" and self.backend != "cuda":
+            is_at_hand = self.backend != "native" or _backends.native_is_built()
+            backend = self.backend if is_at_hand else backend
+        return _backends.resolve(backend, work_of(self.head, self._device(backend)))
+
+    def _device(self, backend: str) -> Device:
+        wants_gpu = backend == "auto" and self.backend == "cuda"
+        return gpu.current() if wants_gpu and not gpu.missing("search") else None
+
+    def caution(self, backend: str) -> str:
+        return (
+            f"this calibration was made on the {self.backend!r} backend and now runs on "
+            f"{backend!r}, which rounds differently, so a few sets may differ. Calibrate again to "
+            "keep the guarantee exact"
+        )
+
     def engine(self, backend: str) -> Engine:
-        """Return the calibrated head on a backend: for ``"auto"``, its own if that is at hand."""
-        device = None
-        if backend == "auto" and self.backend == "cuda":
-            device = None if gpu.missing("search") else gpu.current()
-        elif backend == "auto" and (self.backend != "native" or _backends.native_is_built()):
-            backend = self.backend
-        backend = _backends.resolve(backend, work_of(self.head, device))
+        """Return the calibrated head on a backend."""
+        device, backend = self._device(backend), self.backend_for(backend)
         if backend not in self._engines:
             if backend != self.backend:
-                warn(
-                    f"this calibration was made on the {self.backend!r} backend and now runs on "
-                    f"{backend!r}, which rounds differently, so a few sets may differ. Calibrate "
-                    "again to keep the guarantee exact"
-                )
+                warn(self.caution(backend))
             self._engines[backend] = Engine(self.head, self.ball, backend, self.dtype, device)
         engine = self._engines[backend]
         if not isinstance(self.head, Head):  # a function may read weights that we do not hold
@@ -154,7 +163,7 @@ class LabelCalibration:
             return f"label sets are full: {too_few_rows(n_rows, alpha)}"
         return (
             f"{'some labels are in every set' if self.class_conditional else 'label sets are full'}"
-            f": in {np.isinf(scores.values).sum()} of {n_rows} calibration rows no change was "
+            f": in {scores.n_infinite()} of {n_rows} calibration rows no change was "
             "found that gives the true label. Raise alpha, or widen the ball"
         )
 

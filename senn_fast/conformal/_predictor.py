@@ -201,10 +201,7 @@ class ConformalPredictor:
         return settings.on(rows, truth, labels, population, self.backend)
 
     def _adopt(self, calibration: Calibration, population: Population | None) -> Self:
-        if calibration.concepts and not calibration.concepts.strata.n_scores:
-            raise ValueError(
-                "concepts has no true concept in any row, so nothing can be calibrated"
-            )
+        calibration.check_has_scores()
         _merge.check_rows_differ(calibration)
         if population:
             calibration.thresholds(self._alpha(None), population)  # warns now of too few rows

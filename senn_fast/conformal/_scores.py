@@ -43,12 +43,18 @@ class Scores:
 
     @classmethod
     def of(cls, entries: Entries, weights: np.ndarray | None) -> "Scores":
-        values, _, bins, n_bins = entries
-        offsets = np.append(0, np.bincount(bins, minlength=n_bins).cumsum())
+        _, _, bins, n_bins = entries
+        values = entries.values + 0  # -0.0 becomes 0.0, which leaves one sorted order
+        sizes = np.bincount(bins, minlength=n_bins)
+        offsets = np.append(0, sizes.cumsum())
         if weights is not None:
             order = np.lexsort((weights, values, bins))
             return cls(values[order], offsets, weights[order])
-        return cls(np.sort(values) if n_bins == 1 else values[np.lexsort((values, bins))], offsets)
+        if sizes.max() == len(values):
+            return cls(np.sort(values), offsets)
+        order = values.argsort()
+        by_bin = bins[order].astype(np.min_scalar_type(n_bins)).argsort(stable=True)  # by radix
+        return cls(values[order[by_bin]], offsets)
 
     @classmethod
     def merge(cls, parts: Sequence["Scores"]) -> "Scores":
@@ -78,6 +84,12 @@ class Scores:
 
     def sizes(self) -> np.ndarray:
         return np.diff(self.offsets)
+
+    def n_infinite(self) -> int:
+        return sum(
+            len(own) - int(own.searchsorted(own.dtype.type(np.inf)))
+            for own in map(self.bin, self.filled_bins())
+        )
 
     def filled_bins(self) -> list[int]:
         return np.flatnonzero(self.sizes()).tolist()

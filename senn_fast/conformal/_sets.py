@@ -39,18 +39,13 @@ class PredictionSets:
         population: Population,
     ) -> None:
         self._calibration, self._kept = calibration, KeptRows(rows)
-        self._of_concepts, self._of_labels = calibration.thresholds(alpha, population)
+        self._of_concepts, self._of_labels = thresholds = calibration.thresholds(alpha, population)
         concepts, labels = calibration.concepts, calibration.labels
         self._concepts = rows.new(rows.n_concepts if concepts else 0, bool)
         self._labels = rows.new(engine.head.n_labels if engine else 0, bool)
 
         def build(batch: Batch) -> None:
-            if concepts and self._of_concepts:
-                thresholds = self._of_concepts.at(batch.rows)
-                self._concepts[batch.rows] = concepts.sets(batch.values, thresholds)
-            if labels and engine and self._of_labels:
-                thresholds = self._of_labels.at(batch.rows)
-                self._labels[batch.rows] = labels.sets(engine, batch, thresholds)
+            calibration.fill(batch, engine, thresholds, self._concepts, self._labels)
             self._kept.record(batch)
 
         calibration.run(build, rows, engine, "predict")

@@ -31,6 +31,10 @@ _Arrays = dict[str, np.ndarray]
 
 
 def save(path: str | os.PathLike[str], calibration: Calibration, alpha: float) -> None:
+    _files.write(Path(path), "calibration", FORMAT_VERSION, *parts(calibration, alpha))
+
+
+def parts(calibration: Calibration, alpha: float) -> tuple[_Settings, _Arrays]:
     arrays: _Arrays = {}
     settings = {
         "alpha": alpha,
@@ -42,11 +46,13 @@ def save(path: str | os.PathLike[str], calibration: Calibration, alpha: float) -
         "concepts": calibration.concepts and _put_concepts(calibration.concepts, arrays),
         "labels": calibration.labels and _put_labels(calibration.labels, arrays),
     }
-    _files.write(Path(path), "calibration", FORMAT_VERSION, settings, arrays)
+    return settings, arrays
 
 
-def load(path: str | os.PathLike[str], head: Any) -> tuple[Calibration, float]:
-    settings, arrays = _files.read(Path(path), "calibration", FORMAT_VERSION)
+def load(
+    path: str | os.PathLike[str], head: Any, *, mapped: bool = False
+) -> tuple[Calibration, float]:
+    settings, arrays = _files.read(Path(path), "calibration", FORMAT_VERSION, mapped=mapped)
     calibration = Calibration(
         n_concepts=settings["n_concepts"],
         columns=as_names(settings["columns"], "columns"),

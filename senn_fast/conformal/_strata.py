@@ -89,12 +89,13 @@ class Thresholds:
     """One half's thresholds for some new rows. Making them warns if any is infinite."""
 
     def __init__(self, half: Half, alpha: float, population: Population, names: Names) -> None:
-        self._half, self._alpha, self._population = half, alpha, population
+        self._alpha, self._population = alpha, population
         self._table: np.ndarray | None = None
         groups, strata = population.groups, half.strata
+        self._strata = Strata() if population.weights is None else strata  # else the table serves
         if population.weights is None:
             self._table = np.array([strata.thresholds(g, alpha, half.thresholds) for g in groups])
-        if messages := self._why_infinite(names):
+        if messages := self._why_infinite(half, names):
             more = f". The like holds for {len(messages) - 1} more groups" * (len(messages) > 1)
             warn(messages[0] + more)
 
@@ -112,7 +113,7 @@ class Thresholds:
                 self._table if codes is None or len(self._table) == 1 else self._table[codes[rows]]
             )
         assert weights is not None
-        strata = self._half.strata
+        strata = self._strata
         any_scores = strata.of_group(None)
         result = np.empty((len(weights[rows]), any_scores.n_bins), any_scores.values.dtype)
         for group, members in self._population.split(rows):
@@ -120,8 +121,8 @@ class Thresholds:
             result[members] = strata.of_group(group).weighted_thresholds(self._alpha, own)
         return result
 
-    def _why_infinite(self, names: Names) -> list[str]:
-        half, population, reasons = self._half, self._population, {}
+    def _why_infinite(self, half: Half, names: Names) -> list[str]:
+        population, reasons = self._population, {}
         if self._table is not None:
             for place in np.isinf(self._table).nonzero()[0].tolist():
                 if (group := population.groups[place]) not in reasons:

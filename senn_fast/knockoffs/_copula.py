@@ -1,5 +1,7 @@
 """Gaussian knockoffs of the columns' normal scores, mapped back through their own quantiles."""
 
+import copy
+import functools
 import math
 
 import torch
@@ -16,6 +18,8 @@ from senn_fast.knockoffs._ranks import Ranks, normal_scores
 
 _SWEEPS = 30
 _BLOCK = 16
+_SAME_VALUE = 1e-10
+"""Room for the rounding of a value that is standardised apart from its column."""
 
 
 class CopulaSampler:
@@ -26,14 +30,15 @@ class CopulaSampler:
 
     Attributes:
         correlation: that of the scores.
+        ordered: each column's values, sorted.
     """
 
     def __init__(self, columns: Columns, s_method: str, n_copies: int, stream: Stream) -> None:
-        self._sorted, self._scores = (torch.empty_like(columns.values) for _ in range(2))
+        self.ordered, self._scores = (torch.empty_like(columns.values) for _ in range(2))
         n, tied = columns.values.shape[1], {}
         for j, column in enumerate(columns.values):
             ranks = Ranks.of(column)
-            self._sorted[j] = ranks.sorted
+            self.ordered[j] = ranks.sorted
             first, count = ranks.first[ranks.codes], ranks.counts[ranks.codes]
             self._scores[j] = normal_scores((first + 0.5 + stream.uniform(n) * (count - 1)) / n)
             if ranks.has_large_tie():
@@ -42,16 +47,54 @@ class CopulaSampler:
             for _ in range(_SWEEPS if tied else 0):
                 _sweep(self._scores, tied, _correlation(self._scores).matrix, stream)
                 advance(1)
-        self.correlation = _correlation(self._scores)
+        self.correlation, self._tied = _correlation(self._scores), list(tied)
         self._gaussian = Gaussian(self.correlation.matrix, columns.groups, s_method, n_copies)
 
     def sample(self, stream: Stream) -> Tensor:
         """Return ``(copies, q, n)``, in the units of ``columns.values``."""
-        copies, n = self._copies_of_scores(stream), self._sorted.shape[1]
-        for copy in copies:
-            places = copy.div_(math.sqrt(2)).erf_().add_(1).mul_(n / 2).long().clamp_(max=n - 1)
-            torch.gather(self._sorted, 1, places, out=copy)
+        copies = self._copies_of_scores(stream)
+        for scores in copies:
+            torch.gather(self.ordered, 1, self._places_at(scores), out=scores)
         return copies
+
+    def places_of(self, values: Tensor) -> Tensor:
+        """Return where each of ``(q, n)`` values first stands in ``ordered``, or would."""
+        return torch.searchsorted(self.ordered, values - _SAME_VALUE)
+
+    def for_new_rows(self) -> "CopulaSampler":
+        """Return a copy without the scores of its own rows."""
+        light = copy.copy(self)
+        light._scores = self._scores[:, :0].clone()
+        return light
+
+    def places_with_copies(self, values: Tensor, stream: Stream) -> Tensor:
+        """Return the ``(1 + copies, q, n)`` places in ``ordered`` of other rows and their copies.
+
+        A value that is not there counts as the next one, as a copy could not take it either.
+        """
+        n = self.ordered.shape[1]
+        first = self.places_of(values).clamp_(max=n - 1)
+        end = self._ends.gather(1, first)
+        shares = (first + 0.5 + stream.uniform(*first.shape).double() * (end - first - 1)) / n
+        scores, rows = normal_scores(shares), torch.arange(values.shape[1])
+        limits = {
+            j: normal_scores(torch.stack([first[j], end[j]], 1).ravel().double() / n)
+            for j in self._tied
+        }
+        tied = {j: (2 * rows, edges) for j, edges in limits.items()}
+        for _ in range(_SWEEPS if tied else 0):
+            _sweep(scores, tied, self.correlation.matrix, stream)
+        return torch.cat([first[None], self._places_at(self._gaussian.copies(scores, stream))])
+
+    @functools.cached_property
+    def _ends(self) -> Tensor:
+        """Where the tie of each place ends."""
+        return torch.searchsorted(self.ordered, self.ordered, right=True)
+
+    def _places_at(self, scores: Tensor) -> Tensor:
+        """This overwrites the scores."""
+        n = self.ordered.shape[1]
+        return scores.div_(math.sqrt(2)).erf_().add_(1).mul_(n / 2).long().clamp_(max=n - 1)
 
     def _copies_of_scores(self, stream: Stream) -> Tensor:
         return self._gaussian.copies(self._scores, stream)

@@ -36,6 +36,7 @@ class Fit(NamedTuple):
 
     coefs: Tensor
     held_out: Tensor
+    alpha: float
 
 
 class Design(NamedTuple):
@@ -85,8 +86,10 @@ def _newton_fits(
     model = Regression(columns, loss, weights / weights.sum(1, keepdim=True), penalty, True)
     origin = model.origin()
     alphas = (float(_largest_alpha(penalty, origin.correlations[-1])) * _SHARES).tolist()
-    for step in newton.path(model, origin, alphas, _NEWTON_STOP, kernels):
-        yield Fit(step.point.coefs[-1], (step.point.row_losses[:-1] * held).sum(1))
+    for alpha, step in zip(
+        alphas, newton.path(model, origin, alphas, _NEWTON_STOP, kernels), strict=True
+    ):
+        yield Fit(step.point.coefs[-1], (step.point.row_losses[:-1] * held).sum(1), alpha)
 
 
 def _gram_fits(
@@ -111,7 +114,8 @@ def _gram_fits(
         errors = torch.cat([of_folds, minus_targets.expand(*of_folds.shape[:-1], -1)], 4)
         losses = ((errors.flatten(2, 3) @ held).view_as(errors) * errors).sum((3, 4)) / 2
         for level in range(len(alphas)):
-            yield list(map(Fit, coefs[:, -1, level], losses[..., level]))
+            own = (alphas[level] * units.ravel()).tolist()
+            yield list(map(Fit, coefs[:, -1, level], losses[..., level], own))
 
 
 def _blocks(design: Design, targets: Tensor) -> tuple[Tensor, Tensor]:

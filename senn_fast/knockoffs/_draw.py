@@ -49,19 +49,19 @@ def contest(
     for stack, seed in zip(stacks, seeds, strict=True):
         ours, theirs = seed.spawn(2)
         stream = Stream(ours, stack.device)
-        seatings.append(_seats(stack, groups, stream))
+        seatings.append(seats(stack, groups, stream))
         for some in row_blocks(stack.shape[2], stack[..., 0].numel(), on_gpu=stack.is_cuda):
             part = stack[..., some]
             part.copy_(part.gather(0, seatings[-1][..., None].expand_as(part)))
         tasks.append(Task(stack, response, response.folds(stream), kernels, theirs))
     fitted = {name: fit(tasks) for name, fit in candidates.items()}
     return [
-        _judge({name: models[draw] for name, models in fitted.items()}, task, seats, groups)
-        for draw, (task, seats) in enumerate(zip(tasks, seatings, strict=True))
+        _judge({name: models[draw] for name, models in fitted.items()}, task, seating, groups)
+        for draw, (task, seating) in enumerate(zip(tasks, seatings, strict=True))
     ]
 
 
-def _judge(models: Mapping[str, Model], task: Task, seats: Tensor, groups: np.ndarray) -> Draw:
+def _judge(models: Mapping[str, Model], task: Task, seating: Tensor, groups: np.ndarray) -> Draw:
     n_held = int((task.folds == 0).sum())
     losses = {
         name: model.held_out_loss / n_held
@@ -69,13 +69,13 @@ def _judge(models: Mapping[str, Model], task: Task, seats: Tensor, groups: np.nd
         if model.held_out_loss is not None
     }
     best = min(models, key=lambda name: losses.get(name, 0))
-    seated = models[best].importances().to(task.stack).view_as(seats)
-    importances = seated.gather(0, seats.argsort(0)).numpy(force=True)
+    seated = models[best].importances().to(task.stack).view_as(seating)
+    importances = seated.gather(0, seating.argsort(0)).numpy(force=True)
     by_group = np.stack([np.bincount(groups, weights) for weights in importances])
     return Draw(_filter.leads(by_group), importances, best, losses)
 
 
-def _seats(stack: Tensor, groups: np.ndarray, stream: Stream) -> Tensor:
+def seats(stack: Tensor, groups: np.ndarray, stream: Stream) -> Tensor:
     """Return which copy of each column takes each place, ``(1 + copies, q)``.
 
     A group's copies are ordered by a random projection of their values, and equal ones by lot. So

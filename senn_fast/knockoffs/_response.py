@@ -72,10 +72,28 @@ class Response:
         targets = self.given[None] if self.classes is None else self.given == self.classes[:, None]
         values = torch.as_tensor(targets.astype(np.float64), device=selected.device)
         standardise(values)
-        products = selected @ selected.T
-        products.diagonal().mul_(1 + 1e-6)
-        slopes = torch.linalg.solve(products, selected @ values.T).T.numpy(force=True)
-        return slopes[-1] if len(slopes) <= 2 else slopes
+        return slopes_of(selected @ selected.T, selected @ values.T)
+
+    def encoded(self, y: np.ndarray) -> tuple[np.ndarray, Tensor, Tensor]:
+        """Mark the new rows of known classes, and return their targets and what ``slopes`` fits."""
+        if self.classes is None:
+            given, targets = self.given.astype(np.float64), self.loss.targets
+            sign = np.sign(np.cov(given, targets[0].numpy())[0, 1])
+            values = torch.from_numpy((y[None] - given.mean()) / given.std())
+            return np.ones(len(y), bool), (sign * values).float(), values
+        if (y.dtype.kind in "US") != (self.classes.dtype.kind in "US"):
+            raise ValueError("labels must be all numbers or all names, in every file")
+        indicators = y == self.classes[:, None]
+        known = indicators.any(axis=0)
+        firsts = np.unique(self.given, return_index=True)[1]
+        targets = self.loss.targets[:, firsts[indicators.argmax(axis=0)[known]]]
+        return known, targets, torch.from_numpy(indicators[:, known]).double()
+
+
+def slopes_of(products: Tensor, with_targets: Tensor) -> np.ndarray:
+    products.diagonal().mul_(1 + 1e-6)
+    slopes = torch.linalg.solve(products, with_targets).T.numpy(force=True)
+    return slopes[-1] if len(slopes) <= 2 else slopes
 
 
 def _seem_classes(distinct: np.ndarray, n_rows: int) -> bool:

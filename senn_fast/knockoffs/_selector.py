@@ -1,6 +1,6 @@
 """The knockoff filter as a scikit-learn selector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -200,7 +200,9 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
                 if not draws:
                     found.mismatch = _diagnostics.mismatch(columns, stacks[0][1])
                     found.likeness = columns.spread(_diagnostics.likeness(columns, stacks[0][1]))
-                draws += contest(stacks, columns.groups, response, candidates, kernels, some)
+                draws += self._contest(
+                    stacks, columns, sampler, response, candidates, kernels, some
+                )
                 advance(len(some))
         found.models = [draw.model for draw in draws]
         found.held_out_loss = draws[0].losses
@@ -214,9 +216,29 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             statistics, self.threshold_ = _filter.pooled(each, exactly(fdr), n_copies)
         statistics = statistics[columns.groups]
         self.statistics_ = columns.spread(statistics)
-        found.slopes = _slopes(columns, response, statistics >= self.threshold_)
+        selected = statistics >= self.threshold_
+        found.slopes = _spread(
+            columns, self._selected_slopes(columns, response, selected), selected
+        )
         self.signs_ = np.sign(found.slopes).astype(np.int64)
         self.classes_, self.n_copies_, self.diagnostics_ = response.classes, n_copies, found
+
+    def _contest(
+        self,
+        stacks: Sequence[torch.Tensor],
+        columns: Columns,
+        sampler: _samplers.Sampler,
+        response: Response,
+        candidates: Mapping[str, _statistics.Statistic],
+        kernels: _backends.LassoBackend,
+        seeds: Sequence[np.random.SeedSequence],
+    ) -> list[Draw]:
+        return contest(stacks, columns.groups, response, candidates, kernels, seeds)
+
+    def _selected_slopes(
+        self, columns: Columns, response: Response, selected: np.ndarray
+    ) -> np.ndarray:
+        return response.slopes(columns.values[selected])
 
     def _candidates(self, columns: Columns) -> dict[str, _statistics.Statistic]:
         if callable(self.statistic):
@@ -224,8 +246,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         return _statistics.named(self.statistic)
 
 
-def _slopes(columns: Columns, response: Response, selected: np.ndarray) -> np.ndarray:
-    own = response.slopes(columns.values[selected])
+def _spread(columns: Columns, own: np.ndarray, selected: np.ndarray) -> np.ndarray:
     slopes = np.zeros((*own.shape[:-1], len(selected)))
     slopes[..., selected] = own
     return columns.spread(slopes) * columns.scale.sign().numpy(force=True)

@@ -1,3 +1,6 @@
+import sys
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,3 +86,9 @@ def test_the_first_bad_row_is_named_across_threads(value, set_threads, monkeypat
 def test_bad_activations(rows, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sf.topk_score(rows, k=1)
+
+
+def test_a_library_that_another_thread_is_still_importing(monkeypatch):
+    for library in "numpy.ma", "pandas", "torch":
+        monkeypatch.setitem(sys.modules, library, types.ModuleType(library))
+    assert sf.topk_score(np.zeros((30_000, 50)), k=1).tolist() == [0.5] * 30_000

@@ -1,0 +1,37 @@
+"""The ``senn-fast`` command."""
+
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from senn_fast._cli.arguments import parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Results go to standard output; progress, warnings and errors to standard error."""
+    options = vars(parser().parse_args(arguments))
+    command, as_json = options.pop("command"), options.pop("json", False)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            from senn_fast._cli import commands
+
+            result, text = getattr(commands, command)(**options)
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
+        _say("error", error if str(error) else type(error).__name__)
+        return 1
+    if as_json or text:
+        print(json.dumps(result, allow_nan=False) if as_json else text)
+    return 0
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    _say("warning", message)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"senn-fast: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)

@@ -1,0 +1,113 @@
+"""The commands' flags. One that is left out keeps the default of the function behind it."""
+
+import argparse
+from typing import Any
+
+from senn_fast import __version__
+
+_INPUTS = (
+    "An input is a file, a folder or a glob of .npy, .npz, safetensors, Parquet or CSV files,\n"
+    "read in natural order. A job that was stopped goes on where it was when it is run again."
+)
+
+
+def _copies(text: str) -> int | str:
+    return text if text == "auto" else int(text)
+
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "activations": {"nargs": "+", "metavar": "PATH", "help": "(rows, concepts)"},
+    "concepts": {
+        "nargs": "+",
+        "metavar": "PATH",
+        "help": "one a row, or (rows, concepts) of 0 and 1",
+    },
+    "labels": {"nargs": "+", "metavar": "PATH", "help": "one a row: indices or names"},
+    "head": {"metavar": "FILE", "help": ".npz or safetensors with W0, b0[, W1, b1] and sigmoid"},
+    "calibration": {"metavar": "FILE", "help": "what calibrate wrote"},
+    "out": {"metavar": "PATH", "help": "what to write"},
+    "work": {"metavar": "FOLDER", "help": "where to keep finished shards, to be able to resume"},
+    "alpha": {"type": float, "help": "the miscoverage (default: 0.1, or the calibration's)"},
+    "concept-rule": {"metavar": "RULE", "help": "recall (default), joint, per_concept, ..."},
+    "label-rule": {"metavar": "RULE", "help": "radius (default), lac, aps, raps, saps, ..."},
+    "class-conditional": {"action": "store_true", "help": "keep the promise within each class"},
+    "concept-names": {"nargs": "+", "metavar": "NAME", "help": "in the activations' order"},
+    "label-names": {"nargs": "+", "metavar": "NAME", "help": "in the head's order"},
+    "fdr": {"type": float, "help": "the false discovery rate (default: 0.1)"},
+    "statistic": {"help": "auto (default), linear, additive or network"},
+    "n-copies": {
+        "type": _copies,
+        "metavar": "N",
+        "help": "knockoffs of each concept (default: auto)",
+    },
+    "y-type": {"metavar": "TYPE", "help": "auto (default), classes or numbers"},
+    "sample-rows": {"type": int, "metavar": "N", "help": "the rows to hold in memory"},
+    "seed": {"type": int, "dest": "random_state", "metavar": "N", "help": "(default: 0)"},
+    "backend": {"help": "auto (default), cuda, native, numba or reference"},
+    "workers": {"type": int, "metavar": "N", "help": "run on a local Dask cluster of N processes"},
+    "scheduler": {"dest": "client", "metavar": "ADDRESS", "help": "run on your own Dask cluster"},
+    "json": {"action": "store_true", "help": "print the result as JSON"},
+}
+
+# Each job's summary, its required flags, its other flags, and the arguments of an example.
+_JOBS = {
+    "calibrate": (
+        "calibrate concept sets and label sets on held-out rows",
+        "activations out",
+        "concepts labels head alpha concept-rule label-rule class-conditional concept-names "
+        "label-names seed backend",
+        "--activations held/ --concepts c.npy --labels y.npy --head head.npz --out cal.safetensors",
+    ),
+    "predict": (
+        "write each row's sets to a folder of Parquet files",
+        "calibration activations out",
+        "alpha backend",
+        "--calibration cal.safetensors --activations 'new/part-*.npy' --out sets",
+    ),
+    "evaluate": (
+        "measure the coverage and size of the sets",
+        "calibration activations",
+        "concepts labels alpha work backend",
+        "--calibration cal.safetensors --activations test/ --concepts c.npy --labels y.npy",
+    ),
+    "select": (
+        "select the concepts that matter, at a false discovery rate",
+        "activations labels out",
+        "fdr statistic n-copies y-type sample-rows seed",
+        "--activations held/ --labels y.npy --fdr 0.1 --out selection.json",
+    ),
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    whole = argparse.ArgumentParser(
+        prog="senn-fast",
+        description="Conformal sets and concept selection for self-explaining neural networks.",
+    )
+    whole.add_argument("--version", action="version", version=f"senn-fast {__version__}")
+    commands = whole.add_subparsers(dest="command", required=True)
+
+    def add(name: str, summary: str, required: str, optional: str, epilog: str) -> None:
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=epilog,
+            argument_default=argparse.SUPPRESS,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or a later flag could break a command that works today
+        )
+        for flag in f"{required} {optional}".split():
+            command.add_argument(f"--{flag}", required=flag in required.split(), **_FLAGS[flag])
+
+    add(
+        "demo",
+        "train a small concept model on digits, calibrate it and select its concepts",
+        "",
+        "",
+        "",
+    )
+    for name, (summary, required, optional, example) in _JOBS.items():
+        epilog = f"{_INPUTS}\n\nexample:\n  senn-fast {name} {example}"
+        add(name, summary, required, f"{optional} workers scheduler json", epilog)
+    return whole

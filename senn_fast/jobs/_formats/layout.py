@@ -1,0 +1,128 @@
+"""Where the rows are in a CSV file, as pandas, R, NumPy or a spreadsheet saves it."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from senn_fast.jobs._formats.table import Role
+
+ENCODING = "utf-8-sig"
+
+_SEPARATORS = "\t;|, "
+_LINES_SAMPLED, _LONGEST_LINE = 200, 2**22
+_VALUE = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|nan?)|true|false|", re.IGNORECASE)
+_INDEX_TITLE = re.compile(r"|unnamed: ?0|index|idx|(.*[ _.])?id|row|\.\.\.1", re.IGNORECASE)
+_TRUTH_TITLE = re.compile(r"(labels?|concepts?|class|target|name|x|y|v1)", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    """The data starts after ``n_skipped`` lines. ``titles`` has one for each cell of a row."""
+
+    separator: str
+    decimal: str
+    n_skipped: int
+    width: int
+    titles: list[str] | None
+    has_index: bool
+
+
+def find_layout(path: Path, role: Role) -> Layout:
+    with path.open(encoding=ENCODING) as file:
+        lines = list(
+            itertools.islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _LINES_SAMPLED)
+        )
+    if any(len(line) == _LONGEST_LINE or "\0" in line for line in lines):
+        raise ValueError(f"it is not UTF-8 text with lines of under {_LONGEST_LINE} characters")
+    separator = _separator(lines, role)
+    rows = {
+        number: cells
+        for number, line in enumerate(lines)
+        if any(cells := _cells(line, separator)) and not line.lower().startswith("sep=")
+    }
+    if not rows:
+        return Layout(separator, ".", 0, 0, None, False)
+    width = _usual(list(map(len, rows.values())))
+    numbers = list(rows)
+    start = _first_data_row(list(rows.values()), width, role)
+    body = [rows[number] for number in numbers[start:]]
+    titles = rows[numbers[start - 1]] if start else None
+    if titles is not None:
+        titles[0] = titles[0].removeprefix("#").strip()  # as NumPy writes a header
+        titles = titles[1:] if len(titles) == width + 1 and not titles[0] else titles
+        titles = [""] * (len(titles) == width - 1) + titles  # R leaves out the index's title
+        titles = titles if len(titles) == width else None
+    has_commas = any(re.fullmatch(r"[+-]?\d*,\d+([eE].*)?", cell) for row in body for cell in row)
+    has_index = width > 1 and _is_index(titles, [row[0] for row in body], role)
+    n_skipped = numbers[start] if body else len(lines)
+    return Layout(separator, "," if has_commas else ".", n_skipped, width, titles, has_index)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.strip() if separator == " " else line.rstrip("\n")
+    return [
+        x.strip() for x in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    ]
+
+
+def _usual(counts: list[int]) -> int:
+    """Titles stand above the data, so a tie goes to the later lines."""
+    return Counter(reversed(counts)).most_common(1)[0][0]
+
+
+def _separator(lines: list[str], role: Role) -> str:
+    """The first that cuts most lines. A space counts only between values: names have spaces too."""
+    lines = [line for line in lines if line.strip()][-20:] or [""]
+    for separator in _SEPARATORS:
+        rows = [_cells(line, separator) for line in lines]
+        are_values = all(map(_VALUE.fullmatch, rows[-1])) or lines[-1].startswith('"')
+        if _usual(list(map(len, rows))) > 1 and (separator != " " or are_values):
+            return separator
+    return ","
+
+
+def _first_data_row(rows: list[list[str]], width: int, role: Role) -> int:
+    """Return the place of the row that follows any title and header."""
+
+    def last(row: list[str]) -> str:
+        return next(cell for cell in reversed(row) if cell)
+
+    def n_values(row: list[str]) -> int:
+        return sum(bool(cell and _VALUE.fullmatch(cell)) for cell in row[width > 1 :])
+
+    full = [place for place, row in enumerate(rows) if len(row) == width]
+    if role.name == "activations" or n_values(rows[full[-1]]):
+        start = next((place for place in full if n_values(rows[place])), len(rows))
+        return start + (start < len(rows) and _numbers_the_columns(rows[start], rows[start + 1 :]))
+    # The rows hold names. A header or a title is known by being none of them.
+    known = {name.casefold() for name in role.names or ()}
+    counts = Counter(last(rows[place]).casefold() for place in full)
+    for place in full:
+        name = last(rows[place]).casefold()
+        if name in known or (not known and counts[name] > 1):
+            break
+    else:
+        place = full[0] + 1
+    titles = [p for p in full if p < place and _TRUTH_TITLE.fullmatch(last(rows[p]))]
+    return titles[-1] + 1 if titles else min(place, full[0] + 1)
+
+
+def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is pandas' header 0, 1, 2, ... With one or two columns it may be data."""
+    cells = row[1:] if _INDEX_TITLE.fullmatch(row[0]) else row
+    if cells not in (list(map(str, range(first, first + len(cells)))) for first in (0, 1)):
+        return False
+    has_fractions = any(re.search(r"\d[.,]\d", cell) for other in below for cell in other)
+    return len(cells) > 2 or len(cells) < len(row) or has_fractions
+
+
+def _is_index(titles: list[str] | None, column: list[str], role: Role) -> bool:
+    """Whether the first column only names or counts the rows."""
+    if titles and (_INDEX_TITLE.fullmatch(titles[0]) or _TRUTH_TITLE.fullmatch(titles[0])):
+        return bool(_INDEX_TITLE.fullmatch(titles[0]))
+    if column and not any(map(_VALUE.fullmatch, column)):
+        return True
+    counts = [int(cell) - place for place, cell in enumerate(column) if cell.isdecimal()]
+    return len(counts) == len(column) >= 8 and len(set(counts)) == 1

@@ -1,0 +1,98 @@
+"""CSV. Numbers are read as float32, which gives back exactly a float32 that was written."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from senn_fast.jobs._formats.layout import ENCODING, Layout, find_layout
+from senn_fast.jobs._formats.table import Role, Table, clipped
+
+_TRUTH_VALUES = {"true": 1, "false": 0}
+
+
+@dataclass(frozen=True)
+class Csv(Table):
+    layout: Layout
+    places: list[int]
+    may_hold_names: bool
+
+    @classmethod
+    def scan(cls, path: Path, role: Role) -> Table:
+        layout = find_layout(path, role)
+        places, columns = list(range(layout.has_index, layout.width)), None
+        if layout.titles:
+            places = [places[i] for i in role.pick_columns([layout.titles[p] for p in places])]
+        table = cls(path, (0, len(places)), False, None, (), (), layout, places, False)
+        n_rows, n_gaps, last, is_filled = 0, 0, -1, np.zeros(layout.width, bool)
+        for frame in table._frames():
+            n_rows, last = n_rows + len(frame), frame.index[-1]
+            n_gaps, is_filled = last + 1 - n_rows, is_filled | frame.notna().any().to_numpy()
+        # A spreadsheet saves cells that were only formatted, as empty columns without a title.
+        places = [p for p in places if is_filled[p] or (layout.titles and layout.titles[p])]
+        if layout.titles:
+            titles = [layout.titles[place] for place in places]
+            columns = None if titles == list(map(str, range(len(titles)))) else tuple(titles)
+        remark = f"{path} has {n_gaps} empty rows among the others, which are left out"
+        return replace(
+            table,
+            shape=(n_rows, len(places)),
+            columns=columns,
+            remarks=(remark,) * bool(n_gaps),
+            places=places,
+            may_hold_names=role.name != "activations" and len(places) == 1,
+        )
+
+    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        return clipped(self._matrices(), 0, start, stop)
+
+    def _frames(self) -> Iterator[Any]:
+        layout = self.layout
+        if not layout.width:
+            return
+        with pd.read_csv(
+            self.path,
+            sep=r"\s+" if layout.separator == " " else layout.separator,
+            decimal=layout.decimal,
+            encoding=ENCODING,
+            skiprows=layout.n_skipped,
+            names=range(layout.width),
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+            low_memory=False,
+            chunksize=max(1, self.rows_per_chunk // 8),
+        ) as frames:
+            for frame in frames:
+                if not isinstance(frame.index, pd.RangeIndex) and len(frame):
+                    raise ValueError(f"its first row has more than {layout.width} cells")
+                if len(frame := frame.dropna(how="all")):
+                    yield frame
+
+    def _matrices(self) -> Iterator[np.ndarray]:
+        first = 0
+        for frame in self._frames():
+            yield np.stack([self._values(frame[place], first) for place in self.places]).T
+            first += len(frame)
+
+    def _values(self, column: Any, first: int) -> np.ndarray:
+        if column.dtype.kind not in "biuf":
+            text = column.astype("string").str.strip()
+            plain = text.str.lower().str.replace(self.layout.decimal, ".")
+            numbers = pd.to_numeric(plain.astype(object).replace(_TRUTH_VALUES), errors="coerce")
+            if (is_text := (numbers.isna() & text.notna()).to_numpy()).any():
+                if self.may_hold_names:
+                    return text.to_numpy(object, na_value=None)
+                row = is_text.argmax()
+                raise ValueError(
+                    f"row {first + row} has {text.iloc[row]!r:.60} in column {column.name + 1}, "
+                    "which is not a number"
+                )
+            column = numbers
+        with np.errstate(over="ignore"):
+            return column.to_numpy(
+                np.float64 if self.may_hold_names else np.float32, na_value=np.nan
+            )

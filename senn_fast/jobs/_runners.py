@@ -1,0 +1,125 @@
+"""Where a job's tasks run: in this process, or on a Dask cluster."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from senn_fast._extras import needs_extra
+from senn_fast._inputs import options
+
+_Item = TypeVar("_Item")
+
+MOST_WORKERS = 512
+_MOST_TASKS_AHEAD = 2048
+_SECONDS_TO_CONNECT = 20
+
+
+class Runner(Protocol):
+    def map(
+        self, task: Callable[[Any, _Item], Any], shared: Any, items: Sequence[_Item]
+    ) -> Iterator[tuple[_Item, Any]]:
+        """Yield each item with ``task(shared, item)``, in any order. A task may run twice."""
+
+    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Return each worker's answer."""
+
+
+class _Here:
+    def map(
+        self, task: Callable[[Any, _Item], Any], shared: Any, items: Sequence[_Item]
+    ) -> Iterator[tuple[_Item, Any]]:
+        return ((item, task(shared, item)) for item in items)
+
+    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return [question(*arguments)]
+
+
+class _Cluster:
+    """The scheduler gives a lost worker's tasks to another. A task's own error ends the job."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def map(
+        self, task: Callable[[Any, _Item], Any], shared: Any, items: Sequence[_Item]
+    ) -> Iterator[tuple[_Item, Any]]:
+        from distributed import KilledWorker, as_completed
+
+        # Scattered data would be lost with its worker; a task's result is computed again.
+        held = self._client.submit(_Opaque.open, _Opaque(shared), pure=False)
+        waiting, running, finished = iter(items), {}, as_completed(loop=self._client.loop)
+
+        def submit(n_tasks: int) -> None:
+            for item in itertools.islice(waiting, n_tasks):
+                future = self._client.submit(_attempt, task, held, _Opaque(item), pure=False)
+                running[future] = item
+                finished.add(future)
+
+        try:
+            submit(min(8 + 4 * sum(self._client.nthreads().values()), _MOST_TASKS_AHEAD))
+            for future in finished:
+                item = running.pop(future)
+                try:
+                    result = future.result()
+                except KilledWorker as error:
+                    raise OSError(f"{item} has ended several workers; is memory short?") from error
+                if isinstance(result, Exception):
+                    raise result
+                submit(1)
+                yield item, result
+        finally:
+            self._client.cancel([*running, held])
+
+    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
+        self._client.wait_for_workers(1)
+        return list(self._client.run(question, *arguments).values())
+
+
+class _Opaque:
+    """Keeps Dask from looking into a value, and from reading a tuple in it as a task."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def open(self) -> Any:
+        return self._value
+
+
+def _attempt(task: Callable[[Any, Any], Any], shared: Any, item: _Opaque) -> Any:
+    """Bad input comes back as a value, or the worker would print its traceback too."""
+    try:
+        return task(shared, item.open())
+    except (ValueError, TypeError, OSError) as error:
+        return error
+
+
+@contextlib.contextmanager
+def runner(workers: int | None, client: Any) -> Iterator[Runner]:
+    if workers is None and client is None:
+        yield _Here()
+        return
+    if workers is not None and client is not None:
+        raise ValueError("pass workers for a local cluster, or a scheduler of your own; not both")
+    with needs_extra("dask"):
+        from distributed import Client, LocalCluster
+    with contextlib.ExitStack() as stack:
+        if workers is not None:
+            if options.count(workers, "workers") > MOST_WORKERS:
+                raise ValueError(f"workers must be at most {MOST_WORKERS}, got {workers}")
+            client = stack.enter_context(
+                LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=1,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health page
+                    memory_limit=0,
+                    silence_logs=logging.CRITICAL,
+                )
+            )
+        if not isinstance(client, Client):
+            client = Client(client, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+            stack.enter_context(contextlib.closing(client))
+        yield _Cluster(client)

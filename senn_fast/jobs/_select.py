@@ -1,0 +1,199 @@
+"""The selection job: one pass for a seeded sample, and one for each correction of its fit."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from senn_fast import _files
+from senn_fast._inputs import categories, options
+from senn_fast._inputs.rows import RowError
+from senn_fast.jobs import _workspace
+from senn_fast.jobs._runners import runner
+from senn_fast.jobs._shards import Chunk, Inputs, Shard
+from senn_fast.jobs._source import PathLike, Paths
+
+if TYPE_CHECKING:
+    from senn_fast.knockoffs._streaming import Pass
+
+STATISTICS = "auto", "linear", "additive", "network"
+FORMAT_VERSION = 1
+
+_VALUES_IN_SAMPLE, _ROWS_PER_CONCEPT, _MOST_SAMPLED = 2_000_000, 20, 100_000
+
+
+def select(
+    activations: Paths,
+    *,
+    labels: Paths,
+    out: PathLike,
+    fdr: float = 0.1,
+    statistic: str = "auto",
+    n_copies: int | str = "auto",
+    y_type: str = "auto",
+    sample_rows: int | None = None,
+    random_state: int = 0,
+    workers: int | None = None,
+    client: Any = None,
+) -> dict[str, Any]:
+    """Select concepts as ``KnockoffSelector`` does, write the result to ``out``, and return it.
+
+    The sampler and the statistic are fitted on a seeded sample. If that is not all the rows, a
+    linear or additive statistic is then corrected, by passes over the rest, to fit them all.
+
+    Args:
+        statistic: ``"auto"``, ``"linear"``, ``"additive"`` or ``"network"``.
+        sample_rows: the size of the sample, which sets the memory. By default it has 2,000,000
+            values, at least 20 rows for each concept, and at most 100,000 rows.
+
+    The other arguments are those of ``KnockoffSelector``.
+
+    Returns:
+        ``selected`` (indices), ``names``, ``statistics``, ``threshold`` (``None`` if nothing is
+        selected), ``signs``, ``classes``, ``summary`` and the settings, by name.
+    """
+    from senn_fast.knockoffs._streaming import StreamingSelector
+
+    seed = options.integer(random_state, "random_state")
+    statistic = options.choice(statistic, "statistic", STATISTICS)
+    selector = StreamingSelector(
+        fdr, statistic=statistic, n_copies=n_copies, y_type=y_type, random_state=seed
+    )
+    selector._check_options()
+    with runner(workers, client) as tasks:
+        inputs = Inputs(tasks, {"activations": activations, "labels": labels}, {})
+        inputs.check_has_rows()
+        path = _workspace.destination(out, inputs)
+        _workspace.check_file_is_ours(path, "selection")
+        sampled = _sampled_rows(inputs, sample_rows, seed)
+        settings = {
+            "fdr": options.false_discovery_rate(fdr),
+            "statistic": statistic,
+            "y_type": y_type,
+        }
+        settings |= {"n_copies": str(n_copies), "sample_rows": len(sampled), "random_state": seed}
+        manifest = _workspace.manifest_of("select", inputs, settings)
+        workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
+        x, y = _sample(workspace, inputs, sampled)
+
+        def add_up(one_pass: "Pass") -> dict[str, np.ndarray]:
+            totals: dict[str, np.ndarray] = {}
+            shared, key = (one_pass, sampled, seed), one_pass.key()
+            for result in workspace.results(_add_up, shared, inputs.shards, "correct", key):
+                _add(totals, _workspace.read_result(result)[1])
+            return totals
+
+        with _on_one_thread():
+            selector.fit_sample(x, y, add_up if len(sampled) < inputs.activations.n_rows else None)
+        report = _report(selector, inputs.activations.n_rows, settings)
+        with _files.replacing(path) as file:
+            file.write(json.dumps(report, indent=1, allow_nan=False).encode())
+        workspace.remove()
+    return report
+
+
+def _sampled_rows(inputs: Inputs, size: int | None, seed: int) -> np.ndarray:
+    n_rows, width = inputs.activations.n_rows, inputs.activations.width
+    usual = min(max(_VALUES_IN_SAMPLE // max(width, 1), _ROWS_PER_CONCEPT * width), _MOST_SAMPLED)
+    size = min(n_rows, usual if size is None else options.count(size, "sample_rows"))
+    return np.sort(np.random.default_rng(options.seeds(seed, "sample")).choice(n_rows, size, False))
+
+
+def _sample(
+    workspace: _workspace.Workspace, inputs: Inputs, sampled: np.ndarray
+) -> tuple[Any, np.ndarray]:
+    import pandas as pd
+
+    paths = workspace.results(_pick, sampled, inputs.shards, "sample", inputs.activations.n_rows)
+    facts, arrays = zip(*map(_workspace.read_result, paths), strict=True)
+    values, columns = np.concatenate([part["x"] for part in arrays]), inputs.activations.columns
+    y = np.array([label for part in facts for label in part["y"]], object)
+    return values if columns is None else pd.DataFrame(values, columns=columns), y
+
+
+def _checked(
+    shard: Shard, sampled: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield each chunk's activations and labels, and which of its rows are in the sample."""
+    for chunk in shard.chunks({}):
+        n_rows = chunk.activations.n_rows
+        with shard.naming_rows(chunk.first):
+            values, labels = chunk.activations.read(slice(0, n_rows)).values, _labels(chunk)
+        first, last = sampled.searchsorted([chunk.first, chunk.first + n_rows])
+        is_sampled = np.zeros(n_rows, bool)
+        is_sampled[sampled[first:last] - chunk.first] = True
+        yield values, labels, is_sampled
+
+
+def _labels(chunk: Chunk) -> np.ndarray:
+    labels = chunk.labels
+    assert labels is not None
+    is_missing = (
+        ~np.isfinite(labels) if labels.dtype.kind == "f" else np.equal(labels, np.array(None))
+    )
+    if is_missing.any():
+        row = int(is_missing.argmax())
+        raise RowError(
+            "labels", f"labels has {labels[row]} in row ", row, "; drop or repair that row"
+        )
+    return categories.labels(labels, "labels", len(labels), "row")
+
+
+def _pick(sampled: np.ndarray, shard: Shard) -> _workspace.Result:
+    parts = [(x[chosen], y[chosen].tolist()) for x, y, chosen in _checked(shard, sampled)]
+    labels = [label for _, y in parts for label in y]
+    return {"y": labels}, {"x": np.concatenate([x for x, _ in parts])}
+
+
+def _add_up(shared: tuple["Pass", np.ndarray, int], shard: Shard) -> _workspace.Result:
+    """Each pass draws the same knockoffs, from seeds that the shard's number fixes."""
+    (one_pass, sampled, seed), totals = shared, dict[str, np.ndarray]()
+    seeds = options.seeds(seed, f"shard {shard.number}")
+    with _on_one_thread():
+        for x, y, is_sampled in _checked(shard, sampled):
+            _add(totals, one_pass.add_up(x[~is_sampled], y[~is_sampled], seeds.spawn(1)[0]))
+    return {}, totals
+
+
+def _add(totals: dict[str, np.ndarray], part: dict[str, np.ndarray]) -> None:
+    totals.update({name: totals.get(name, 0) + values for name, values in part.items()})
+
+
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """Sums round differently on more, and the result must not depend on the machine's cores."""
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    n_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(n_threads)
+
+
+def _report(selector: Any, n_rows: int, settings: dict[str, Any]) -> dict[str, Any]:
+    selected, names = (
+        selector.get_support(indices=True),
+        getattr(selector, "feature_names_in_", None),
+    )
+    return {
+        "format": "senn_fast.selection",
+        "format_version": FORMAT_VERSION,
+        "selected": selected.tolist(),
+        "names": None if names is None else names[selected].tolist(),
+        "statistics": selector.statistics_.tolist(),
+        "threshold": float(selector.threshold_) if np.isfinite(selector.threshold_) else None,
+        "signs": selector.signs_.tolist(),
+        "classes": None if selector.classes_ is None else selector.classes_.tolist(),
+        **settings,
+        "statistic": selector.diagnostics_.models[0],
+        "n_copies": selector.n_copies_,
+        "n_rows": n_rows,
+        "n_rows_fitted": selector.n_rows_fitted_,
+        "summary": selector.summary(),
+    }

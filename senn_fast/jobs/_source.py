@@ -1,0 +1,118 @@
+"""One input: the rows of many files, in order."""
+
+import bisect
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from senn_fast._inputs.activations import check_same_columns
+from senn_fast._warn import warn
+from senn_fast.jobs._formats import SUFFIXES
+from senn_fast.jobs._formats.table import Table, reading
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+
+def find_files(given: Paths, name: str) -> list[Path]:
+    """Return the files that paths, folders or globs stand for, in natural order."""
+    entries = [given] if isinstance(given, str | os.PathLike) else given
+    if hasattr(entries, "shape") or not isinstance(entries, Iterable):
+        raise TypeError(f"{name} must be a file, a folder or a glob, got {type(given).__name__}")
+    found: list[Path] = []
+    for path in (Path(entry).expanduser() for entry in entries):
+        matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        files = {file.absolute() for match in matches for file in _files_in(match)}
+        if not files:
+            raise FileNotFoundError(f"{name}: no data file is at {path}")
+        found += files
+    if len(set(found)) < len(found) or not found:
+        raise ValueError(f"{name} must name one file or more, and each only once")
+    return sorted(found, key=_natural_order)
+
+
+def _files_in(path: Path) -> list[Path]:
+    """Hidden files and notes, such as ``_SUCCESS`` and ``README.txt``, are not data."""
+    if not path.is_dir():
+        return [path]
+    entries = [entry for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
+    files = [file for entry in entries for file in _files_in(entry)]
+    suffixes = {file.suffix.lower() for file in files}
+    wanted = suffixes & set(SUFFIXES) - {".txt"} or {".txt"}
+    return [file for file in files if file.suffix.lower() in wanted]
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", str(path).lower())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], str(path)
+
+
+class Source:
+    """Tables of one width, laid end to end. ``first`` is the row at which they start."""
+
+    def __init__(self, name: str, tables: Sequence[Table], first: int = 0) -> None:
+        self.name, self.tables = name, tables
+        self.starts = list(itertools.accumulate((t.shape[0] for t in tables), initial=first))
+
+    @classmethod
+    def checked(cls, name: str, tables: Sequence[Table]) -> "Source":
+        filled = [table for table in tables if table.shape[0]]
+        titled = next((table for table in filled if table.columns), None)
+        for table in filled:
+            if _width(table) != _width(filled[0]):
+                raise ValueError(
+                    f"{table.path} has {_width(table)} columns, but {filled[0].path} has "
+                    f"{_width(filled[0])}"
+                )
+            if titled and _width(table) > 1:
+                check_same_columns(table.columns, titled.columns, str(table.path), str(titled.path))
+            for remark in table.remarks:
+                warn(remark)
+        return cls(name, tables)
+
+    @property
+    def n_rows(self) -> int:
+        return self.starts[-1] - self.starts[0]
+
+    @property
+    def width(self) -> int:
+        return _width(max(self.tables, key=lambda table: table.shape[0]))
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return next(
+            (table.columns for table in self.tables if table.shape[0] and table.columns), None
+        )
+
+    def part(self, start: int, stop: int) -> "Source":
+        """Return the tables that hold these rows."""
+        first, last = self._place(start), self._place(stop - 1)
+        return Source(self.name, self.tables[first : last + 1], self.starts[first])
+
+    def locate(self, row: int) -> tuple[Path, int]:
+        place = self._place(row)
+        return self.tables[place].path, row - self.starts[place]
+
+    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        for table, first in zip(self.tables, self.starts, strict=False):
+            row, end = max(start - first, 0), min(stop - first, table.shape[0])
+            if row < end:
+                with reading(table.path):
+                    for chunk in table.chunks(row, end):
+                        row += len(chunk)
+                        yield chunk.reshape(len(chunk), -1)
+                    if row < end:
+                        raise ValueError(f"it ends at row {row}, so it has changed during the job")
+
+    def _place(self, row: int) -> int:
+        return min(bisect.bisect_right(self.starts, row), len(self.tables)) - 1
+
+
+def _width(table: Table) -> int:
+    return table.shape[1] if len(table.shape) == 2 else 1

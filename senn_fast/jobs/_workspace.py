@@ -1,0 +1,137 @@
+"""The folder in which a job keeps what it has done, so that a rerun does only the rest."""
+
+import contextlib
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from senn_fast import __version__, _files
+from senn_fast._batches import progress
+from senn_fast.jobs._runners import Runner
+from senn_fast.jobs._shards import Inputs, Shard
+from senn_fast.jobs._source import PathLike
+
+MANIFEST, FORMAT_VERSION = "_manifest.json", 1
+
+Result: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
+"""A shard's plain values, and its arrays."""
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def destination(out: PathLike, inputs: Inputs, *also_read: Any) -> Path:
+    """Return an output's path, checked before any work is done."""
+    path = Path(out).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+    read: list[str | Path] = [file for files in inputs.files.values() for file in files]
+    read += [file for file in also_read if isinstance(file, str | Path)]
+    if any(Path(file).resolve().is_relative_to(path) for file in read):
+        raise ValueError(f"{path} is an input of this job, or holds one; write somewhere else")
+    return path
+
+
+def check_file_is_ours(path: Path, kind: str) -> None:
+    """A job replaces an earlier result of its kind, and nothing else."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file to write")
+    if path.exists():
+        with path.open("rb") as file:
+            opening = file.read(2**16)
+        if opening and f'"senn_fast.{kind}"'.encode() not in opening:
+            raise FileExistsError(f"{path} exists and is not a {kind}; write somewhere else")
+
+
+def partial_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
+
+
+def manifest_of(command: str, inputs: Inputs, settings: dict[str, Any]) -> dict[str, Any]:
+    manifest = {"format": "senn_fast.job", "format_version": FORMAT_VERSION, "command": command}
+    return json.loads(json.dumps(manifest | {"inputs": inputs.files, "settings": settings}))
+
+
+def check_same_job(folder: Path, manifest: dict[str, Any]) -> None:
+    """Raise if the folder holds anything but this job's work."""
+    if not folder.exists() or not any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        return
+    advice = "Write somewhere else, or remove it"
+    try:
+        found = json.loads((folder / MANIFEST).read_text("utf-8"))
+    except (FileNotFoundError, ValueError) as error:
+        raise FileExistsError(f"{folder} holds files that no job wrote. {advice}") from error
+    if differing := [key for key in manifest if found.get(key) != manifest[key]]:
+        if differing == ["settings"]:
+            own, other = manifest["settings"], found["settings"]
+            differing = [key for key in own if other.get(key) != own[key]]
+        raise FileExistsError(f"{folder} holds another job, with other {differing[0]}. {advice}")
+
+
+class Workspace:
+    """Attributes:
+    n_reused: how many shards' results were already there.
+    """
+
+    def __init__(self, folder: Path, manifest: dict[str, Any], runner: Runner) -> None:
+        self.folder, self._runner, self.n_reused = folder, runner, 0
+        if not (folder.is_dir() and [x.name for x in folder.iterdir()] == [MANIFEST]):
+            check_same_job(folder, manifest)  # one that had done nothing is not in the way
+        folder.mkdir(exist_ok=True)
+        self.write_manifest(manifest)
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        with _files.replacing(self.folder / MANIFEST) as file:
+            file.write(json.dumps(manifest, indent=1).encode())
+
+    def run(
+        self,
+        task: Callable[[Any, Shard], Any],
+        shared: Any,
+        shards: Sequence[Shard],
+        is_done: Callable[[Shard], bool],
+        title: str,
+    ) -> Iterator[tuple[Shard, Any]]:
+        """Yield the result of each shard that is not done yet."""
+        missing = [shard for shard in shards if not is_done(shard)]
+        self.n_reused += len(shards) - len(missing)
+        with progress(sum(shard.stop - shard.start for shard in missing), title, "row") as advance:
+            for shard, result in self._runner.map(task, shared, missing):
+                yield shard, result
+                advance(shard.stop - shard.start)
+
+    def results(
+        self,
+        task: Callable[[Any, Shard], Result],
+        shared: Any,
+        shards: Sequence[Shard],
+        title: str,
+        key: Any = None,
+    ) -> list[Path]:
+        """Return the file of each shard's result. ``key`` is all else that the task depends on."""
+        paths = {
+            shard.number: self.folder / f"{digest([__version__, title, key, shard.stamp()])}.shard"
+            for shard in shards
+        }
+
+        def is_done(shard: Shard) -> bool:
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                return bool(read_result(paths[shard.number], mapped=True))
+            return False
+
+        for shard, result in self.run(task, shared, shards, is_done, title):
+            _files.write(paths[shard.number], "shard", FORMAT_VERSION, *result)
+        return list(paths.values())
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder)
+
+
+def read_result(path: Path, *, mapped: bool = False) -> Result:
+    return _files.read(path, "shard", FORMAT_VERSION, mapped=mapped)

@@ -1,0 +1,124 @@
+"""A job gives the in-memory result, however its rows are stored."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import senn_fast as sf
+from senn_fast.conformal._scores import Entries, Scores
+from senn_fast.jobs import _sorting
+from tests.jobs import files
+from tests.jobs.files import N_ROWS, calibrate, cut, predict
+from tests.support import HEADS
+
+RULES = [
+    {"concept_rule": "joint", "label_rule": "lac"},
+    {"concept_rule": "per_concept", "label_rule": "aps", "class_conditional": True},
+    {"concept_rule": sf.rules.Exclusive([0] * 5 + [1] * 6), "label_rule": "saps"},
+    {"concept_rule": sf.rules.WeightedL1(3), "label_rule": "transfer"},
+    {"class_conditional": True, "ball": sf.Ball(k=3, tail_weight=2.0), "alpha": 0.2},
+]
+
+
+def check_all_jobs(job, **options):
+    assert calibrate(job, **options)["n_rows"] == N_ROWS
+    files.assert_same_calibration(job, **options)
+    predict(job)
+    files.assert_same_sets(job, **options)
+    expected = files.in_memory(job, **options).evaluate(
+        job.activations, concepts=job.concepts, labels=job.labels
+    )
+    assert sf.jobs.evaluate(**job.paths, calibration=job.folder / "cal.safetensors") == expected
+    assert not list(job.folder.glob("*.partial"))
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_each_head(tmp_path, kind):
+    check_all_jobs(files.make_job(tmp_path, kind))
+
+
+@pytest.mark.parametrize("options", RULES)
+def test_each_rule(job, options):
+    check_all_jobs(job, **options)
+
+
+@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.parametrize("seed", range(5))
+def test_each_input_may_be_cut_and_stored_in_its_own_way(job, seed):
+    rng, suffixes = (
+        np.random.default_rng(seed),
+        [".npy", ".npz", ".safetensors", ".parquet", ".csv"],
+    )
+    (job.folder / "other").mkdir()
+    for place, name in enumerate(job.paths):
+        cuts = np.sort([0, 0, 1, N_ROWS, *rng.integers(N_ROWS, size=rng.integers(12))])
+        suffix = suffixes[(seed + place) % 5]
+        job.paths[name] = cut(job.folder / "other" / name, getattr(job, name), cuts, suffix)
+    check_all_jobs(job)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, ">f4"])
+def test_each_dtype(job, dtype):
+    job.activations = job.activations.astype(dtype)
+    cut(job.paths["activations"], job.activations)
+    check_all_jobs(job)
+
+
+def test_one_concept_a_row_and_a_glob(job):
+    job.concepts = job.activations.argmax(1)
+    job.paths["concepts"] = f"{cut(job.paths['concepts'], job.concepts)}/part-*.npy"
+    check_all_jobs(job, concept_rule="weighted_l1")
+
+
+def test_either_truth_may_be_left_out(job):
+    calibrate(job, labels=None, head=None)
+    predict(job)
+    assert list(pd.read_parquet(job.folder / "sets")) == ["concepts"]
+    calibrate(job, concepts=None)
+    assert predict(job, out=job.folder / "more", alpha=0.3)["alpha"] == 0.3
+    sizes = pd.read_parquet(job.folder / "more")["labels"].map(len)
+    expected = files.in_memory(job).predict(job.activations, alpha=0.3).labels
+    assert sizes.tolist() == expected.sum(1).tolist()
+
+
+def test_no_rows_give_an_empty_table_but_no_calibration(job):
+    nothing = files.save(job.folder / "nothing.npy", job.activations[:0], "activations")
+    calibrate(job)
+    predict(job, activations=nothing)
+    assert pd.read_parquet(job.folder / "sets").shape == (0, 2)
+    with pytest.raises(ValueError, match=r"no rows, in .*nothing\.npy"):
+        calibrate(job, activations=nothing, concepts=nothing, labels=None)
+
+
+def test_a_changed_file_is_done_again(job):
+    calibrate(job)
+    job.activations[595, 0] = np.nan
+    cut(job.paths["activations"], job.activations)
+    with pytest.raises(ValueError, match="nan"):
+        predict(job)
+    job.activations[595, 0], job.activations[100] = 1, -job.activations[100]
+    for number, rows in (4, slice(90, 200)), (9, slice(520, 599)):
+        np.save(job.paths["activations"] / f"part-{number}.npy", job.activations[rows])
+    assert predict(job)["n_reused"] == 6
+    expected = sf.ConformalPredictor.load(job.folder / "cal.safetensors").predict(job.activations)
+    assert pd.read_parquet(job.folder / "sets")["concepts"].map(len).tolist() == (
+        expected.concepts.sum(1).tolist()
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_merge_on_disk_sorts_as_memory_does(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(_sorting, "VALUES_AT_ONCE", 32)
+    rng, parts, stored = np.random.default_rng(seed), [], []
+    for number, size in enumerate(rng.integers(300, size=5) * (rng.random(5) < 0.8)):
+        values = rng.standard_normal(size).round(seed % 3).astype(np.float32)
+        values[rng.random(size) < 0.2] = np.inf
+        parts.append(
+            Scores.of(Entries(values, np.arange(size), rng.integers(3, size=size), 4), None)
+        )
+        np.save(tmp_path / f"{number}.npy", parts[-1].values)
+        mapped = np.load(tmp_path / f"{number}.npy", mmap_mode="r")
+        stored.append(_sorting.Binned.of(mapped, parts[-1].offsets))
+    merged, expected = _sorting.merge_to_file(stored, tmp_path / "all"), Scores.merge(parts)
+    assert merged.values.tobytes() == expected.values.tobytes()
+    assert merged.offsets.tolist() == expected.offsets.tolist()

@@ -2,13 +2,15 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet
+INSTALL := $(PIP) install --no-compile
 
 .PHONY: demo test lint bench gpu-check clean
 
 demo: .venv/built
 	$(BIN)/senn-fast demo
 
-test: .venv/neighbours
+test: .venv/built .venv/neighbours
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: .venv/built
@@ -16,7 +18,7 @@ lint: .venv/built
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/peers
+bench: .venv/built .venv/peers
 	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds \
 		--adelie=$(abspath .venv/adelie/bin/python) $(ARGS)
 
@@ -32,24 +34,33 @@ clean:
 
 .venv/created:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet "$(TORCH)"
 	touch $@
 
-.venv/built: .venv/created pyproject.toml setup.py $(wildcard csrc/*.* csrc/*/*.*)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+.venv/torch: .venv/created
+	$(INSTALL) "$(TORCH)"
+	touch $@
+
+.venv/built: .venv/torch pyproject.toml setup.py $(wildcard csrc/*.* csrc/*/*.*)
+	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+# The tests need none of knockpy's speed, and optimising it takes minutes.
+.venv/knockpy: .venv/created
+	CFLAGS="-O0 -g0" $(PIP) wheel --no-cache-dir --no-deps --wheel-dir=.venv/wheels knockpy
 	touch $@
 
 # The libraries that senn_fast.integrations plugs into. TorchCP asks for torchvision, which it
 # never imports. Its torchsort builds against the torch that is here, and for CUDA if it finds nvcc.
 NO_NVCC = $(subst $(dir $(shell command -v nvcc || echo /none/)):,,$(subst :,/:,$(PATH):))
-.venv/neighbours: .venv/built
-	$(BIN)/python -m pip install --quiet knockpy mapie torch_geometric transformers
-	PATH="$(NO_NVCC)" CXXFLAGS=-O0 $(BIN)/python -m pip install --quiet --no-build-isolation torchsort
-	$(BIN)/python -m pip install --quiet --no-deps torchcp
+.venv/neighbours: .venv/knockpy | .venv/built
+	$(INSTALL) .venv/wheels/knockpy*.whl mapie torch_geometric transformers
+	PATH="$(NO_NVCC)" CXXFLAGS="-O0 -g0" $(INSTALL) --no-build-isolation torchsort
+	$(INSTALL) --no-deps torchcp
 	touch $@
 
-# adelie needs NumPy 1, and so an environment of its own.
+# Benchmarks get knockpy as its makers build it. adelie needs NumPy 1, and so its own environment.
 .venv/peers: .venv/neighbours
+	$(INSTALL) --force-reinstall --no-deps knockpy
 	$(PYTHON) -m venv .venv/adelie
 	.venv/adelie/bin/python -m pip install --quiet adelie "numpy<2"
 	touch $@

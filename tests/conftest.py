@@ -11,32 +11,33 @@ from senn_fast._backends import native  # the tests need the extension: a broken
 KERNELS = "topk_score", "logits", "screen", "adaptive", "exact", "pgd", "prototype"
 COMPILED = "numba", "native-portable", "native-avx2", "native-avx512", "cuda"
 HAS_GPU = torch.cuda.is_available()
-FEW_CASES = 3
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-cases", action="store_true", help="thin no test on the pretend GPU")
+    parser.addoption("--all-cases", action="store_true", help="skip no test for being slow")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Mark the tests that use a GPU. The pretend one is slow, so it gets a few cases of each."""
-    searches = {}
+    """Mark the tests that use a GPU. The pretend one is slow, so it gets one case of each."""
+    shared = {}
     for item in items:
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         is_shared = "cuda" in map(parameters.get, ("backend", "compiled", "solver"))
         if is_shared or "gpu" in item.fixturenames:
             item.add_marker("gpu")
-        if is_shared and {"kind", "ball"} & parameters.keys():
-            searches.setdefault(item.originalname, []).append(item)
-    if not HAS_GPU and not config.getoption("--all-cases"):
-        for name, cases in searches.items():
-            random.Random(name).shuffle(cases)
-            for item in cases[FEW_CASES:]:
-                item.add_marker(pytest.mark.skip("slow in the interpreter; pass --all-cases"))
+        if is_shared:
+            shared.setdefault(item.originalname, []).append(item)
+    if HAS_GPU or config.getoption("--all-cases"):
+        return
+    slow = [item for item in items if {"gpu", "slow"} <= {x.name for x in item.iter_markers()}]
+    for name, cases in shared.items():
+        slow += random.Random(name).sample(cases, len(cases) - 1)
+    for item in slow:
+        item.add_marker(pytest.mark.skip("slow without a GPU; pass --all-cases"))
 
 
 @pytest.fixture

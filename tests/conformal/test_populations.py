@@ -52,6 +52,7 @@ def test_each_group_gets_the_sets_of_its_own_calibration(concept_rule, label_rul
 
 
 @pytest.mark.parametrize("kind", ["sigmoid_mlp", "linear"])
+@pytest.mark.slow
 def test_radii_that_differ_by_row_and_label_give_exactly_their_sets(backend, kind):
     module, rows, _, labels = make_task(46, kind)
     weights, new = np.geomspace(0.01, 3, 6), rows[40:]

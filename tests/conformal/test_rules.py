@@ -80,6 +80,7 @@ def test_weighted_l1_keeps_a_row_that_ties_with_the_threshold():
 
 
 @pytest.mark.parametrize("kind", ["linear", "sigmoid_mlp"])
+@pytest.mark.slow
 def test_radius_sets_are_the_radii_within_their_quantile(backend, kind):
     head, rows, _, labels = make_task(60, kind)
     threshold = sf.conformal_quantile(sf.label_radius(head, rows, labels, backend=backend), 0.2)

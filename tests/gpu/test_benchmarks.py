@@ -1,11 +1,13 @@
 """A GPU is too scarce to find a benchmark's mistakes on, so each runs here, tiny and untimed."""
 
+import pytest
 import torch
 
 from benchmarks import models, test_gpu
 from tests.support import make_task
 
 
+@pytest.mark.slow
 def test_each_gpu_benchmark_reports_its_figures(gpu, monkeypatch):
     monkeypatch.setattr(test_gpu, "in_turns", lambda *calls, **_: [1.0 for _ in calls])
     figures = {}

@@ -82,6 +82,7 @@ def test_too_many_concepts_raise_by_name_and_warn_under_auto(gpu):
     assert (result.backend, result.found.is_cuda) == ("native", True)
 
 
+@pytest.mark.slow
 def test_a_calibration_keeps_its_backend_while_there_is_a_gpu(gpu, monkeypatch, tmp_path):
     head, rows, _, labels = make_task(30, seed=1)
     predictor = sf.ConformalPredictor(head, label_rule="lac", backend="cuda")

@@ -12,15 +12,16 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}
 SEARCH_KERNELS = "adaptive", "bound", "model", "pgd", "prototype"
-every_target = pytest.mark.parametrize("capability", SHARED_MEMORY)
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton runs on Linux alone")
 
 
-@every_target
+@pytest.mark.parametrize("capability", list(SHARED_MEMORY))
 @pytest.mark.parametrize("kernels", ["score", "search"])
-def test_triton(capability, kernels):
+def test_triton(request, capability, kernels):
     from senn_fast._backends.cuda import tiles
 
+    if capability != 90 and not request.config.getoption("--all-cases"):
+        pytest.skip("slow; pass --all-cases")
     command = sys.executable, "-m", "tests.gpu.compile_triton", str(capability), kernels
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     output = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
@@ -33,7 +34,7 @@ def test_triton(capability, kernels):
     assert max(line["shared"] for line in compiled) <= SHARED_MEMORY[capability]
 
 
-@every_target
+@pytest.mark.parametrize("capability", SHARED_MEMORY)
 def test_nvrtc(capability, gpu):
     from cuda.bindings import nvrtc
 

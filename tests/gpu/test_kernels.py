@@ -40,6 +40,7 @@ def test_the_score_reads_strided_half_precision_in_place(gpu, monkeypatch):
     ("kind", "n_concepts", "n_labels"),
     [("sigmoid_mlp", 128, 3), ("linear", 20, 130), ("mlp", 2048, 3)],
 )
+@pytest.mark.slow
 def test_the_searches_in_every_tile_that_a_gpu_uses(gpu, monkeypatch, kind, n_concepts, n_labels):
     if gpu:
         from tests.gpu.pretend import REAL_TILES
@@ -64,6 +65,7 @@ def test_the_searches_in_every_tile_that_a_gpu_uses(gpu, monkeypatch, kind, n_co
     assert (ours.ruled_out == expected.ruled_out).all()
 
 
+@pytest.mark.slow
 def test_a_pairs_radius_does_not_depend_on_its_tile(gpu, monkeypatch):
     from senn_fast._backends.cuda import tiles
 
@@ -86,7 +88,8 @@ def problems(n_tasks, group_size, shared):
 
 
 @pytest.mark.parametrize(
-    ("n_tasks", "group_size", "shared"), [(1, 1, False), (2, 1, True), (1, 36, False)]
+    ("n_tasks", "group_size", "shared"),
+    [(1, 1, False), pytest.param(2, 1, True, marks=pytest.mark.slow), (1, 36, False)],
 )
 def test_a_batch_of_paths_matches_the_cpu_in_any_order_of_threads(
     gpu, monkeypatch, n_tasks, group_size, shared

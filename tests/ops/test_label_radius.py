@@ -22,6 +22,7 @@ def test_linear_radii_equal_the_linear_program(backend, ball):
 
 
 @pytest.mark.parametrize("ball", BALLS.values(), ids=BALLS)
+@pytest.mark.slow
 def test_the_adaptive_search_comes_close_to_the_linear_program(backend, ball):
     module, rows, expected = linear_case(ball)
     radii = sf.label_radius(module, rows, ball=ball, method="adaptive", backend=backend)
@@ -45,6 +46,7 @@ def test_the_simplex_on_degenerate_and_infeasible_programs(seed):
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 @pytest.mark.parametrize("kind", ["linear", "mlp"])
+@pytest.mark.slow
 def test_radii_follow_the_scale_of_the_activations(backend, kind, scale):
     head, rows = sf.Head.from_module(make_module(kind)), make_rows(20)
     rescaled = sf.Head([head.weights[0] / scale, *head.weights[1:]], head.biases)
@@ -53,6 +55,7 @@ def test_radii_follow_the_scale_of_the_activations(backend, kind, scale):
 
 
 @pytest.mark.parametrize("kind", HEADS[1:])
+@pytest.mark.slow
 def test_radii_against_brute_force_in_two_dimensions(backend, kind):
     """The search is local: it never undercuts the truth, and mostly finds the nearest boundary."""
     module, rows = make_module(kind, 2, 3, n_hidden=6, seed=3), make_rows(15, 2, scale=1)
@@ -83,6 +86,7 @@ def test_backends_match_the_reference(compiled, kind, ball):
 
 
 @pytest.mark.parametrize("kind", HEADS[1:])
+@pytest.mark.slow
 def test_it_reaches_what_the_torch_baseline_reaches(backend, kind):
     module, rows = make_module(kind, 30, 8), make_rows(80, 30)
     baseline = adaptive_search(module, torch.tensor(rows)).numpy()
@@ -92,6 +96,7 @@ def test_it_reaches_what_the_torch_baseline_reaches(backend, kind):
 
 
 @pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.slow
 def test_radii_depend_on_neither_batch_nor_order_nor_threads(
     backend, kind, set_threads, monkeypatch
 ):
@@ -131,6 +136,7 @@ def test_a_head_that_ties_everywhere(backend):
     assert sf.label_search(head, make_rows(2), 1, backend=backend).found.all()
 
 
+@pytest.mark.slow
 def test_labels_are_reached_behind_a_saturated_sigmoid(backend):
     radii = sf.label_radius(
         make_module("sigmoid_linear"), make_rows(20, scale=1e4), backend=backend

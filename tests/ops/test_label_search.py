@@ -28,6 +28,7 @@ def quantile(radii, share):
 
 @every_head
 @every_ball
+@pytest.mark.slow
 def test_found_is_exactly_radius_within_threshold(backend, kind, ball):
     module, rows = make_module(kind), make_rows(25)
     radii = sf.label_radius(module, rows, ball=ball, backend=backend)
@@ -42,6 +43,7 @@ def test_found_is_exactly_radius_within_threshold(backend, kind, ball):
 @every_head
 @pytest.mark.parametrize("space", ["activation", "probability"])
 @pytest.mark.parametrize("scale", [30, 1e4])
+@pytest.mark.slow
 def test_the_bound_holds_for_saturated_activations(backend, kind, space, scale):
     module, rows, ball = make_module(kind), make_rows(15, scale=scale), sf.Ball(space)
     radii = sf.label_radius(module, rows, ball=ball, backend=backend)
@@ -52,6 +54,7 @@ def test_the_bound_holds_for_saturated_activations(backend, kind, space, scale):
 
 @every_head
 @every_ball
+@pytest.mark.slow
 def test_no_point_of_the_ball_gives_a_label_that_is_ruled_out(backend, kind, ball):
     """Sparse random changes on the ball's surface, where the winners are, know no gradient."""
     module, rows, rng = make_module(kind), make_rows(12), np.random.default_rng(0)
@@ -67,6 +70,7 @@ def test_no_point_of_the_ball_gives_a_label_that_is_ruled_out(backend, kind, bal
 
 
 @every_head
+@pytest.mark.slow
 def test_most_labels_outside_the_set_are_ruled_out(backend, kind):
     result = sf.label_search(make_module(kind), make_rows(100), 0.5, backend=backend)
     assert result.ruled_out[~result.found].mean() >= 0.9
@@ -86,6 +90,7 @@ def test_the_bound_matches_the_reference(compiled, kind, ball):
 
 @every_head
 @every_ball
+@pytest.mark.slow
 def test_every_witness_wins_in_the_users_head(backend, kind, ball):
     module, rows = make_module(kind), make_rows(40)
     radii = sf.label_radius(module, rows, ball=ball, backend=backend)
@@ -130,7 +135,7 @@ def test_overwriting_the_input_cannot_give_a_wrong_witness(monkeypatch):
     rows[2, 5] += 1
     assert (copied.witness(2, 0) == sf.label_search(module, make_rows(4), 100).witness(2, 0)).all()
     assert (shared.witness(3, 1) == copied.witness(3, 1)).all()
-    with pytest.raises(ValueError, match="row 2 of activations has changed"):
+    with pytest.raises(ValueError, match="row 2 of activations or context has changed"):
         shared.witness(2, 1)
 
 

@@ -65,6 +65,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize(("x", "y"), AWKWARD.values(), ids=AWKWARD)
+@pytest.mark.slow
 def test_gaps_hold_on_awkward_problems(solver, x, y):
     path = sf.logistic_path(x, y, alphas=10, backend=solver)
     assert path.coefs.dtype == x.dtype

@@ -94,7 +94,35 @@ struct Model {
     Buffer low, high;
     Buffer rounding_scale;
     float rounding_offset;
+    bool is_unbounded;
+    // Entry (r, m) bounds what label m gains on label r for each unit by which one feature moves.
+    // It has no rows if the head is too large for that to pay.
+    Matrix steepest;
 };
+
+inline Matrix steepest_gains(const std::vector<Layer>& layers) {
+    const Matrix &first = layers.front().by_output, &last = layers.back().by_output;
+    const int concepts = first.columns, units = layers.size() == 2 ? first.rows : 1;
+    if (1.0 * last.rows * last.rows * units * concepts > 1 << 23) return {0, 0};
+    Matrix steepest(last.rows, last.rows);
+    std::vector<float> rises(concepts), falls(concepts);
+    for (int r = 0; r < last.rows; ++r)
+        for (int m = 0; m < r; ++m) {
+            const float *own = last.row(m), *other = last.row(r);
+            for (int j = 0; j < concepts; ++j)
+                rises[j] = falls[j] = layers.size() == 1 ? std::abs(own[j] - other[j]) : 0;
+            for (int u = 0; layers.size() == 2 && u < units; ++u)
+                for (int j = 0; j < concepts; ++j) {  // any of the units may be active
+                    const float gain = (own[u] - other[u]) * first.row(u)[j];
+                    rises[j] += (std::abs(gain) + gain) / 2;
+                    falls[j] += (std::abs(gain) - gain) / 2;
+                }
+            float largest = 0;
+            for (int j = 0; j < concepts; ++j) largest = std::max({largest, rises[j], falls[j]});
+            steepest.row(r)[m] = steepest.row(m)[r] = largest;
+        }
+    return steepest;
+}
 
 struct Schedule {
     int starts, moves;
@@ -124,6 +152,18 @@ struct Findings {
     float* witnesses;
 };
 
+struct ScreenTask {
+    float radius;
+    int rivals;
+    float slack;
+    bool is_exact;
+};
+
+struct Screening {
+    float* logits;
+    bool *found, *ruled_out;
+};
+
 struct ScoreTask {
     const float* activations;
     const Index* true_index;        // one true concept per row, or null
@@ -133,12 +173,33 @@ struct ScoreTask {
     float tail_weight;
 };
 
+// senn_fast/conformal/_softmax.py describes it.
+struct SoftmaxRule {
+    bool is_ranked;
+    double penalty;
+    double free_ranks;
+    double rank_weight;
+};
+
+struct SoftmaxTask {
+    SoftmaxRule rule;
+    const float* logits;
+    const double* uniform;
+    Index rows;
+    int labels;
+};
+
 // The kernels of one instruction set.
 struct Kernels {
+    void (*widen_halves)(const std::uint16_t* halves, Index size, float* out);
+    float (*largest_size)(const float* values, Index size);
+    void (*keyed_sums)(const std::uint32_t* bits, Index rows, Index width,
+                       const std::uint64_t* keys, std::uint64_t* sums);
+    void (*softmax_scores)(const SoftmaxTask&, const Index* labels, double* scores);
+    void (*softmax_sets)(const SoftmaxTask&, const double* thresholds, bool* sets);
     void (*topk_score)(const ScoreTask&, float* scores);
     void (*logits)(const Model&, const float* activations, Index rows, float* logits);
-    void (*screen)(const Model&, const Rows&, float radius, int rivals, float slack, float* logits,
-                   bool* ruled_out);
+    void (*screen)(const Model&, const Rows&, const ScreenTask&, Screening);
     void (*adaptive)(const Model&, const Pairs&, const Schedule&, float enough, Findings);
     void (*pgd)(const Model&, const Pairs&, float radius, int steps, float step_size, float margin,
                 Findings);

@@ -42,8 +42,12 @@ Model make_model(const std::vector<Floats>& weights, const std::vector<Floats>& 
                             weights[i].shape(1));
     // The padding's limits are 0, like its activations, so that it never moves.
     const auto copy = [](const Floats& values) { return Buffer(values.data(), values.size()); };
-    return {std::move(layers),    sigmoid,        probability, copy(low), copy(high),
-            copy(rounding_scale), rounding_offset};
+    bool is_unbounded = true;
+    for (Index j = 0; j < low.size(); ++j)
+        is_unbounded &= low.at(j) == -kInfinity && high.at(j) == kInfinity;
+    const Matrix steepest = steepest_gains(layers);
+    return {std::move(layers),    sigmoid,         probability,  copy(low), copy(high),
+            copy(rounding_scale), rounding_offset, is_unbounded, steepest};
 }
 
 Rows make_rows(const Floats& activations, const Floats& cost) {
@@ -63,6 +67,60 @@ Floats run_search(const PairArrays& arrays, std::optional<Floats> witnesses, Sea
         search(pairs, findings);
     }
     return sizes;
+}
+
+Floats widen_halves(const Kernels& kernels, const Input<std::uint16_t>& halves) {
+    Floats result(halves.size());
+    {
+        py::gil_scoped_release release;
+        kernels.widen_halves(halves.data(), halves.size(), result.mutable_data());
+    }
+    return result;
+}
+
+float largest_size(const Kernels& kernels, const Floats& values) {
+    py::gil_scoped_release release;
+    return kernels.largest_size(values.data(), values.size());
+}
+
+Input<std::uint64_t> keyed_sums(const Kernels& kernels, const Input<std::uint32_t>& bits,
+                                const Input<std::uint64_t>& keys) {
+    Input<std::uint64_t> sums(bits.shape(0));
+    {
+        py::gil_scoped_release release;
+        kernels.keyed_sums(bits.data(), bits.shape(0), bits.shape(1), keys.data(),
+                           sums.mutable_data());
+    }
+    return sums;
+}
+
+SoftmaxTask make_task(const SoftmaxRule& rule, const Floats& logits, const Input<double>& uniform) {
+    return {rule, logits.data(), uniform.data(), logits.shape(0),
+            static_cast<int>(logits.shape(1))};
+}
+
+Input<double> softmax_scores(const Kernels& kernels, const SoftmaxRule& rule, const Floats& logits,
+                             const Input<double>& uniform,
+                             const std::optional<Input<Index>>& labels) {
+    const SoftmaxTask task = make_task(rule, logits, uniform);
+    Input<double> scores =
+        labels ? Input<double>(task.rows) : Input<double>({task.rows, Index{task.labels}});
+    {
+        py::gil_scoped_release release;
+        kernels.softmax_scores(task, labels ? labels->data() : nullptr, scores.mutable_data());
+    }
+    return scores;
+}
+
+Input<bool> softmax_sets(const Kernels& kernels, const SoftmaxRule& rule, const Floats& logits,
+                         const Input<double>& uniform, const Input<double>& thresholds) {
+    const SoftmaxTask task = make_task(rule, logits, uniform);
+    Input<bool> sets({task.rows, Index{task.labels}});
+    {
+        py::gil_scoped_release release;
+        kernels.softmax_sets(task, thresholds.data(), sets.mutable_data());
+    }
+    return sets;
 }
 
 Floats topk_score(const Kernels& kernels, const Floats& activations,
@@ -92,18 +150,18 @@ Floats logits(const Kernels& kernels, const Model& model, const Floats& activati
     return result;
 }
 
-std::pair<Floats, Input<bool>> screen(const Kernels& kernels, const Model& model,
-                                      const Floats& activations, const Floats& cost, float radius,
-                                      int rivals, float slack) {
+py::tuple screen(const Kernels& kernels, const Model& model, const Floats& activations,
+                 const Floats& cost, float radius, int rivals, float slack, bool is_exact) {
     const Rows rows = make_rows(activations, cost);
-    Floats scores({rows.count, Index{model.labels()}});
-    Input<bool> ruled_out({rows.count, Index{model.labels()}});
+    const std::array<Index, 2> shape{rows.count, model.labels()};
+    Floats scores(shape);
+    Input<bool> found(shape), ruled_out(shape);
     {
         py::gil_scoped_release release;
-        kernels.screen(model, rows, radius, rivals, slack, scores.mutable_data(),
-                       ruled_out.mutable_data());
+        kernels.screen(model, rows, {radius, rivals, slack, is_exact},
+                       {scores.mutable_data(), found.mutable_data(), ruled_out.mutable_data()});
     }
-    return {scores, ruled_out};
+    return py::make_tuple(scores, found, ruled_out);
 }
 
 Floats adaptive(const Kernels& kernels, const Model& model, const PairArrays& arrays,
@@ -134,7 +192,13 @@ PYBIND11_MODULE(_native, module) {
     py::class_<Schedule>(module, "Schedule")
         .def(py::init<int, int, float, float, float, int, float, float, float, float, float, float,
                       int>());
+    py::class_<SoftmaxRule>(module, "SoftmaxRule").def(py::init<bool, double, double, double>());
     py::class_<Kernels>(module, "Kernels")
+        .def("widen_halves", &widen_halves)
+        .def("largest_size", &largest_size)
+        .def("keyed_sums", &keyed_sums)
+        .def("softmax_scores", &softmax_scores)
+        .def("softmax_sets", &softmax_sets)
         .def("topk_score", &topk_score)
         .def("logits", &logits)
         .def("screen", &screen)

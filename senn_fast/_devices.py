@@ -62,8 +62,8 @@ def converted(values: Values, dtype: Any) -> Values:
     """Return the values C-contiguous and in a dtype. Those too large for it become ``inf``."""
     if not isinstance(values, np.ndarray):
         return values.to(_torch_dtype(dtype)).contiguous()
-    if values.dtype == dtype:
-        return np.require(values, requirements=("C", "A"))
+    if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
+        return values
     with np.errstate(over="ignore"):
         return values.astype(dtype, order="C")
 

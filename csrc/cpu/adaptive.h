@@ -85,7 +85,7 @@ class AdaptiveSearch {
         Floats *change = blocks(change_), *heading = blocks(heading_);
         const Floats* slope = blocks(contest_.slope);
         heading_.clear();
-        float rate = schedule_.first_step;
+        float rate = schedule_.first_step, shrunk = 0;
         for (int step = 0; step < schedule_.steps; ++step, rate *= decay_) {
             const float lead = contest_.lead_after(change_), size = size_of(change_, n);
             Floats distance{};
@@ -118,7 +118,8 @@ class AdaptiveSearch {
                 heading[b] = direction + momentum * (heading[b] - direction);
                 change[b] += rate * radius * heading[b];
             }
-            projection_.apply(change_, radius, box_, ones_);
+            const float stride = std::max(rate * radius, kTiny);
+            shrunk = projection_.apply(change_, radius, box_, ones_, shrunk * stride) / stride;
         }
     }
 

@@ -1,5 +1,5 @@
-// Proves labels unreachable within a radius; see reference/bound.py. With a hidden layer, an
-// interval for each unit first settles most labels at a fraction of the cost.
+// Proves labels unreachable within a radius; see reference/bound.py. The steepest gain of
+// each label, and then an interval for each hidden unit, settle most at a fraction of the cost.
 #pragma once
 
 #include "network.h"
@@ -11,8 +11,8 @@ class Bound {
   public:
     Bound(const Model& model, float radius, int rivals, float slack)
         : network(model),
+          box(model, network.start),
           model_(model),
-          box_(model, network.start),
           radius_(radius * (1 + slack)),
           slack_(slack),
           rival_weights_(std::min(rivals, model.labels()), model.layers.back().by_output.columns),
@@ -32,32 +32,34 @@ class Bound {
 
     void load(const Rows& source, Index row, const FirstLayer& first) {
         network.load(source.activations + row * model_.concepts(), &first);
-        box_.load(source, row);
-        const bool rise_differs = rise_.load(model_, network.start, box_, radius_, 1);
-        const bool fall_differs = fall_.load(model_, network.start, box_, radius_, -1);
-        if (model_.has_hidden()) {
-            if (rise_differs || fall_differs) bound_unit_inputs();
-            for (int b = 0; b < blocks_for(model_.units()); ++b) {
-                const Floats input = blocks(network.inputs)[b];
-                blocks(output_rise_)[b] = relu_change(input, blocks(unit_rise_)[b]);
-                blocks(output_fall_)[b] = relu_change(input, blocks(unit_fall_)[b]);
-            }
+        const bool is_plain = model_.is_unbounded && !model_.sigmoid && !model_.probability;
+        if (row == 0 || !is_plain || source.cost_stride) {  // else the last row's vertices serve
+            box.load(source, row);
+            are_units_stale_ |= rise_.load(model_, network.start, box, radius_, 1);
+            are_units_stale_ |= fall_.load(model_, network.start, box, radius_, -1);
         }
-        longest_ = std::max(rise_.longest, fall_.longest);
-        leader_ = argmax(network.logits, model_.labels());
+        leader = argmax(network.logits, model_.labels());
         has_rivals_ = false;
     }
 
+    // The lanes of a block of labels that might reach the leader at their steepest.
+    SENN_INLINE unsigned near_labels(int b) const {
+        const Buffer& largest = model_.layers[0].largest;
+        const Floats slope = model_.steepest.rows  ? blocks(model_.steepest.row(leader))[b]
+                             : model_.has_hidden() ? splat(kInfinity)
+                                                   : blocks(largest)[b] + largest[leader];
+        const Floats gap = gap_between(network.logits[leader], blocks(network.logits)[b]);
+        return true_lanes(~(slope * std::max(rise_.longest, fall_.longest) < gap) &
+                          (lane_numbers(Lanes{}) + b * kLanes < model_.labels()));
+    }
+
     SENN_INLINE bool rules_out(int label) {
-        if (label == leader_) return false;
-        if (!model_.has_hidden()) {  // the two largest weights settle most labels of a wide head
-            const Buffer& largest = model_.layers[0].largest;
-            const float gain = (largest[label] + largest[leader_]) * longest_;
-            if (gain < gap_to(network.logits[leader_], label)) return true;
+        if (!has_rivals_) {
+            average_rivals();
+            if (model_.has_hidden()) bound_unit_outputs();
         }
-        if (!has_rivals_) average_rivals();
         for (int rival = 0; rival < rival_weights_.rows; ++rival) {
-            const float gap = gap_to(rival_logits_[rival], label);
+            const float gap = gap_between(rival_logits_[rival], network.logits[label]);
             if (!(gap > 0)) return false;
             const Floats* own = blocks(model_.layers.back().by_output.row(label));
             const Floats* other = blocks(rival_weights_.row(rival));
@@ -70,15 +72,16 @@ class Bound {
     }
 
     Network network;
+    Box box;
+    int leader = 0;
 
   private:
-    SENN_INLINE float gap_to(float rival, int label) const {
-        return (rival - network.logits[label] - 4 * network.rounding) * (1 - slack_);
+    template <class Logits>
+    SENN_INLINE Logits gap_between(float rival, Logits own) const {
+        return (rival - own - 4 * network.rounding) * (1 - slack_);
     }
 
-    template <class Input>
-    static SENN_INLINE Floats relu_change(Input input, Floats shift) {
-        const Floats at = input - Floats{};
+    static SENN_INLINE Floats relu_change(Floats at, Floats shift) {
         return max(shift + min(at, 0.0f), -max(at, 0.0f));
     }
 
@@ -98,8 +101,18 @@ class Bound {
         }
     }
 
+    void bound_unit_outputs() {
+        if (are_units_stale_) bound_unit_inputs();
+        for (int b = 0; b < blocks_for(model_.units()); ++b) {
+            const Floats input = blocks(network.inputs)[b];
+            blocks(output_rise_)[b] = relu_change(input, blocks(unit_rise_)[b]);
+            blocks(output_fall_)[b] = relu_change(input, blocks(unit_fall_)[b]);
+        }
+    }
+
     // How far each hidden unit's input can rise and fall.
     void bound_unit_inputs() {
+        are_units_stale_ = false;
         for (int b = 0; b < blocks_for(model_.units()); ++b) {
             Floats highs[2]{}, lows[2]{};  // one of each per direction, for shorter chains
             for (int j = 0; j < model_.concepts(); ++j) {
@@ -128,7 +141,7 @@ class Bound {
     SENN_INLINE float linear_gains(const Floats* own, const Floats* other) {
         const Floats *rise = blocks(rise_.length), *fall = blocks(fall_.length);
         Floats *rise_gain = blocks(rise_gain_), *fall_gain = blocks(fall_gain_), largest{};
-        for (int b = 0, n = box_.n_blocks; b < n; ++b) {
+        for (int b = 0, n = box.n_blocks; b < n; ++b) {
             rise_gain[b] = (own[b] - other[b]) * rise[b];
             fall_gain[b] = (other[b] - own[b]) * fall[b];
             largest = max(largest, max(rise_gain[b], fall_gain[b]));
@@ -150,23 +163,37 @@ class Bound {
         const Matrix& weights = model_.layers[0].by_output;
         straight_.combine(weights, nullptr, linear_);
 
-        const int n = box_.n_blocks;
-        const Floats *rise = blocks(rise_.length), *fall = blocks(fall_.length);
-        Floats *rise_gain = blocks(rise_gain_), *fall_gain = blocks(fall_gain_), largest{};
-        for (int b = 0; b < n; ++b) {
-            rise_gain[b] = blocks(linear_)[b] * rise[b];
-            fall_gain[b] = -blocks(linear_)[b] * fall[b];
+        Floats largest{};
+        int first = 0;
+        for (; first + 3 <= box.n_blocks; first += 3) largest = max(largest, add_bends<3>(first));
+        for (; first < box.n_blocks; ++first) largest = max(largest, add_bends<1>(first));
+        return max_of(largest);
+    }
+
+    // Sets the gains of some blocks of vertices, and returns the largest in each lane.
+    template <int kCount>
+    SENN_INLINE Floats add_bends(int first) {
+        const Floats *rise = blocks(rise_.length) + first, *fall = blocks(fall_.length) + first;
+        Floats rises[kCount], falls[kCount], largest{};
+        for (int b = 0; b < kCount; ++b) {
+            rises[b] = blocks(linear_)[first + b] * rise[b];
+            falls[b] = -blocks(linear_)[first + b] * fall[b];
         }
+        float offset = 0;  // relu(input + shift) - relu(input) = max(shift, -input) + min(input, 0)
         for (int i = 0; i < bent_.size(); ++i) {
-            const Floats* weight = blocks(weights.row(bent_.row(i)));
+            const Floats* weight = blocks(model_.layers[0].by_output.row(bent_.row(i))) + first;
             const float advantage = bent_.factor(i), input = network.inputs[bent_.row(i)];
-            for (int b = 0; b < n; ++b) {
-                rise_gain[b] += advantage * relu_change(input, weight[b] * rise[b]);
-                fall_gain[b] += advantage * relu_change(input, -weight[b] * fall[b]);
+            offset += advantage * std::min(input, 0.0f);
+            for (int b = 0; b < kCount; ++b) {
+                rises[b] += advantage * max(weight[b] * rise[b], -input);
+                falls[b] -= advantage * min(weight[b] * fall[b], input);
             }
         }
-        for (int b = 0; b < n; ++b) largest = max(largest, max(rise_gain[b], fall_gain[b]));
-        return max_of(largest);
+        for (int b = 0; b < kCount; ++b) {
+            largest = max(largest, blocks(rise_gain_)[first + b] = rises[b] + offset);
+            largest = max(largest, blocks(fall_gain_)[first + b] = falls[b] + offset);
+        }
+        return largest;
     }
 
     // Any price p >= 0 bounds the knapsack by p + sum share * max(gain - p, 0). That is convex in
@@ -175,7 +202,7 @@ class Bound {
         float price = gap / 2;
         for (float step = gap / 4; step > gap / 256; step /= 2) {
             Floats values{}, shares{};
-            for (int b = 0; b < box_.n_blocks; ++b) {
+            for (int b = 0; b < box.n_blocks; ++b) {
                 const Floats rise = blocks(rise_gain_)[b] - price,
                              fall = blocks(fall_gain_)[b] - price;
                 const Floats rise_share = where(rise > 0, blocks(rise_.share)[b]);
@@ -193,7 +220,6 @@ class Bound {
     }
 
     const Model& model_;
-    Box box_;
     const float radius_, slack_;
     Matrix rival_weights_;
     Buffer rival_logits_;
@@ -202,22 +228,7 @@ class Bound {
     Buffer unit_rise_, unit_fall_, output_rise_, output_fall_;
     Buffer linear_, unranked_;
     Terms straight_, bent_;
-    float longest_ = 0;
-    int leader_ = 0;
-    bool has_rivals_ = false;
+    bool has_rivals_ = false, are_units_stale_ = true;
 };
-
-void screen(const Model& model, const Rows& rows, float radius, int rivals, float slack,
-            float* logits, bool* ruled_out) {
-    Bound bound(model, radius, rivals, slack);
-    const int labels = model.labels();
-    FirstLayer first(model, rows.activations, rows.count);
-    for (Index i = 0; i < rows.count; ++i) {
-        first.advance(i);
-        bound.load(rows, i, first);
-        std::copy_n(bound.network.logits.data(), labels, logits + i * labels);
-        for (int m = 0; m < labels; ++m) ruled_out[i * labels + m] = bound.rules_out(m);
-    }
-}
 
 }  // namespace senn::SENN_ISA

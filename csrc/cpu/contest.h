@@ -2,7 +2,7 @@
 #pragma once
 
 #include "box.h"
-#include "network.h"
+#include "duels.h"
 
 namespace senn::SENN_ISA {
 
@@ -17,7 +17,8 @@ class Contest {
           model_(model),
           start_slope_(model.concepts()),
           changes_(model.concepts()),
-          duel_(2) {}
+          moved_blocks_(box.n_blocks),
+          duels_(model) {}
 
     void load(const Rows& source, Index row) {
         network.load(source.activations + row * model_.concepts());
@@ -28,23 +29,33 @@ class Contest {
         }
     }
 
+    void enter(int next) {
+        label = next;
+        duels_.forget();
+    }
+
     // Applies a change to the row. Few concepts move, so most blocks need no sigmoid.
     void move_to(const Buffer& change) {
+        const Floats *steps = blocks(change), *start = blocks(network.start);
+        const Floats* start_slope = blocks(start_slope_);
+        Floats *now = blocks(activations), *slopes = blocks(slope), error{};
+        int *moved = moved_blocks_.data(), n_moved = 0;
+        for (int b = 0, n = box.n_blocks; b < n; ++b) {
+            now[b] = start[b];
+            slopes[b] = start_slope[b];
+            moved[n_moved] = b;
+            n_moved += true_lanes(steps[b] != 0) != 0;
+        }
         changes_.clear();
-        Floats error{};
-        for (int b = 0; b < box.n_blocks; ++b) {
-            const Floats step = blocks(change)[b];
-            if (!true_lanes(step != 0)) {
-                blocks(activations)[b] = blocks(network.start)[b];
-                blocks(slope)[b] = blocks(start_slope_)[b];
-                continue;
-            }
-            blocks(activations)[b] = box.activations(b, step);
-            const Link moved = link(b, blocks(activations)[b]);
-            const Floats difference = where(step != 0, moved.feature - blocks(network.features)[b]);
-            blocks(slope)[b] = moved.slope;
+        for (int i = 0; i < n_moved; ++i) {
+            const int b = moved[i];
+            now[b] = box.activations(b, steps[b]);
+            const Link there = link(b, now[b]);
+            const Floats difference =
+                where(steps[b] != 0, there.feature - blocks(network.features)[b]);
+            slopes[b] = there.slope;
             error += blocks(model_.rounding_scale)[b] * abs(difference);
-            changes_.add_block(b, difference);
+            changes_.add_block(b, true_lanes(steps[b] != 0), difference);
         }
         rounding_ = network.rounding + sum_of(error);
         network.forward(changes_);
@@ -63,13 +74,7 @@ class Contest {
     }
 
     // The gradient of the last lead, by the features.
-    SENN_INLINE const Floats* lead_gradient() {
-        duel_.clear();
-        duel_.add(label, 1);
-        duel_.add(rival_, -1);
-        network.backward(duel_);
-        return blocks(network.gradient);
-    }
+    SENN_INLINE const Floats* lead_gradient() { return duels_.gradient(network, label, rival_); }
 
     Network network;
     Box box;
@@ -93,7 +98,9 @@ class Contest {
 
     const Model& model_;
     Buffer start_slope_;
-    Terms changes_, duel_;
+    Terms changes_;
+    std::vector<int> moved_blocks_;
+    Duels duels_;
     float rounding_ = 0;
     int rival_ = 0;
 };
@@ -105,7 +112,7 @@ void search_pairs(const Model& model, const Pairs& pairs, Findings findings, Set
     Search search(contest, settings...);
     for (Index i = 0; i < pairs.count; ++i) {
         if (i == 0 || pairs.rows[i] != pairs.rows[i - 1]) contest.load(pairs.source, pairs.rows[i]);
-        contest.label = static_cast<int>(pairs.labels[i]);
+        contest.enter(static_cast<int>(pairs.labels[i]));
         findings.sizes[i] = search.run();
         if (findings.witnesses) {
             contest.move_to(search.best);

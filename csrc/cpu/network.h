@@ -18,9 +18,7 @@ class Network {
           start_inputs_(model.units()),
           hidden_(model.units()),
           dense_(model.concepts()),
-          active_(model.units()) {
-        for (int j = 0; j < model.concepts(); ++j) dense_.add(j, 0);
-    }
+          active_(model.units()) {}
 
     // Never inlined: every kernel must round a row's logits the same way. `first`, if it is given,
     // is at this row.
@@ -38,7 +36,8 @@ class Network {
         if (first) {
             std::copy_n(first->outputs(), model.units(), start_inputs_.data());
         } else {
-            dense_.set_factors(features);
+            dense_.clear();
+            for (int j = 0; j < model.concepts(); ++j) dense_.add(j, features[j]);
             dense_.combine(model.layers[0].by_input, &model.layers[0].bias, start_inputs_);
         }
         forward(Terms());
@@ -49,9 +48,9 @@ class Network {
         changes.combine(model.layers[0].by_input, &start_inputs_,
                         model.has_hidden() ? inputs : logits);
         if (model.has_hidden()) {
+            active_.clear();
             for (int b = 0; b < blocks_for(model.units()); ++b)
-                blocks(hidden_)[b] = max(blocks(inputs)[b], 0.0f);
-            active_.assign(hidden_, model.units());
+                active_.add_block(b, max(blocks(inputs)[b], 0.0f));
             active_.combine(model.layers[1].by_input, &model.layers[1].bias, logits);
         }
         const int last = blocks_for(model.labels()) - 1;
@@ -63,11 +62,15 @@ class Network {
     SENN_INLINE void backward(const Terms& weights) {
         if (model.has_hidden()) {
             weights.combine(model.layers[1].by_output, nullptr, hidden_);
-            active_.set_factors(hidden_);
+            active_.clear();
+            for (int b = 0; b < blocks_for(model.units()); ++b)
+                active_.add_block(b, where(blocks(inputs)[b] > 0, blocks(hidden_)[b]));
         }
         (model.has_hidden() ? active_ : weights)
             .combine(model.layers[0].by_output, nullptr, gradient);
     }
+
+    int n_active() const { return active_.size(); }
 
     const Model& model;
     Buffer start, features;  // the row as it was loaded

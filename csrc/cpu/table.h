@@ -2,13 +2,17 @@
 #pragma once
 
 #include "adaptive.h"
-#include "bound.h"
 #include "pgd.h"
 #include "prototype.h"
+#include "reading.h"
 #include "score.h"
+#include "screen.h"
+#include "softmax.h"
 
 namespace senn::SENN_ISA {
 
-const Kernels kernels{topk_score, logits, screen, adaptive, pgd, prototype};
+const Kernels kernels{widen_halves, largest_size, keyed_sums, softmax_scores,
+                      softmax_sets, topk_score,   logits,     screen,
+                      adaptive,     pgd,          prototype};
 
 }  // namespace senn::SENN_ISA

@@ -5,78 +5,78 @@
 
 namespace senn::SENN_ISA {
 
+// A list of a matrix's rows, and a factor for each.
 class Terms {
   public:
     Terms() = default;
-    explicit Terms(int capacity) : rows_(capacity + kLanes), factors_(capacity + kLanes) {}
+    explicit Terms(int capacity) : rows_(capacity + 2 * kLanes), factors_(capacity) {}
 
     int size() const { return size_; }
     int row(int i) const { return rows_[i]; }
-    float factor(int i) const { return factors_[i]; }
+    float factor(int i) const { return factors_[rows_[i]]; }
 
     void clear() { size_ = 0; }
     void add(int row, float factor) {
-        rows_[size_] = row;
-        factors_[size_++] = factor;
+        rows_[size_++] = row;
+        factors_[row] = factor;
     }
 
-    // Adds the lanes of one block that are not 0.
+    // Adds the lanes of one block that are not 0. It has no branch: the pattern is hard to predict.
     SENN_INLINE void add_block(int block, Floats factors) {
-        for (unsigned lanes = true_lanes(factors != 0); lanes; lanes &= lanes - 1) {
-            const int lane = __builtin_ctz(lanes);
-            add(block * kLanes + lane, factors[lane]);
-        }
+        add_block(block, true_lanes(factors != 0), factors);
     }
 
-    // Becomes the entries that are not 0. It has no branch, for patterns that are hard to predict.
-    SENN_INLINE void assign(const Buffer& values, int size) {
-        int* rows = rows_.data();
-        float* factors = factors_.data();
-        const float* from = values.data();
-        int count = 0;
-        for (int i = 0; i < size; ++i) {
-            const auto bits = load<std::uint32_t>(from + i);
-            rows[count] = i;
-            factors[count] = from[i];
-            count += (bits << 1) != 0;
+    // The same, if those lanes are known sooner than the factors are.
+    SENN_INLINE void add_block(int block, unsigned lanes, Floats factors) {
+        blocks(factors_)[block] = factors;
+        int *rows = rows_.data(), size = size_;
+#pragma GCC unroll 4
+        for (int first = 0; first < kLanes; first += 4) {
+            const unsigned four = lanes >> first & 15;
+            const Four numbers = kSetBits[four] + (block * kLanes + first);
+            std::memcpy(rows + size, &numbers, sizeof numbers);
+            size += kBitCounts >> 4 * four & 15;
         }
-        size_ = count;
-    }
-
-    // Keeps the rows, and takes each one's factor from `values`.
-    SENN_INLINE void set_factors(const Buffer& values) {
-        for (int i = 0; i < size_; ++i) factors_[i] = values[rows_[i]];
+        size_ = size;
     }
 
     // out = base + the sum of each factor times its row of the matrix. `base` may be null.
     void combine(const Matrix& matrix, const Buffer* base, Buffer& out) const {
         const int n = blocks_for(matrix.columns);
         for (int first = 0; first < n; first += kRegisters)
-            combine_blocks<kRegisters>(matrix, base, first, n - first, out);
+            combine_blocks<kRegisters>(matrix, first, n - first,
+                                       base ? blocks(*base) + first : nullptr, blocks(out) + first);
     }
 
   private:
-    static constexpr int kRegisters = 8;
+    using Four = int __attribute__((vector_size(4 * sizeof(int))));
+    static constexpr Four kSetBits[16] = {
+        {},  {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
+        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
+    static constexpr std::uint64_t kBitCounts = 0x4332322132212110;
+    static constexpr int kRegisters = 14;
 
     template <int kCount>
-    SENN_INLINE void combine_blocks(const Matrix& matrix, const Buffer* base, int first, int left,
-                                    Buffer& out) const {
+    SENN_INLINE void combine_blocks(const Matrix& matrix, int first, int left, const Floats* base,
+                                    Floats* out) const {
         if constexpr (kCount > 1)
-            if (left < kCount) return combine_blocks<kCount - 1>(matrix, base, first, left, out);
+            if (left < kCount) return combine_blocks<kCount - 1>(matrix, first, left, base, out);
         Floats sums[kCount];
-#pragma GCC unroll 8
-        for (int b = 0; b < kCount; ++b) sums[b] = base ? blocks(*base)[first + b] : Floats{};
+#pragma GCC unroll 14
+        for (int b = 0; b < kCount; ++b) sums[b] = base ? base[b] : Floats{};
         for (int i = 0; i < size_; ++i) {
             const Floats* row = blocks(matrix.row(rows_[i])) + first;
-#pragma GCC unroll 8
-            for (int b = 0; b < kCount; ++b) sums[b] += factors_[i] * row[b];
+            asm("" : "+r"(row));  // or GCC spends a register on the offset of each block
+            const float scale = factor(i);
+#pragma GCC unroll 14
+            for (int b = 0; b < kCount; ++b) sums[b] += scale * row[b];
         }
-#pragma GCC unroll 8
-        for (int b = 0; b < kCount; ++b) blocks(out)[first + b] = sums[b];
+#pragma GCC unroll 14
+        for (int b = 0; b < kCount; ++b) out[b] = sums[b];
     }
 
     std::vector<int> rows_;
-    std::vector<float> factors_;
+    Buffer factors_;
     int size_ = 0;
 };
 

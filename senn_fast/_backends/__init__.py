@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 import numpy as np
 
 from senn_fast._backends import gpu
-from senn_fast._backends.problem import Pairs, Problem
+from senn_fast._backends.problem import Pairs, Problem, Screening
 from senn_fast._devices import Device, Values
 from senn_fast._warn import warn
 
@@ -40,8 +40,8 @@ class Backend(Protocol):
     def logits(self, model: Any, activations: Values) -> Values: ...
 
     def screen(
-        self, model: Any, activations: Values, cost: Values, radius: float
-    ) -> tuple[Values, Values]: ...
+        self, model: Any, activations: Values, cost: Values, radius: float, is_exact: bool = False
+    ) -> Screening: ...
 
     def adaptive(
         self, model: Any, pairs: Pairs, enough: float, witnesses: Values | None

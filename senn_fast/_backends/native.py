@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from senn_fast._backends import _native  # type: ignore[attr-defined]
-from senn_fast._backends.problem import BOUND_SLACK, RIVALS, SCHEDULE, Pairs, Problem
+from senn_fast._backends.problem import BOUND_SLACK, RIVALS, SCHEDULE, Pairs, Problem, Screening
 
 NAME = "native"
 
@@ -41,6 +41,30 @@ class Model(NamedTuple):
     packed: Any
 
 
+def widen_halves(values: np.ndarray) -> np.ndarray:
+    return _kernels.widen_halves(values.view(np.uint16)).reshape(values.shape)
+
+
+def largest_size(values: np.ndarray) -> float:
+    return _kernels.largest_size(values)
+
+
+def keyed_sums(bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return _kernels.keyed_sums(bits, keys)
+
+
+def softmax_scores(
+    rule: tuple, logits: np.ndarray, uniform: np.ndarray, labels: np.ndarray | None
+) -> np.ndarray:
+    return _kernels.softmax_scores(_native.SoftmaxRule(*rule), logits, uniform, labels)
+
+
+def softmax_sets(
+    rule: tuple, logits: np.ndarray, uniform: np.ndarray, thresholds: np.ndarray
+) -> np.ndarray:
+    return _kernels.softmax_sets(_native.SoftmaxRule(*rule), logits, uniform, thresholds)
+
+
 def topk_score(
     activations: np.ndarray, concepts: np.ndarray | None, k: int, tail_weight: float
 ) -> np.ndarray:
@@ -59,9 +83,11 @@ def logits(model: Model, activations: np.ndarray) -> np.ndarray:
 
 
 def screen(
-    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float
-) -> tuple[np.ndarray, np.ndarray]:
-    return _kernels.screen(model.packed, activations, cost, radius, RIVALS, BOUND_SLACK)
+    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool = False
+) -> Screening:
+    return Screening(
+        *_kernels.screen(model.packed, activations, cost, radius, RIVALS, BOUND_SLACK, is_exact)
+    )
 
 
 def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | None) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from senn_fast._devices import Device, Values
+from senn_fast._devices import Device, Values, positions
 
 ROUNDING = 2.0**-21
 """How far float32 logits may be off, relative to the sum of their terms' magnitudes."""
@@ -117,6 +117,26 @@ class Columns(NamedTuple):
     starts: np.ndarray
     labels: np.ndarray
     values: np.ndarray
+
+
+class Screening(NamedTuple):
+    """What is known of each ``(row, label)`` before any search.
+
+    ``found`` marks the labels that rank first, ties included. Before an exact search a backend may
+    also mark others that it has proved to be within the radius.
+    """
+
+    logits: Values
+    found: Values
+    ruled_out: Values
+
+    @classmethod
+    def of(cls, logits: Values, ruled_out: Values) -> "Screening":
+        return cls(logits, ranked_first(logits), ruled_out)
+
+
+def ranked_first(logits: Values) -> Values:
+    return logits == logits[positions(logits), logits.argmax(axis=1), None]
 
 
 class Pairs(NamedTuple):

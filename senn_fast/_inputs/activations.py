@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from senn_fast._backends.reading import are_within, converted
 from senn_fast._batches import batch_size, for_each_batch
-from senn_fast._devices import Device, Values, converted, device_of, empty, moved, to_numpy
+from senn_fast._devices import Device, Values, device_of, empty, moved, to_numpy
 from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, joined, sliceable
 from senn_fast._inputs.context import Context
 from senn_fast._inputs.rows import RowError
@@ -76,7 +77,7 @@ class Activations:
         """Read rows, or raise an error that names the first bad value among them."""
         values = converted(moved(self._data[rows], self.device), self.dtype)
         limit = LARGEST_ACTIVATION
-        if len(values) and not (values.min() >= -limit) & (values.max() <= limit):
+        if not are_within(values, limit):
             values = to_numpy(values)
             row, concept = np.argwhere(~(np.abs(values) <= limit))[0]
             raise RowError(

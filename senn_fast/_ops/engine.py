@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from senn_fast import _backends
-from senn_fast._backends.problem import BOUND_SLACK, Pairs, Problem
+from senn_fast._backends.problem import BOUND_SLACK, Pairs, Problem, ranked_first
 from senn_fast._ball import Ball, as_ball, leading, per_concept
 from senn_fast._batches import batch_size, for_each_batch
 from senn_fast._devices import (
@@ -112,7 +112,8 @@ class Engine:
         """Return the radius of the given labels, or of all labels."""
         model, values = self._model(batch), self._values(batch)
         logits, xp = self.backend.logits(model, values), namespace(values)
-        behind = ~_is_top(logits, batch)
+        _check_finite(logits, batch)
+        behind = ~ranked_first(logits)
         if labels is None:
             rows, labels = _places(behind)
             radii = xp.zeros_like(logits)
@@ -132,8 +133,8 @@ class Engine:
             return found, ~found
         model, values = self._model(batch), self._values(batch)
         cost = self._costs(values)
-        logits, ruled_out = self.backend.screen(model, values, cost, radius)
-        found = _is_top(logits, batch)
+        logits, found, ruled_out = self.backend.screen(model, values, cost, radius, search.is_exact)
+        _check_finite(logits, batch)
         rows, labels = _places(~(found | ruled_out))
         if len(rows):
             sizes = search.sizes(self.backend, model, Pairs(values, cost, rows, labels), radius)
@@ -158,11 +159,9 @@ class Engine:
             self.logits(batch)  # checks them
         for level in np.unique(levels[is_finite]):
             own = radii[levels == level]
-            logits, ruled_out = self.backend.screen(model, values, cost, own.max().item())
-            is_top, ruled_out = (
-                to_numpy(self._for_all_labels(table, batch))
-                for table in (_is_top(logits, batch), ruled_out)
-            )
+            logits, *tables = self.backend.screen(model, values, cost, own.max().item())
+            _check_finite(logits, batch)
+            is_top, ruled_out = (to_numpy(self._for_all_labels(table, batch)) for table in tables)
             found |= is_top
             rows, labels = _places((levels == level) & ~(found | ruled_out))
             if len(rows):
@@ -286,12 +285,6 @@ def _check_finite(logits: Values, batch: Batch) -> None:
         row = batch.rows.start + np.isfinite(to_numpy(logits)).all(axis=1).argmin()
         found = "the head's logits are NaN or infinite in row "
         raise RowError("activations", found, row, "; check its weights and that row")
-
-
-def _is_top(logits: Values, batch: Batch) -> Values:
-    """Mark the labels that the head ranks first; ties count."""
-    _check_finite(logits, batch)
-    return logits == logits[positions(logits), logits.argmax(axis=1), None]
 
 
 def _places(mask: Values) -> tuple[Values, Values]:

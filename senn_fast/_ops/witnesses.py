@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from senn_fast._backends.fingerprint import fingerprints
 from senn_fast._devices import Values, to_numpy
-from senn_fast._fingerprint import fingerprints
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.searches import Search

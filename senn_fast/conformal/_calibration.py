@@ -138,8 +138,12 @@ class Calibration:
                 raise ValueError(f"the calibration rows had no {name}; pass {name}= to calibrate")
         return Population(rows, groups, weights)
 
+    @property
+    def applies_sigmoid(self) -> bool:
+        return any(half and half.applies_sigmoid for half in (self.concepts, self.labels))
+
     def warn_if_probabilities(self, rows: Activations) -> None:
-        if any(half and half.applies_sigmoid for half in (self.concepts, self.labels)):
+        if self.applies_sigmoid:
             rows.warn_if_probabilities()
 
     def concept_half(self) -> ConceptCalibration:
@@ -155,20 +159,6 @@ class Calibration:
     def label_indices(self, labels: Array, rows: Activations) -> Values:
         n_labels = self.label_half().head.n_labels
         return indices(labels, "label", rows.n_rows, n_labels, self.label_names)
-
-    def fill(
-        self,
-        batch: Batch,
-        engine: Engine | None,
-        thresholds: tuple[Thresholds | None, Thresholds | None],
-        concepts: Values,
-        labels: Values,
-    ) -> None:
-        """Write a batch's sets into its rows of the two results."""
-        if self.concepts and thresholds[0]:
-            concepts[batch.rows] = self.concepts.sets(batch.values, thresholds[0].at(batch.rows))
-        if self.labels and engine and thresholds[1]:
-            labels[batch.rows] = self.labels.sets(engine, batch, thresholds[1].at(batch.rows))
 
     def run(
         self, work: Callable[[Batch], None], rows: Activations, engine: Engine | None, title: str

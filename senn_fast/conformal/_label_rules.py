@@ -7,15 +7,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from senn_fast._devices import Values, beside, converted, namespace, positions
-from senn_fast._fingerprint import fingerprints
-from senn_fast._heads.stack import softmax
+from senn_fast._backends.fingerprint import fingerprints
+from senn_fast._devices import Values
 from senn_fast._inputs import options
 from senn_fast._inputs.activations import Batch
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.pgd_search import checked_pgd
 from senn_fast._ops.searches import METHODS, Search, radius_method, radius_search
 from senn_fast.conformal._scores import Scores
+from senn_fast.conformal._softmax import SoftmaxScore
 
 
 class LabelRule(ABC):
@@ -40,8 +40,7 @@ class LabelRule(ABC):
     def _sets(self, engine: Engine, batch: Batch, thresholds: np.ndarray, seed: int) -> Values:
         """``thresholds`` broadcasts to ``(rows, labels)``."""
         search = self._search(engine)
-        if search is None:
-            return self._scores(engine, batch, None, seed) <= beside(thresholds, batch.values)
+        assert search is not None
         if thresholds.size == 1:
             return engine.reach(search, batch, thresholds.item())[0]
         return engine.reach_each(search, batch, thresholds)
@@ -139,11 +138,18 @@ class _SoftmaxRule(LabelRule):
     """Scores labels by the head's softmax alone."""
 
     @abstractmethod
-    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values: ...
+    def _score(self) -> SoftmaxScore: ...
+
+    def _uniform(self, batch: Batch, seed: int) -> np.ndarray:
+        return np.zeros(len(batch.values))
 
     def _scores(self, engine: Engine, batch: Batch, labels: Values | None, seed: int) -> Values:
-        scores = self._from_softmax(softmax(engine.logits(batch)), batch, seed)
-        return scores if labels is None else scores[positions(scores), beside(labels, scores)]
+        logits, uniform = engine.logits(batch), self._uniform(batch, seed)
+        return self._score().scores(engine.backend, logits, uniform, labels)
+
+    def _sets(self, engine: Engine, batch: Batch, thresholds: np.ndarray, seed: int) -> Values:
+        logits, uniform = engine.logits(batch), self._uniform(batch, seed)
+        return self._score().sets(engine.backend, logits, uniform, thresholds)
 
 
 @dataclass(frozen=True)
@@ -152,8 +158,8 @@ class LAC(_SoftmaxRule):
 
     _name, _guaranteed = "lac", True
 
-    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
-        return 1 - softmax
+    def _score(self) -> SoftmaxScore:
+        return SoftmaxScore(is_ranked=False)
 
 
 @dataclass(frozen=True)
@@ -166,8 +172,11 @@ class APS(_SoftmaxRule):
 
     _name, _guaranteed = "aps", True
 
-    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
-        return _mass_ahead(softmax) + _uniform(batch, seed) * softmax
+    def _score(self) -> SoftmaxScore:
+        return SoftmaxScore(is_ranked=True)
+
+    def _uniform(self, batch: Batch, seed: int) -> np.ndarray:
+        return fingerprints(batch.values, seed) * 2.0**-64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,9 +196,8 @@ class RAPS(APS):
         object.__setattr__(self, "penalty", options.non_negative(self.penalty, "penalty"))
         object.__setattr__(self, "k", options.count(self.k, "k", least=0))
 
-    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
-        excess = (_n_ahead(softmax) + 1 - self.k).clip(0)
-        return super()._from_softmax(softmax, batch, seed) + self.penalty * excess
+    def _score(self) -> SoftmaxScore:
+        return SoftmaxScore(is_ranked=True, penalty=self.penalty, free_ranks=self.k)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,10 +214,8 @@ class SAPS(APS):
     def __post_init__(self) -> None:
         object.__setattr__(self, "weight", options.positive(self.weight, "weight"))
 
-    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
-        xp, n_ahead, uniform = namespace(softmax), _n_ahead(softmax), _uniform(batch, seed)
-        top = xp.amax(softmax, 1)[:, None]
-        return xp.where(n_ahead == 0, uniform * top, top + (n_ahead - 1 + uniform) * self.weight)
+    def _score(self) -> SoftmaxScore:
+        return SoftmaxScore(is_ranked=True, rank_weight=self.weight)
 
 
 @dataclass(frozen=True)
@@ -218,32 +224,11 @@ class Naive(_SoftmaxRule):
 
     _name, _guaranteed = "naive", False
 
-    def _from_softmax(self, softmax: Values, batch: Batch, seed: int) -> Values:
-        return _mass_ahead(softmax)
+    def _score(self) -> SoftmaxScore:
+        return SoftmaxScore(is_ranked=True)
 
     def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
         return np.nextafter([1 - alpha], 0)
-
-
-def _uniform(batch: Batch, seed: int) -> Values:
-    """Return a column of numbers in [0, 1]: one for each row, whatever batch it is in."""
-    return beside(fingerprints(batch.values, seed)[:, None] * 2.0**-64, batch.values)
-
-
-def _n_ahead(softmax: Values) -> Values:
-    """Return, in float64, how many labels rank before each. Ties: lower index first."""
-    xp = namespace(softmax)
-    order, counts = xp.argsort(-softmax, axis=1, stable=True), xp.zeros_like(softmax)
-    counts[positions(softmax)[:, None], order] = converted(positions(softmax.T), np.float64)
-    return counts
-
-
-def _mass_ahead(softmax: Values) -> Values:
-    """Return the probability of the labels that rank before each. Ties: lower index first."""
-    xp, rows = namespace(softmax), positions(softmax)[:, None]
-    order, ahead = xp.argsort(-softmax, axis=1, stable=True), xp.zeros_like(softmax)
-    ahead[rows, order[:, 1:]] = softmax[rows, order[:, :-1]].cumsum(axis=1)
-    return ahead
 
 
 LABEL_RULES: dict[str, type[LabelRule]] = {

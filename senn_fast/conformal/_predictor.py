@@ -22,6 +22,7 @@ from senn_fast.conformal._concept_rules import CONCEPT_RULES, ConceptRule
 from senn_fast.conformal._label_calibration import LabelCalibration, passes
 from senn_fast.conformal._label_rules import APS, LABEL_RULES, LabelRule, Transfer
 from senn_fast.conformal._logits_check import check_logits
+from senn_fast.conformal._plan import Plan
 from senn_fast.conformal._sets import PredictionSets
 
 _Rule = TypeVar("_Rule")
@@ -53,6 +54,8 @@ class ConformalPredictor:
 
     ``alpha`` and ``backend`` are read at every call, and the other arguments by ``calibrate``.
     """
+
+    _latest: tuple[tuple[float, str] | None, Plan | None] = None, None
 
     def __init__(
         self,
@@ -218,11 +221,19 @@ class ConformalPredictor:
         weights: Array | None = None,
     ) -> PredictionSets:
         """Return the sets of new rows. Another ``alpha`` needs no new calibration."""
-        calibration = self._calibrated()
+        calibration, alpha = self._calibrated(), self._alpha(alpha)
+        settings, plan = self._latest
+        if plan and settings == (alpha, self.backend) and plan.calibration is calibration:
+            is_plain = context is None and groups is None and weights is None
+            if is_plain and (sets := plan.sets_of_few(activations)) is not None:
+                return sets
         engine = calibration.labels.engine(self.backend) if calibration.labels else None
         rows = calibration.accept(activations, context, for_head=True)
         population = calibration.population(rows, groups, weights)
-        return PredictionSets(calibration, engine, rows, self._alpha(alpha), population)
+        plan = Plan(calibration, engine, calibration.thresholds(alpha, population))
+        if plan.is_reusable:
+            self._latest = (alpha, self.backend), plan
+        return plan.sets(rows)
 
     def evaluate(
         self,
@@ -325,6 +336,9 @@ class ConformalPredictor:
         ConformalPredictor.__init__(predictor, head, alpha, **settings)
         predictor._calibration = calibration
         return predictor
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_latest"}
 
     def _calibrated(self) -> Calibration:
         if self._calibration is None:

@@ -1,20 +1,22 @@
 """The sets that ``predict`` returns, and the witnesses behind them."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from senn_fast import _tables
-from senn_fast._devices import to_numpy
+from senn_fast._devices import Values, to_numpy
 from senn_fast._heads.stack import softmax
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.arrays import Array
-from senn_fast._inputs.population import Population
-from senn_fast._inputs.targets import Concepts, position
+from senn_fast._inputs.targets import Concepts, Names, position
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.witnesses import KeptRows, Witnesses
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._explain import Account, Reason, listed, name_of, shown
+from senn_fast.conformal._strata import Thresholds
 
 _ROWS_SHOWN, _MEMBERS_SHOWN = 10, 12
 
@@ -34,32 +36,37 @@ class PredictionSets:
         self,
         calibration: Calibration,
         engine: Engine | None,
-        rows: Activations,
-        alpha: float,
-        population: Population,
+        thresholds: tuple[Thresholds | None, Thresholds | None],
+        rows: KeptRows | Array,
+        concepts: Values,
+        labels: Values,
+        as_given: Callable[[Values, Names], Array],
     ) -> None:
-        self._calibration, self._kept = calibration, KeptRows(rows)
-        self._of_concepts, self._of_labels = thresholds = calibration.thresholds(alpha, population)
-        concepts, labels = calibration.concepts, calibration.labels
-        self._concepts = rows.new(rows.n_concepts if concepts else 0, bool)
-        self._labels = rows.new(engine.head.n_labels if engine else 0, bool)
-
-        def build(batch: Batch) -> None:
-            calibration.fill(batch, engine, thresholds, self._concepts, self._labels)
-            self._kept.record(batch)
-
-        calibration.run(build, rows, engine, "predict")
-        self.concepts: Array = concepts and rows.kind.rows(
-            self._concepts, calibration.concept_names
+        self._calibration, self._engine, self._rows = calibration, engine, rows
+        self._of_concepts, self._of_labels = thresholds
+        self._concepts, self._labels, half = concepts, labels, calibration.labels
+        self.concepts: Array = calibration.concepts and as_given(
+            concepts, calibration.concept_names
         )
-        self.labels: Array = labels and rows.kind.rows(self._labels, calibration.label_names)
-        self.guaranteed: bool = labels is None or labels.rule._guaranteed
-        self._witnesses = None
-        if labels and engine and self._of_labels and (search := labels.rule._search(engine)):
-            # Only the fixed-radius search reads the radius, and it always has a single one.
-            radius = self._of_labels.single or 0.0
-            self._witnesses = Witnesses(engine, search, self._kept, self._labels, radius)
+        self.labels: Array = half and as_given(labels, calibration.label_names)
+        self.guaranteed: bool = half is None or half.rule._guaranteed
         self.backend: str | None = engine.backend.NAME if engine else None
+
+    @cached_property
+    def _kept(self) -> KeptRows:
+        if isinstance(self._rows, KeptRows):
+            return self._rows
+        kept = KeptRows(rows := Activations(self._rows))
+        kept.record(rows.read(slice(0, rows.n_rows)))
+        return kept
+
+    @cached_property
+    def _witnesses(self) -> Witnesses | None:
+        half, engine = self._calibration.labels, self._engine
+        if not (half and engine and self._of_labels and (search := half.rule._search(engine))):
+            return None
+        # Only the fixed-radius search reads the radius, and it always has a single one.
+        return Witnesses(engine, search, self._kept, self._labels, self._of_labels.single or 0.0)
 
     @property
     def radius(self) -> float | Array | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from senn_fast import _files
-from senn_fast._inputs.activations import Activations, Batch
+from senn_fast.conformal._plan import Plan
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._cutoffs import Cutoffs
 from senn_fast.jobs._runners import runner
@@ -103,6 +103,7 @@ def _write(job: tuple[Cutoffs, Path], shard: Shard) -> None:
     from pyarrow import parquet
 
     cutoffs, folder = job
+    plan = Plan(cutoffs.calibration, cutoffs.engine(), cutoffs.thresholds)
     names = [name for name in ("labels", "concepts") if getattr(cutoffs.calibration, name)]
     schema, stamp = pa.schema([(name, pa.list_(pa.int32())) for name in names]), shard.stamp()
     options = {"write_statistics": False, "use_dictionary": True}
@@ -112,22 +113,10 @@ def _write(job: tuple[Cutoffs, Path], shard: Shard) -> None:
     ):
         for first, rows, _, _ in shard.chunks({}):
             with shard.naming_rows(first):
-                sets = _sets(cutoffs, rows)
+                sets = dict(zip(("concepts", "labels"), plan.masks(rows), strict=True))
             columns = [pa.ListArray.from_arrays(*_as_lists(sets[name])) for name in names]
             writer.write_batch(pa.record_batch(columns, schema))
         writer.add_key_value_metadata({_STAMP: _workspace.digest(stamp)})
-
-
-def _sets(cutoffs: Cutoffs, rows: Activations) -> dict[str, np.ndarray]:
-    calibration, engine = cutoffs.calibration, cutoffs.engine()
-    concepts = rows.new(rows.n_concepts if calibration.concepts else 0, bool)
-    labels = rows.new(engine.head.n_labels if engine else 0, bool)
-
-    def build(batch: Batch) -> None:
-        calibration.fill(batch, engine, cutoffs.thresholds, concepts, labels)
-
-    calibration.run(build, rows, engine, "rows at hand")
-    return {"concepts": concepts, "labels": labels}
 
 
 def _as_lists(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import torch
 
 import senn_fast as sf
 from senn_fast._backends import gpu as gpu_checks
-from senn_fast._fingerprint import fingerprints
+from senn_fast._backends.fingerprint import fingerprints
 from tests.regressions import make_classes, make_columns, make_numbers
 from tests.support import BALLS, C, M, assert_valid_witness, make_task
 

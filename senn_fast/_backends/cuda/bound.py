@@ -30,18 +30,20 @@ from senn_fast._backends.cuda.model import (
     net_of,
     rounding,
 )
-from senn_fast._backends.problem import BOUND_SLACK, RIVALS
+from senn_fast._backends.problem import BOUND_SLACK, RIVALS, Screening
 
 _RIVALS, _SLACK, _PRICES = tl.constexpr(RIVALS), tl.constexpr(BOUND_SLACK), tl.constexpr(7)
 
 
-def screen(model: Model, activations: Tensor, cost: Tensor, radius: float) -> tuple[Tensor, Tensor]:
+def screen(
+    model: Model, activations: Tensor, cost: Tensor, radius: float, is_exact: bool = False
+) -> Screening:
     scores = logits(model, activations)
     leaders = scores.topk(min(RIVALS, scores.shape[1])).indices
     ruled_out = torch.empty_like(scores, dtype=torch.uint8)
     arguments = activations, cost, cost_stride(cost), scores, leaders, radius * (1 + BOUND_SLACK)
     tiles.launch(_bound_kernel, model.tile, ruled_out.view(-1), *arguments, model.on(scores.device))
-    return scores, ruled_out.view(torch.bool)
+    return Screening.of(scores, ruled_out.view(torch.bool))
 
 
 class _Rival(NamedTuple):

@@ -41,7 +41,7 @@ def search(device: Device) -> bool:
             ]
         )
     # A local search can take another turn on a rounding error.
-    return all(map(_agree, *results, (1e-4, 0, 0.05, 1e-3, 1e-3)))
+    return all(map(_agree, *results, (1e-4, 0, 0, 0.05, 1e-3, 1e-3)))
 
 
 def lasso(device: Device) -> bool:

@@ -25,7 +25,7 @@ from senn_fast._backends.numba.functions import (
 from senn_fast._backends.numba.jit import helper, kernel, scalar
 from senn_fast._backends.numba.network import Model, Network, load, new_network, read_only, vectors
 from senn_fast._backends.numba.vertices import Vertices, load_vertices
-from senn_fast._backends.problem import BOUND_SLACK, RIVALS
+from senn_fast._backends.problem import BOUND_SLACK, RIVALS, Screening
 
 
 class _Bound(NamedTuple):
@@ -40,8 +40,8 @@ class _Bound(NamedTuple):
 
 
 def screen(
-    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float
-) -> tuple[np.ndarray, np.ndarray]:
+    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool = False
+) -> Screening:
     net = new_network(model)
     n_units, n_concepts = model.layers.first.shape
     bound = _Bound(
@@ -56,7 +56,7 @@ def screen(
     results = np.empty(shape, np.float32), np.empty(shape, bool)
     rows = read_only(activations), read_only(cost)
     _screen(net, new_box(model.problem, net.start), bound, *rows, f32(radius), *results)
-    return results
+    return Screening.of(*results)
 
 
 @kernel

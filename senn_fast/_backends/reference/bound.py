@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._backends.problem import BOUND_SLACK, RIVALS
+from senn_fast._backends.problem import BOUND_SLACK, RIVALS, Screening
 from senn_fast._backends.reference.geometry import TINY, Box, bell
 from senn_fast._backends.reference.model import Model, logits
 from senn_fast._backends.reference.tiles import repeatable
@@ -24,13 +24,13 @@ _VALUES_PER_STEP = 2**21
 
 
 def screen(
-    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ``(N, M)`` logits, and which labels no change within ``radius`` can make win."""
+    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool = False
+) -> Screening:
+    """Rule out the labels that no change within ``radius`` can make win."""
     scores = logits(model, activations)
     ruled_out = np.zeros(scores.shape, bool)
     if len(model.weights) not in (1, 2):
-        return scores, ruled_out
+        return Screening.of(scores, ruled_out)
     costs = np.broadcast_to(cost, activations.shape)
     step = 1 + _VALUES_PER_STEP // (activations.shape[1] * max(map(len, model.weights)))
     with repeatable(model.device):
@@ -38,7 +38,7 @@ def screen(
             box = Box(model, model.tensor(activations[rows]), model.tensor(costs[rows]))
             proved = _rule_out(model, box, model.tensor(scores[rows]), radius * (1 + BOUND_SLACK))
             ruled_out[rows] = proved.numpy(force=True)
-    return scores, ruled_out
+    return Screening.of(scores, ruled_out)
 
 
 def _rule_out(model: Model, box: Box, scores: Tensor, radius: float) -> Tensor:

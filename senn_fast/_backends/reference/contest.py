@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from senn_fast._backends.fingerprint import fingerprints
 from senn_fast._backends.problem import ROUNDING, Pairs
 from senn_fast._backends.reference.geometry import Box
 from senn_fast._backends.reference.model import Model
 from senn_fast._backends.reference.tiles import repeatable, tiles
-from senn_fast._fingerprint import fingerprints
 
 
 class Standing(NamedTuple):

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from senn_fast._backends.fingerprint import fingerprints
 from senn_fast._backends.problem import Problem
 from senn_fast._backends.reference.tiles import repeatable, side_input, tiles
-from senn_fast._fingerprint import fingerprints
 
 
 class Model:

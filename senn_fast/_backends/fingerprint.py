@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from senn_fast._backends.reading import keyed_sums
 from senn_fast._devices import Values, beside, converted, namespace, to_numpy
 
 
@@ -18,7 +19,7 @@ def fingerprints(values: Values, seed: int = 0) -> np.ndarray:
     keys = _mix(counters + np.uint64(seed)) | np.uint64(1)
     bits = converted(values, np.float32).view(namespace(values).uint32)
     if isinstance(bits, np.ndarray):
-        return _mix(np.einsum("ij,j->i", bits, keys[1:]) + keys[0])
+        return _mix(keyed_sums(bits, keys[1:]) + keys[0])
     # torch has no arithmetic on uint64, but int64 wraps around to the same bits.
     sums = (bits.long() * beside(keys[1:].view(np.int64), bits)).sum(1)
     return _mix(to_numpy(sums).view(np.uint64) + keys[0])

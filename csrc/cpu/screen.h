@@ -1,0 +1,33 @@
+// Settles the labels that need no search: those on top, those ruled out, and those proved in reach.
+#pragma once
+
+#include "bound.h"
+#include "greedy.h"
+
+namespace senn::SENN_ISA {
+
+void screen(const Model& model, const Rows& rows, const ScreenTask& task, Screening out) {
+    Bound bound(model, task.radius, task.rivals, task.slack);
+    Greedy greedy(model, task.radius, task.slack);
+    FirstLayer first(model, rows.activations, rows.count);
+    const int labels = model.labels();
+    const Buffer& logits = bound.network.logits;
+    std::fill_n(out.found, rows.count * labels, false);
+    std::fill_n(out.ruled_out, rows.count * labels, true);
+    for (Index i = 0; i < rows.count; ++i) {
+        first.advance(i);
+        bound.load(rows, i, first);
+        std::copy_n(logits.data(), labels, out.logits + i * labels);
+        for (int b = 0; b < blocks_for(labels); ++b)
+            for (unsigned near = bound.near_labels(b); near; near &= near - 1) {
+                const int m = b * kLanes + __builtin_ctz(near);
+                const bool is_found =
+                    logits[m] == logits[bound.leader] ||
+                    (task.is_exact && greedy.reaches(bound.network, bound.box, m));
+                out.found[i * labels + m] = is_found;
+                out.ruled_out[i * labels + m] = !is_found && bound.rules_out(m);
+            }
+    }
+}
+
+}  // namespace senn::SENN_ISA

@@ -1,0 +1,51 @@
+"""The softmax rules' kernel, which sorts nothing, against their definition."""
+
+import numpy as np
+import pytest
+
+from senn_fast._backends import native, reference
+from senn_fast.conformal._softmax import SoftmaxScore
+
+SCORES = {
+    "lac": SoftmaxScore(False),
+    "aps": SoftmaxScore(True),
+    "raps": SoftmaxScore(True, penalty=0.1, free_ranks=2),
+    "saps": SoftmaxScore(True, rank_weight=0.3),
+}
+
+
+@pytest.mark.parametrize("instruction_set", native.INSTRUCTION_SETS)
+@pytest.mark.parametrize("n_labels", [2, 16, 17, 300])
+@pytest.mark.parametrize("rule", SCORES)
+def test_scores_match_and_sets_are_exactly_the_scores_within_a_threshold(
+    rule, n_labels, instruction_set
+):
+    rng, score, rows = np.random.default_rng(0), SCORES[rule], np.arange(120)
+    logits = (rng.standard_normal((120, n_labels)) * np.geomspace(0.01, 60, 120)[:, None]).astype(
+        "f"
+    )
+    logits[::3] = logits[::3].round()  # ties
+    uniform, labels = rng.random(120), rng.integers(n_labels, size=120)
+    uniform[::5], uniform[1::5] = 0, 1
+    with native.forced(instruction_set):
+        scores = score.scores(native, logits, uniform, None)
+        own = score.scores(native, logits, uniform, labels)
+        assert (own == scores[rows, labels]).all()
+        for thresholds in own, np.nextafter(own, -1), rng.random(120), own + np.inf, own - np.inf:
+            sets = score.sets(native, logits, uniform, thresholds[:, None])
+            assert (sets == (scores <= thresholds[:, None])).all()
+    moderate = np.ptp(logits, axis=1) < 600  # beyond, the definition's softmax ties at 0
+    expected = score.scores(reference, logits, uniform, None)
+    np.testing.assert_allclose(scores[moderate], expected[moderate], atol=1e-6)
+
+
+@pytest.mark.parametrize("rule", ["lac", "aps"])
+def test_scores_near_their_limits_keep_their_digits(rule):
+    """In plain float32 these would tie, and a confident model's sets would be too large."""
+    logits = np.array([[0, -20, -22, -25, -28]], np.float32)
+    scores, expected = (
+        SCORES[rule].scores(backend, logits, np.array([0.5]), None)
+        for backend in (native, reference)
+    )
+    np.testing.assert_allclose(1 - scores, 1 - expected, rtol=1e-2)
+    np.testing.assert_allclose(scores, expected, rtol=1e-5)

@@ -17,10 +17,11 @@ lint: .venv/built
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/built .venv/peers
 	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds \
-		--adelie=$(abspath .venv/adelie/bin/python) $(ARGS)
+		--adelie=$(abspath .venv/adelie/bin/python) --chart=docs/speed.png $(ARGS)
 
 # In $(PYTHON)'s own environment, which has CUDA's torch. Nothing is downloaded.
 REPORT ?= gpu-report.txt

@@ -11,7 +11,11 @@ import numpy as np
 
 problem = np.load(sys.argv[1])
 x, y, alphas = np.asfortranarray(problem["x"]), problem["y"], problem["alphas"]
+n_classes, options = y.max() + 1, {}
 family = adelie.glm.binomial(y.astype(float))
+if n_classes > 2:  # its multinomial loss is ours over the number of classes
+    family = adelie.glm.multinomial(np.eye(n_classes)[y])
+    options["penalty"] = np.full(x.shape[1], 1 / n_classes)
 start = time.perf_counter()
 path = adelie.grpnet(
     x,
@@ -22,6 +26,8 @@ path = adelie.grpnet(
     early_exit=False,
     n_threads=1,
     progress_bar=False,
+    **options,
 )
 seconds = time.perf_counter() - start
-np.savez(sys.argv[3], seconds=seconds, coefs=path.betas.toarray().T, intercepts=path.intercepts)
+coefs = path.betas.toarray().reshape(len(alphas), x.shape[1], -1).T.squeeze()
+np.savez(sys.argv[3], seconds=seconds, coefs=coefs, intercepts=path.intercepts.T)

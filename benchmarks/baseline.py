@@ -47,6 +47,23 @@ def _search(head, activations, steps):
     return best.view(-1, n_labels)
 
 
+def fixed_radius_search(head, activations, radius, steps=20):
+    """The (N, M) labels that projected gradient reaches within one radius: all that a set needs."""
+    n_labels = head(activations[:1]).shape[1]
+    start = activations.repeat_interleave(n_labels, dim=0)
+    target = torch.eye(n_labels, dtype=torch.bool).repeat(len(activations), 1)
+    delta, found = torch.zeros_like(start), torch.zeros(len(start), dtype=torch.bool)
+    radii = torch.full((len(start),), radius)
+    for step in range(steps):
+        logits = head(start + delta.requires_grad_())
+        lead = logits[target] - logits.masked_fill(target, -math.inf).amax(1)
+        (gradient,) = torch.autograd.grad(lead.sum(), delta)
+        found |= lead >= 0
+        direction = gradient / gradient.norm(dim=1, keepdim=True).clamp_min(1e-12)
+        delta = _project(delta.detach() + 2 * radius * (1 - step / steps) * direction, radii)
+    return found.view(-1, n_labels)
+
+
 def _project(points, radius):
     """Project each row onto its L1 ball by sorting (Duchi et al. 2008)."""
     ordered = points.abs().sort(dim=1, descending=True).values

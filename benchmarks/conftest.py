@@ -7,19 +7,21 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import senn_fast as sf
-from benchmarks import models
+from benchmarks import chart, models
 from senn_fast._backends import native
 
 _FIGURES = pytest.StashKey[list]()
+_RATIOS = pytest.StashKey[dict]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--heads", type=Path, help="a folder of .npz models, in place of trained ones")
     parser.addoption("--adelie", help="the absolute path of a Python that has adelie")
+    parser.addoption("--chart", type=Path, help="where to draw the ratios to the peers")
 
 
 def pytest_configure(config):
-    config.stash[_FIGURES] = []
+    config.stash[_FIGURES], config.stash[_RATIOS] = [], {}
 
 
 def pytest_generate_tests(metafunc):
@@ -38,6 +40,8 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section("figures")
     for line in config.stash[_FIGURES]:
         terminalreporter.write_line(line)
+    if config.stash[_RATIOS] and (path := config.getoption("--chart")):
+        chart.draw(config.stash[_RATIOS], path)
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +78,9 @@ def instruction_set(request):
 def report(request):
     """Return a function that records a figure. One that misses its target fails the benchmark."""
 
-    def record(name, value, *, at_least=None, at_most=None):
+    def record(name, value, *, at_least=None, at_most=None, chart=None):
+        if chart:  # of several instruction sets, the last and narrowest is drawn
+            request.config.stash[_RATIOS][f"{chart}, against {name.removeprefix('times ')}"] = value
         met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
         target = "".join(
             f"  (target: at {side} {limit:.4g}{'' if met else ', MISSED'})"

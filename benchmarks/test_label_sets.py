@@ -1,24 +1,52 @@
-"""``predict`` at alpha 0.1: its speed, and that it finds what the baseline finds."""
+"""``predict``: its speed beside two torch searches, on one row, and on two threads."""
 
+import pytest
 import torch
 
 import senn_fast as sf
-from benchmarks.baseline import adaptive_search
+from benchmarks.baseline import adaptive_search, fixed_radius_search
 from benchmarks.timing import side_by_side
 
-TARGETS = {"linear": 1000, "sigmoid_linear": 300, "mlp": 300, "sigmoid_mlp": 80}
+TARGETS = {
+    0.1: {"linear": 5000, "sigmoid_linear": 800, "mlp": 1000, "sigmoid_mlp": 400},
+    0.02: {"sigmoid_linear": 100, "sigmoid_mlp": 50},
+}
 
 
-def test_predict_against_torch(benchmark, report, model, calibrated, instruction_set):
-    predictor, rows = calibrated(), model.test.activations
-    few = rows[:64]  # the baseline's time per row is lowest near this batch size
-    seconds, baseline = side_by_side(
-        benchmark, lambda: predictor.predict(rows), lambda: adaptive_search(model.head, few)
-    )
+@pytest.mark.parametrize("alpha", TARGETS)
+@pytest.mark.parametrize("steps", [20, 60])
+def test_predict_against_torch(benchmark, report, model, calibrated, instruction_set, steps, alpha):
+    predictor, rows = calibrated(alpha=alpha), model.test.activations
+    few = rows[:64]  # the baselines' time per row is lowest near this batch size
+    sets = predictor.predict(few)
+
+    def theirs():
+        if steps == 20:
+            return fixed_radius_search(model.head, few, sets.radius)
+        return adaptive_search(model.head, few) <= sets.radius
+
+    assert sets.labels[theirs()].float().mean() >= 0.98
+    seconds, baseline = side_by_side(benchmark, lambda: predictor.predict(rows), theirs)
     report("microseconds a row", 1e6 * seconds / len(rows))
-    report("baseline's microseconds a row", 1e6 * baseline / len(few))
-    speed_up = (baseline / len(few)) / (seconds / len(rows))
-    report("times the baseline", speed_up, at_least=TARGETS[model.kind])
+    report(
+        f"times {steps} steps in torch",
+        (baseline / len(few)) / (seconds / len(rows)),
+        at_least=TARGETS[alpha].get(model.kind) if steps == 60 else None,
+        chart=steps == 20 and f"{model.kind.replace('_', '-')} head, alpha={alpha}",
+    )
+
+
+def test_one_row_against_the_forward_pass(benchmark, report, model, calibrated, instruction_set):
+    predictor, rows = calibrated(), model.test.activations[:500]
+    singles = rows.split(1)
+
+    def ours():
+        return [predictor.predict(row).labels for row in singles]
+
+    assert torch.equal(torch.cat(ours()), predictor.predict(rows).labels)
+    seconds, forward = side_by_side(benchmark, ours, lambda: list(map(model.head, singles)))
+    report("microseconds", 1e6 * seconds / len(rows))
+    report("time over the forward pass's", seconds / forward, at_most=5)
 
 
 def test_numba_against_native(benchmark, report, model, calibrated):
@@ -45,15 +73,16 @@ def test_two_threads_against_one(benchmark, report, model, calibrated):
 
 
 def test_autograd_against_torch(benchmark, report, model):
-    """Without the bound, and with five starts for the baseline's one, here the library loses."""
+    """Without the bound, and with five starts for torch's one, here the library loses."""
     rows, few = model.calibration, model.test.activations[:64]
     predictor = sf.ConformalPredictor(lambda activations: model.head(activations))
     predictor.calibrate(rows.activations[:500], labels=rows.labels[:500])
-    assert predictor.predict(few[:1]).backend == "reference"
+    sets = predictor.predict(few[:1])
+    assert sets.backend == "reference"
     seconds, baseline = side_by_side(
         benchmark,
         lambda: predictor.predict(few),
-        lambda: adaptive_search(model.head, few),
+        lambda: fixed_radius_search(model.head, few, sets.radius),
         rounds=1,
     )
-    report("autograd's time over baseline's", seconds / baseline)
+    report("times 20 steps in torch", baseline / seconds, chart="any other head, by autograd")

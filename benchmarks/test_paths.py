@@ -32,7 +32,7 @@ def lasso_objectives(x, y, alphas, coefs):
 
 
 @pytest.mark.parametrize("rho", [0.5, 0.9])
-@pytest.mark.parametrize(("shape", "target"), [((2000, 400), 3), ((10_000, 1000), 2)], ids=str)
+@pytest.mark.parametrize(("shape", "target"), [((2000, 400), 4), ((10_000, 1000), 2)], ids=str)
 def test_lasso_against_scikit_learn(benchmark, report, shape, target, rho):
     """Both stop at the same duality gap, and both form the Gram matrix."""
     x, y = with_knockoffs(*shape, rho=rho)
@@ -47,7 +47,8 @@ def test_lasso_against_scikit_learn(benchmark, report, shape, target, rho):
     seconds, peer = side_by_side(benchmark, lambda: sf.lasso_path(x, y), theirs)
     report("milliseconds", 1e3 * seconds)
     report("of which the Gram product", 1e3 * min(timeit.repeat(lambda: x.T @ x, number=1)))
-    report("times scikit-learn", peer / seconds, at_least=target)
+    chart = f"lasso_path, {shape[0]} x {shape[1]}, correlation {rho}"
+    report("times scikit-learn", peer / seconds, at_least=target, chart=chart)
 
 
 @pytest.mark.parametrize("shape", [(2000, 400), (10_000, 1000)], ids=str)
@@ -74,21 +75,21 @@ def logistic_objectives_and_gaps(x, y, alphas, path):
     columns, loss = torch.tensor(x.T), losses.of_classes(torch.tensor(y), torch.float64)
     weights, penalty = torch.ones(1, len(y)).double() / len(y), Penalty.singletons(len(x.T), "cpu")
     model = Regression(columns, loss, weights, penalty, fit_intercept=True)
-    parameters = torch.tensor(np.vstack([path["coefs"], path["intercepts"]]).T)
-    points = [
-        (model.at(one[None, None]), alpha) for one, alpha in zip(parameters, alphas, strict=True)
-    ]
+    parameters = np.concatenate([path["coefs"], path["intercepts"][..., None, :]], axis=-2)
+    parameters = torch.tensor(parameters.reshape(-1, *parameters.shape[-2:])).permute(2, 0, 1)
+    points = [(model.at(one[None]), alpha) for one, alpha in zip(parameters, alphas, strict=True)]
     return np.array([[float(at.objectives(a)), float(model.gaps(at, a))] for at, a in points]).T
 
 
 @pytest.mark.parametrize("accuracy", ["gap", "objective"])
-def test_logistic_against_adelie(benchmark, report, request, tmp_path, accuracy):
+@pytest.mark.parametrize("n_classes", [2, 10])
+def test_logistic_against_adelie(benchmark, report, request, tmp_path, n_classes, accuracy):
     """Each side gets its loosest tolerance that is accurate enough at every penalty.
 
     That is a duality gap of 1e-4 of the first loss, or an objective within 1e-6 of the least.
     """
     python = request.config.getoption("--adelie") or pytest.skip("needs --adelie")
-    x, y = with_knockoffs(5000, 200, n_classes=2)
+    x, y = with_knockoffs(5000, 200, n_classes=n_classes)
     y = y.astype(int)
     best = sf.logistic_path(x, y, tol=1e-9)
     least = logistic_objectives_and_gaps(x, y, best.alphas, best._asdict())[0]
@@ -113,13 +114,10 @@ def test_logistic_against_adelie(benchmark, report, request, tmp_path, accuracy)
 
     own, peers, times = loosest(ours), loosest(theirs), []
     benchmark.pedantic(
-        lambda: ours(own), setup=lambda: times.append(theirs(peers)["seconds"]), rounds=9
+        lambda: ours(own), setup=lambda: times.append(theirs(peers)["seconds"]), rounds=5
     )
     seconds = benchmark.stats["median"]
     report(f"milliseconds at tol={own:g}", 1e3 * seconds)
-    report(f"times adelie at tol={peers:g}", statistics.median(times) / seconds, at_least=1)
-
-
-def test_multinomial(benchmark, report):
-    benchmark.pedantic(sf.logistic_path, with_knockoffs(5000, 200, n_classes=10), rounds=3)
-    report("milliseconds", 1e3 * benchmark.stats["median"])
+    report(f"adelie's at tol={peers:g}", 1e3 * statistics.median(times))
+    chart = accuracy == "objective" and f"logistic_path, {n_classes} classes"
+    report("times adelie", statistics.median(times) / seconds, at_least=2, chart=chart)

@@ -10,7 +10,7 @@ from benchmarks.timing import side_by_side
 
 @pytest.mark.parametrize(
     ("binary", "options", "target"),
-    [(False, simulation.PAPERS_RECIPE, 3), (True, {}, 1)],
+    [(False, simulation.PAPERS_RECIPE, 10), (True, {}, 1)],
     ids=["same", "defaults"],
 )
 def test_the_filter_against_knockpy(benchmark, report, binary, options, target):
@@ -31,7 +31,8 @@ def test_the_filter_against_knockpy(benchmark, report, binary, options, target):
         assert simulation.error_rates(select(), known)[1] >= 0.9
     seconds, peer = side_by_side(benchmark, ours, theirs, rounds=3 if binary else 9)
     report("milliseconds", 1e3 * seconds)
-    report("times knockpy", peer / seconds, at_least=target)
+    chart = "selection, " + ("binary labels, defaults" if binary else "same method")
+    report("times knockpy", peer / seconds, at_least=target, chart=chart)
 
 
 def test_the_default_fit_on_a_models_own_labels(report, model):

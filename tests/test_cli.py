@@ -1,9 +1,10 @@
+import json
 import re
 import socket
 
 import pytest
 
-from senn_fast._cli import main
+from senn_fast._cli import bench, main
 
 
 def test_the_demo_runs_without_a_network(capsys, monkeypatch):
@@ -22,3 +23,29 @@ def test_no_command_prints_the_usage(capsys):
     with pytest.raises(SystemExit, match="2"):
         main([])
     assert "usage: senn-fast" in capsys.readouterr().err
+
+
+@pytest.fixture
+def quick_bench(monkeypatch):
+    """Every workload, on few rows."""
+    quick = [
+        one._replace(inputs=[x[:1000] for x in one.inputs], reference_rows=one.reference_rows and 4)
+        for one in bench.workloads()
+    ]
+    monkeypatch.setattr(bench, "_SECONDS_EACH", 0)
+    monkeypatch.setattr(bench, "workloads", lambda: quick)
+    return quick
+
+
+def test_bench_times_every_operation_on_every_backend(quick_bench, capsys):
+    assert main(["bench", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    timed = {(one["operation"], one["backend"]) for one in report["results"] if one["seconds"] > 0}
+    assert timed >= {(one.name, name) for one in quick_bench for name in ("reference", "numba")}
+    assert re.search(r"^topk_score +native +1,000 ", bench.as_text(report), re.MULTILINE)
+
+
+def test_bench_reports_no_time_for_a_wrong_answer(quick_bench, capsys):
+    quick_bench[:] = [quick_bench[0]._replace(run=lambda _, x, backend: x + len(backend))]
+    assert main(["bench"]) == 1
+    assert "topk_score on 'numba' differs from the reference" in capsys.readouterr().err

@@ -14,7 +14,9 @@ def snippets(page):
 
 
 @pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning:(torch|knockpy|mapie).*", "ignore:The 'temperature'"
+    "ignore::DeprecationWarning:(torch|knockpy|mapie).*",
+    "ignore:The 'temperature'",
+    "ignore:invalid escape sequence",
 )
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
 def test_the_readme_and_each_page_run(page, tmp_path, monkeypatch, capsys):
@@ -28,6 +30,6 @@ def test_the_readme_and_each_page_run(page, tmp_path, monkeypatch, capsys):
 def test_every_public_name_is_in_the_reference():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert all(getattr(sf, name).__doc__ for name in sf.__all__)
-    modules = sf, sf.rules, sf.models, sf.datasets, sf.plots
+    modules = sf, sf.rules, sf.jobs, sf.models, sf.datasets, sf.plots
     names = [name for module in modules for name in module.__all__]
     assert [name for name in names if f"`{name}" not in text] == []

@@ -87,7 +87,9 @@ def parser() -> argparse.ArgumentParser:
     whole.add_argument("--version", action="version", version=f"senn-fast {__version__}")
     commands = whole.add_subparsers(dest="command", required=True)
 
-    def add(name: str, summary: str, required: str, optional: str, epilog: str) -> None:
+    def add(
+        name: str, summary: str, required: str = "", optional: str = "", epilog: str = ""
+    ) -> None:
         command = commands.add_parser(
             name,
             help=summary,
@@ -100,13 +102,8 @@ def parser() -> argparse.ArgumentParser:
         for flag in f"{required} {optional}".split():
             command.add_argument(f"--{flag}", required=flag in required.split(), **_FLAGS[flag])
 
-    add(
-        "demo",
-        "train a small concept model on digits, calibrate it and select its concepts",
-        "",
-        "",
-        "",
-    )
+    add("demo", "train a small concept model on digits, calibrate it and select its concepts")
+    add("bench", "time each operation on each backend here, in about a minute", optional="json")
     for name, (summary, required, optional, example) in _JOBS.items():
         epilog = f"{_INPUTS}\n\nexample:\n  senn-fast {name} {example}"
         add(name, summary, required, f"{optional} workers scheduler json", epilog)

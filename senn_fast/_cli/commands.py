@@ -15,6 +15,13 @@ def demo() -> _Outcome:
     return None, ""
 
 
+def bench() -> _Outcome:
+    from senn_fast._cli.bench import as_text, measure
+
+    report = measure()
+    return report, as_text(report)
+
+
 def calibrate(**options: Any) -> _Outcome:
     report = jobs.calibrate(**options)
     return report, f"Calibrated on {_rows(report)}"

@@ -52,8 +52,7 @@ class _Search:
             activations = self.box.activations(change)
             lead, gradient = self.contest.standing(activations)
             if sigmoid and not self.box.problem.sigmoid:
-                nearby = activations.clamp(-_UNSATURATED, _UNSATURATED)
-                gradient = self.contest.standing(nearby).gradient / bell(nearby)
+                gradient = self.behind_sigmoid(activations)
             target, merit = self.single_moves(change, activations, -lead, gradient, sigmoid)
             merit, concept = (merit if move else merit * ~opened).max(1, keepdim=True)
             moves = (lead < 0)[:, None] & (merit > 0)
@@ -64,6 +63,11 @@ class _Search:
             if move == 0:
                 opened |= chosen
         return change
+
+    def behind_sigmoid(self, activations: Tensor) -> Tensor:
+        """Return the gradient by the outputs of a sigmoid that the head may hide."""
+        nearby = activations.clamp(-_UNSATURATED, _UNSATURATED)
+        return self.contest.standing(nearby).gradient / bell(nearby)
 
     def single_moves(
         self, change: Tensor, activations: Tensor, gap: Tensor, gradient: Tensor, sigmoid: bool
@@ -104,6 +108,10 @@ class _Search:
             if not going.any():
                 return
 
+            is_lost = (gradient == 0) & (activations > _UNSATURATED)  # where a sigmoid rounds to 1
+            if box.problem.function is not None and is_lost.any():
+                restored = self.behind_sigmoid(activations) * bell(activations)
+                gradient = torch.where(is_lost, restored, gradient)
             gradient = gradient * box.slope(activations)
             # Concepts that press on a limit cannot move, so they must not set the step.
             free = torch.where(gradient > 0, change < up, change > down)

@@ -1,0 +1,78 @@
+"""``senn-fast bench``: each operation on each backend that this machine has."""
+
+import platform
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from senn_fast import __version__, _backends, _tables
+from senn_fast._backends import gpu
+from senn_fast._batches import progress, thread_count
+from senn_fast._cli.workloads import Workload, workloads
+from senn_fast._devices import moved, to_numpy
+
+_SECONDS_EACH = 0.5
+
+
+def measure() -> dict[str, Any]:
+    results: list[dict[str, Any]] = []
+    with progress(None, "bench", "operation") as advance:
+        for workload in workloads():
+            results += _compare(workload)
+            advance(1)
+    native: Any = _backends.native_is_built() and _backends.load("native", _backends.Work("score"))
+    return {
+        "version": __version__,
+        "machine": native.instruction_set() if native else platform.machine(),
+        "threads": thread_count(),
+        "results": results,
+    }
+
+
+def as_text(report: dict[str, Any]) -> str:
+    table = [["operation", "backend", "rows", "microseconds a row", "times the reference"]]
+    for result in report["results"]:
+        cells = result["operation"], result["backend"], f"{result['rows']:,}"
+        micros = 1e6 * result["seconds"] / result["rows"]
+        table.append([*cells, f"{micros:,.2f}", f"{result['speed_up']:,.1f}"])
+    title = "senn-fast {version} on {machine}, threads: {threads}".format(**report)
+    return f"{title}\n\n{_tables.as_text(table)}"
+
+
+def _backends_here(kernels: str) -> list[str]:
+    has_native = kernels != "lasso" and _backends.native_is_built()
+    return ["reference", "numba", *["native"] * has_native, *["cuda"] * (not gpu.missing(kernels))]
+
+
+def _compare(workload: Workload) -> Iterator[dict[str, Any]]:
+    for backend in _backends_here(workload.kernels):
+        limit = workload.reference_rows if backend == "reference" else None
+        device = gpu.current() if backend == "cuda" else None
+        inputs = [moved(values[:limit], device) for values in workload.inputs]
+        answer, seconds = _timed(workload, inputs, backend)
+        rate = len(inputs[0]) / seconds
+        if backend == "reference":
+            expected, slowest = answer, rate
+        if not _agree(answer[: len(expected)], expected):
+            raise ValueError(f"{workload.name} on {backend!r} differs from the reference")
+        figures = {"rows": len(inputs[0]), "seconds": seconds, "speed_up": rate / slowest}
+        yield {"operation": workload.name, "backend": backend, **figures}
+
+
+def _agree(answer: np.ndarray, expected: np.ndarray) -> bool:
+    """Rounding may send a few searches another way. Shared zeros prove nothing."""
+    is_close = np.isclose(answer, expected, rtol=0.05, atol=1e-3)
+    return bool(is_close[(answer != 0) | (expected != 0)].mean() >= 0.95)
+
+
+def _timed(workload: Workload, inputs: list[Any], backend: str) -> tuple[np.ndarray, float]:
+    """Return the answer, and the median time of the calls after the first, which may compile."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times[1:]) < _SECONDS_EACH:
+        start = time.perf_counter()
+        answer = to_numpy(workload.run(*inputs, backend=backend))  # waits for a GPU
+        times.append(time.perf_counter() - start)
+    return answer.astype(np.float64), statistics.median(times[1:])

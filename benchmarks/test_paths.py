@@ -81,12 +81,12 @@ def logistic_objectives_and_gaps(x, y, alphas, path):
     return np.array([[float(at.objectives(a)), float(model.gaps(at, a))] for at, a in points]).T
 
 
-@pytest.mark.parametrize("accuracy", ["gap", "objective"])
-@pytest.mark.parametrize("n_classes", [2, 10])
+@pytest.mark.parametrize(("n_classes", "accuracy"), [(2, "gap"), (2, 1e-6), (10, 1e-3)])
 def test_logistic_against_adelie(benchmark, report, request, tmp_path, n_classes, accuracy):
     """Each side gets its loosest tolerance that is accurate enough at every penalty.
 
-    That is a duality gap of 1e-4 of the first loss, or an objective within 1e-6 of the least.
+    That is a duality gap of 1e-4 of the first loss, or an objective within a share of the least.
+    With ten classes adelie takes half a minute to come within 1e-6.
     """
     python = request.config.getoption("--adelie") or pytest.skip("needs --adelie")
     x, y = with_knockoffs(5000, 200, n_classes=n_classes)
@@ -107,8 +107,9 @@ def test_logistic_against_adelie(benchmark, report, request, tmp_path, n_classes
     def loosest(solve):
         for tol in 10.0 ** -np.arange(3, 15):
             reached, gaps = logistic_objectives_and_gaps(x, y, best.alphas, solve(tol))
-            enough = gaps <= 1e-4 * least[0] if accuracy == "gap" else reached <= least * 1.000001
-            if enough.all():
+            if (
+                gaps <= 1e-4 * least[0] if accuracy == "gap" else reached / least <= 1 + accuracy
+            ).all():
                 return tol
         pytest.fail("no tolerance is enough")
 
@@ -119,5 +120,5 @@ def test_logistic_against_adelie(benchmark, report, request, tmp_path, n_classes
     seconds = benchmark.stats["median"]
     report(f"milliseconds at tol={own:g}", 1e3 * seconds)
     report(f"adelie's at tol={peers:g}", 1e3 * statistics.median(times))
-    chart = accuracy == "objective" and f"logistic_path, {n_classes} classes"
+    chart = accuracy != "gap" and f"logistic_path, {n_classes} classes"
     report("times adelie", statistics.median(times) / seconds, at_least=2, chart=chart)

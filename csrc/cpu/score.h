@@ -14,6 +14,7 @@ class Scorer {
           width_(task.concepts),
           kept_(task.k <= kMostInLanes ? task.k + 1 : 1),
           leaders_(std::max(kept_, kMostInRegisters) * kLanes),
+          runners_(2 * kept_ * kLanes),
           signed_(kept_ * kLanes),
           scratch_(task.k > kMostInLanes ? width_ : 0) {}
 
@@ -58,43 +59,54 @@ class Scorer {
     template <int kKept>
     SENN_INLINE Ints find_leaders(const float* rows) {
         if constexpr (kKept > kMostInRegisters) {
-            return scan(rows, blocks(leaders_), kept_);
+            return scan(rows, blocks(leaders_), blocks(runners_), kept_);
         } else {
             if (kept_ > kKept) return find_leaders<kKept + 2>(rows);
-            Floats leaders[kKept];
-            const Ints finite = scan(rows, leaders, kKept);
+            Floats leaders[kKept], runners[2 * kKept];
+            const Ints finite = scan(rows, leaders, runners, kKept);
             for (int i = 0; i < kKept; ++i) blocks(leaders_)[i] = leaders[i];
             return finite;
         }
     }
 
-    SENN_INLINE Ints scan(const float* rows, Floats* leaders, int kept) const {
+    // Columns are sorted in fours. A value in second place has a larger one beside it, so at most
+    // half of the leaders are such; a third are in third place; and so on. Those get short lists.
+    SENN_INLINE Ints scan(const float* rows, Floats* leaders, Floats* runners, int kept) const {
+        const int n_runners = kept / 2 + kept / 3 + kept / 4;
+        Floats *thirds = runners + kept / 2, *fourths = thirds + kept / 3;
         for (int i = 0; i < kept; ++i) leaders[i] = splat(-kInfinity);
+        for (int i = 0; i < n_runners; ++i) runners[i] = splat(-kInfinity);
         Ints poison{};  // x - x has no bit set unless x is NaN or infinite
         const Index width = width_;
-        for (Index first = 0; first < width; first += kLanes) {
-            Floats columns[kLanes];
-#pragma GCC unroll 16
-            for (int i = 0; i < kLanes; ++i) columns[i] = load<Floats>(rows + i * width + first);
-            transpose(columns, Lanes{});
+        for (Index first = 0; first < width; first += 4) {
+            Floats c[4];
+            load_columns(rows + first, width, c, Lanes{});
             // The hardware does not foresee this pattern, so fetch the rows two groups ahead.
-#pragma GCC unroll 16
-            for (int i = 0; i < kLanes * kLanes; i += 16)
+            for (int i = 0; i < 4 * kLanes; i += 16)
                 __builtin_prefetch(rows + (2 * width + first) * kLanes + i);
-#pragma GCC unroll 16
-            for (int j = 0; j < kLanes; ++j) {
-                if (first + j >= width) break;
-                Floats value = columns[j];
-                poison |= (Ints)(value - value);
-#pragma GCC unroll 10
-                for (int i = 0; i < kept; ++i) {
-                    const Floats leader = leaders[i];
-                    leaders[i] = max(leader, value);
-                    value = min(leader, value);
-                }
+#pragma GCC unroll 4
+            for (int j = 0; j < 4; ++j) {
+                if (first + j < width) poison |= (Ints)(c[j] - c[j]);
+                else c[j] = splat(-kInfinity);
             }
+            order(c[0], c[1]), order(c[2], c[3]), order(c[0], c[2]), order(c[1], c[3]);
+            order(c[1], c[2]);
+            insert(c[0], leaders, kept), insert(c[1], runners, kept / 2);
+            insert(c[2], thirds, kept / 3), insert(c[3], fourths, kept / 4);
         }
+#pragma GCC unroll 10
+        for (int i = 0; i < n_runners; ++i) insert(runners[i], leaders + 1, kept - 1);
         return poison == 0;
+    }
+
+    static SENN_INLINE void order(Floats& high, Floats& low) {
+        const Floats larger = max(high, low);
+        low = min(high, low), high = larger;
+    }
+
+    static SENN_INLINE void insert(Floats value, Floats* list, int size) {
+#pragma GCC unroll 10
+        for (int i = 0; i < size; ++i) order(list[i], value);
     }
 
     // Sets `signed_` to the leaders, with the true ones negated. Their values are enough to tell,
@@ -172,7 +184,7 @@ class Scorer {
     const ScoreTask& task_;
     const Index width_;
     const int kept_;
-    Buffer leaders_, signed_;
+    Buffer leaders_, runners_, signed_;
     std::vector<float> scratch_;
 };
 

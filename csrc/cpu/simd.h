@@ -100,17 +100,33 @@ SENN_INLINE int argmax(const Buffer& values, int size) {
     return 0;  // NaN
 }
 
-// Transposes a square of vectors by swapping its off-diagonal blocks at every scale.
-template <int kDistance = kLanes / 2, int... I>
-SENN_INLINE void transpose(Floats* rows, std::integer_sequence<int, I...> lanes) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) {
-        if (i & kDistance) continue;
-        const Floats a = rows[i], b = rows[i + kDistance];
-        rows[i] = shuffle<(I & kDistance ? kLanes + I - kDistance : I)...>(a, b);
-        rows[i + kDistance] = shuffle<(I & kDistance ? kLanes + I : I + kDistance)...>(a, b);
-    }
-    if constexpr (kDistance > 1) transpose<kDistance / 2>(rows, lanes);
+// The first four values of every fourth row, end to end.
+SENN_INLINE Floats load_fours(const float* rows, Index width) {
+    using Four = float __attribute__((vector_size(16)));
+    const auto four = [&](int i) { return load<Four>(rows + 4 * i * width); };
+#if SENN_LANES == 4
+    return four(0);
+#elif SENN_LANES == 8
+    return _mm256_set_m128(four(1), four(0));
+#else
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_set_m128(four(1), four(0))),
+                              _mm256_set_m128(four(3), four(2)), 1);
+#endif
+}
+
+// Reads four columns of kLanes rows: a transpose within each four lanes.
+template <int... I>
+SENN_INLINE void load_columns(const float* rows, Index width, Floats* columns,
+                              std::integer_sequence<int, I...>) {
+    const Floats a = load_fours(rows, width), b = load_fours(rows + width, width);
+    const Floats c = load_fours(rows + 2 * width, width), d = load_fours(rows + 3 * width, width);
+    const auto zip = [](Floats x, Floats y, Floats& low, Floats& high) {
+        low = shuffle<(I / 4 * 4 + I % 4 / 2 + I % 2 * kLanes)...>(x, y);
+        high = shuffle<(I / 4 * 4 + I % 4 / 2 + I % 2 * kLanes + 2)...>(x, y);
+    };
+    Floats ac[2], bd[2];
+    zip(a, c, ac[0], ac[1]), zip(b, d, bd[0], bd[1]);
+    zip(ac[0], bd[0], columns[0], columns[1]), zip(ac[1], bd[1], columns[2], columns[3]);
 }
 
 }  // namespace senn::SENN_ISA

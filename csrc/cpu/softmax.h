@@ -3,64 +3,109 @@
 #pragma once
 
 #include "functions.h"
-#include "terms.h"
 
 namespace senn::SENN_ISA {
 
 class SoftmaxRow {
   public:
     SoftmaxRow(const SoftmaxRule& rule, int labels)
-        : rule_(rule),
-          labels_(labels),
-          logits_(labels, -kInfinity),
-          weights_(labels),
-          undecided_(labels) {}
+        : rule_(rule), labels_(labels), logits_(labels, -kInfinity), weights_(labels) {}
 
-    __attribute__((noinline)) void load(const float* logits, double uniform) {
+    __attribute__((noinline)) void read(const float* logits, double uniform) {
         std::copy_n(logits, labels_, logits_.data());
         uniform_ = uniform;
-        top_ = argmax(logits_, labels_);
         const Floats* row = blocks(logits_);
-        const float largest = logits[top_];
-        Floats *weights = blocks(weights_), rest{};
-        for (int b = 0, n = blocks_for(labels_); b < n; ++b) {
-            weights[b] = where(numbers(b) < labels_, exp_negative(row[b] - largest));
-            rest += where(numbers(b) != top_, weights[b]);
+        const int n = blocks_for(labels_);
+        Floats *weights = blocks(weights_), top = row[0], rest{}, tied{};
+        for (int b = 1; b < n; ++b) top = max(top, row[b]);
+        const float largest = largest_ = max_of(top);
+        for (int b = 0; b < n; ++b) {
+            weights[b] = where(row[b] > -kInfinity, exp_negative(row[b] - largest));
+            rest += where(row[b] < largest, weights[b]);
+            tied += where(row[b] == largest, weights[b]);
         }
-        total_ = 1.0 + sum_of(rest);
+        total_ = static_cast<double>(sum_of(tied)) + sum_of(rest);
     }
 
     SENN_INLINE double score(int label) const {
-        return rule_.is_ranked ? ranked_score(label) : 1 - weights_[label] / total_;
+        return rule_.is_ranked ? ranked_score(label) : plain_score(weights_[label]);
     }
 
-    // Marks the labels whose score is within the threshold.
-    void fill_set(double threshold, bool* __restrict set) {
+    // Marks the labels whose score is within the threshold. Only the doubtful ones are scored.
+    SENN_INLINE void fill_set(double threshold, bool* __restrict set) const {
         if (!rule_.is_ranked) {
-            const float* weights = weights_.data();
-            for (int m = 0, n = labels_; m < n; ++m) set[m] = 1 - weights[m] / total_ <= threshold;
+            const float *weights = weights_.data(), least = least_weight(threshold);
+            for (int m = 0, n = labels_; m < n; ++m) set[m] = weights[m] >= least;
             return;
         }
-        // Scores rise with the rank, so the set's last label is found as in quickselect.
-        int inside = -1, outside = -1;
-        for (int pivot = top_;; pivot = undecided_.row(undecided_.size() / 2)) {
-            (ranked_score(pivot) <= threshold ? inside : outside) = pivot;
-            if (inside < 0) break;
-            undecided_.clear();
-            for (int b = 0; b < blocks_for(labels_); ++b) {
-                const Ints before = outside < 0 ? numbers(b) < labels_
-                                                : ~behind(b, outside) & (numbers(b) != outside);
-                undecided_.add_block(b, true_lanes(behind(b, inside) & before), Floats{});
+        const Bracket doubt = bisect(threshold);
+        const float *logits = logits_.data(), largest = largest_;
+        for (int m = 0, n = labels_; m < n; ++m) set[m] = largest - logits[m] < doubt.near;
+        for (int b = 0; b < blocks_for(labels_); ++b) {
+            const Ints is_open =
+                (gaps(b) >= doubt.near) & (gaps(b) <= doubt.far) & (numbers(b) < labels_);
+            for (unsigned open = true_lanes(is_open); open; open &= open - 1) {
+                const int m = b * kLanes + __builtin_ctz(open);
+                set[m] = score(m) <= threshold;
             }
-            if (!undecided_.size()) break;
         }
-        const float *logits = logits_.data(), last = inside < 0 ? kInfinity : logits[inside];
-        for (int m = 0, n = labels_; m < n; ++m)
-            set[m] = (logits[m] > last) | ((logits[m] == last) & (m <= inside));
     }
 
   private:
+    static constexpr double kMargin = 1e-13;
+    static constexpr int kMostProbes = 32;
+
+    // Labels less than `near` below the top logit are in the set; those beyond `far` are not.
+    struct Bracket {
+        float near, far;
+    };
+
     static SENN_INLINE Ints numbers(int b) { return lane_numbers(Lanes{}) + b * kLanes; }
+    SENN_INLINE Floats gaps(int b) const { return largest_ - blocks(logits_)[b]; }
+
+    SENN_INLINE double plain_score(float weight) const { return 1 - weight / total_; }
+
+    // The least weight whose plain score is within the threshold. Weights order as their bits do.
+    SENN_INLINE float least_weight(double threshold) const {
+        const auto passes = [&](int bits) { return plain_score(load<float>(&bits)) <= threshold; };
+        const float guess = std::clamp((1 - threshold) * total_, 1e-30, 2.0);
+        int low = load<int>(&guess) - 1, high = low + 2;
+        if (passes(low) || !passes(high)) low = 0, high = 0x40000000;
+        while (high - low > 1) {
+            const int middle = low + (high - low) / 2;
+            const bool is_enough = passes(middle);
+            high = is_enough ? middle : high, low = is_enough ? low : middle;
+        }
+        return load<float>(&high);
+    }
+
+    SENN_INLINE Bracket bisect(double threshold) const {
+        Bracket doubt{0, kInfinity};
+        float n_near = 0, n_far = labels_;
+        const double share = 1 / total_, rounding = 1e-7 * (labels_ + 16);
+        for (int probe = 0; probe < kMostProbes && n_far - n_near > 1; ++probe) {
+            const float cut = std::min((doubt.near + doubt.far) / 2, 2 * doubt.near + 4);
+            Floats beyond{};
+            Ints within{};
+            for (int b = 0, n = blocks_for(labels_); b < n; ++b) {
+                beyond += where(gaps(b) >= cut, blocks(weights_)[b]);
+                within -= gaps(b) < cut;
+            }
+            const float count = sum_of(__builtin_convertvector(within, Floats));
+            const double tail = sum_of(beyond) * share;
+            // No score within the cut is above this, and none beyond it is below.
+            const double between = rule_.rank_weight > 0 ? share + (count - 1) * rule_.rank_weight
+                                                         : 1 - tail + penalty(count);
+            if (std::abs(between - threshold) <= rounding * tail + kMargin * (1 + between)) break;
+            if (between < threshold) doubt.near = cut, n_near = count;
+            else doubt.far = cut, n_far = count;
+        }
+        return doubt;
+    }
+
+    SENN_INLINE double penalty(double rank) const {
+        return rule_.penalty * std::max(rank - rule_.free_ranks, 0.0);
+    }
 
     // Ties go to the lower index.
     SENN_INLINE Ints behind(int b, int label) const {
@@ -83,21 +128,20 @@ class SoftmaxRow {
                            : uniform_ / total_;
         const double tail = sum_of(after) + (1 - uniform_) * weights_[label];
         const double mass = 1 - (n_ahead ? std::min<double>(tail, sum_of(with)) : tail) / total_;
-        return mass + rule_.penalty * std::max(n_ahead + 1 - rule_.free_ranks, 0.0);
+        return mass + penalty(n_ahead + 1);
     }
 
     const SoftmaxRule rule_;
     const int labels_;
     Buffer logits_, weights_;  // the top label's weight is 1
-    Terms undecided_;
     double uniform_ = 0, total_ = 1;
-    int top_ = 0;
+    float largest_ = 0;
 };
 
 void softmax_scores(const SoftmaxTask& task, const Index* labels, double* scores) {
     SoftmaxRow row(task.rule, task.labels);
     for (Index i = 0; i < task.rows; ++i) {
-        row.load(task.logits + i * task.labels, task.uniform[i]);
+        row.read(task.logits + i * task.labels, task.uniform[i]);
         if (labels) scores[i] = row.score(static_cast<int>(labels[i]));
         else
             for (int m = 0; m < task.labels; ++m) scores[i * task.labels + m] = row.score(m);
@@ -107,7 +151,7 @@ void softmax_scores(const SoftmaxTask& task, const Index* labels, double* scores
 void softmax_sets(const SoftmaxTask& task, const double* thresholds, bool* sets) {
     SoftmaxRow row(task.rule, task.labels);
     for (Index i = 0; i < task.rows; ++i) {
-        row.load(task.logits + i * task.labels, task.uniform[i]);
+        row.read(task.logits + i * task.labels, task.uniform[i]);
         row.fill_set(thresholds[i], sets + i * task.labels);
     }
 }

@@ -65,7 +65,7 @@ def _compare(workload: Workload) -> Iterator[dict[str, Any]]:
 def _agree(answer: np.ndarray, expected: np.ndarray) -> bool:
     """Rounding may send a few searches another way. Shared zeros prove nothing."""
     is_close = np.isclose(answer, expected, rtol=0.05, atol=1e-3)
-    return bool(is_close[(answer != 0) | (expected != 0)].mean() >= 0.95)
+    return bool((~is_close).sum() <= 0.05 * np.count_nonzero(expected))
 
 
 def _timed(workload: Workload, inputs: list[Any], backend: str) -> tuple[np.ndarray, float]:

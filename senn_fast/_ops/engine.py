@@ -64,6 +64,7 @@ class Engine:
         self._cost = cost[None]
         sigmoid, probability = head.link == "sigmoid", ball.space == "probability"
         self.problem = Problem(weights, biases, function, sigmoid, probability, low, high, device)
+        self._is_identity = not sigmoid and self._twins is None and _is_identity(weights, biases)
         self._prepared = self.backend.prepare(self.problem)
 
     @classmethod
@@ -104,6 +105,8 @@ class Engine:
         )
 
     def logits(self, batch: Batch) -> Values:
+        if self._is_identity:
+            return beside(self._values(batch), batch.values)
         logits = self.backend.logits(self._model(batch), self._values(batch))
         _check_finite(logits, batch)
         return self._for_all_labels(logits, batch)
@@ -278,6 +281,13 @@ def _distinct_layers(
         return (*weights, weight), (*biases, bias), None
     firsts = np.unique(twins, return_index=True)[1]
     return (*weights, weight[firsts]), (*biases, bias[firsts]), twins
+
+
+def _is_identity(weights: tuple[np.ndarray, ...], biases: tuple[np.ndarray, ...]) -> bool:
+    """Such a head is how users hand over logits."""
+    if len(weights) != 1 or weights[0].shape[0] != weights[0].shape[1] or biases[0].any():
+        return False
+    return np.count_nonzero(weights[0]) == len(weights[0]) == (weights[0].diagonal() == 1).sum()
 
 
 def _check_finite(logits: Values, batch: Batch) -> None:

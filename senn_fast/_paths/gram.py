@@ -8,14 +8,21 @@ from senn_fast._backends.quadratic import Quadratic, Solutions
 from senn_fast._batches import batch_size, for_each_batch, thread_count
 
 _WORTH_A_THREAD = 2**19
+_WORTH_A_SECOND_POOL = 2**32
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """Return ``a @ b``. NumPy's BLAS uses a Gram matrix's symmetry, and is faster on AMD's CPUs.
+
+    But its idle threads spin, and stall torch's. So beside those it gets only large products.
+    """
+    if a.is_cpu and (thread_count() == 1 or a.numel() * b.shape[-1] >= _WORTH_A_SECOND_POOL):
+        return torch.from_numpy(a.numpy() @ b.numpy())
+    return a @ b
 
 
 def gram(columns: Tensor) -> Tensor:
-    """Return ``columns @ columns.T``. NumPy's product uses the symmetry, and torch's does not."""
-    if not columns.is_cpu:
-        return columns @ columns.T
-    values = columns.numpy()
-    return torch.from_numpy(values @ values.T)
+    return product(columns, columns.T)
 
 
 def row_blocks(n_rows: int, n_columns: int, *, on_gpu: bool) -> list[slice]:

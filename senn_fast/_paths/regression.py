@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from senn_fast._backends.quadratic import Penalty
-from senn_fast._paths.gram import gram, row_blocks
+from senn_fast._paths.gram import gram, product, row_blocks
 from senn_fast._paths.losses import Loss
 
 
@@ -67,14 +67,15 @@ class Regression:
 
     def at(self, parameters: Tensor) -> Point:
         flat = parameters.flatten(0, 1).to(self.columns.dtype)
-        scores = torch.addmm(flat[:, -1:], flat[:, :-1], self.columns)
+        scores = product(flat[:, :-1], self.columns).add_(flat[:, -1:])
         scores = scores.unflatten(0, parameters.shape[:2])
         row_losses, means = self.loss.values(scores), self.loss.means(scores)
         shifts = torch.zeros_like(parameters[..., -1])
         if self.fit_intercept:
             shifts, means = self.loss.balance(means, self.weights)
         residuals = self.loss.targets - means
-        correlations = (residuals * self.weights[:, None]) @ self.columns.T
+        weighted = (residuals * self.weights[:, None]).flatten(0, 1)
+        correlations = product(weighted, self.columns.T).unflatten(0, parameters.shape[:2])
         losses, penalties = self._mean(row_losses), self.penalty.value(parameters[..., :-1])
         return Point(
             parameters,

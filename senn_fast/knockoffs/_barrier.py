@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from senn_fast._paths.gram import gram
+
 _MOST_STEPS, _MOST_HALVINGS = 100, 60
 _ACCURACY = 1e-6
 
@@ -97,7 +99,7 @@ def _newton_step(
     """Return the step, and the decrease that the gradient predicts for it."""
     gradient, hessian = costs, costs.new_zeros(len(costs), len(costs))
     for term, inverse in zip(terms, inverses, strict=True):
-        slope = inverse @ inverse if term.trace else inverse
+        slope = gram(inverse) if term.trace else inverse
         gradient = gradient - term.sign * term.weight * entries.traces(slope)
         hessian.add_(entries.pair_traces(inverse, slope), alpha=term.weight * (1 + term.trace))
     step = -torch.cholesky_solve(gradient[:, None], torch.linalg.cholesky_ex(hessian).L)[:, 0]

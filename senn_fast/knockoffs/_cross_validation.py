@@ -112,7 +112,7 @@ def _gram_fits(
         start, coefs = found[:, -1], found.unflatten(0, rest.shape[:2]) * units[..., None]
         of_folds = coefs[:, :-1]
         errors = torch.cat([of_folds, minus_targets.expand(*of_folds.shape[:-1], -1)], 4)
-        losses = ((errors.flatten(2, 3) @ held).view_as(errors) * errors).sum((3, 4)) / 2
+        losses = (gram.product(errors.flatten(2, 3), held).view_as(errors) * errors).sum((3, 4)) / 2
         for level in range(len(alphas)):
             own = (alphas[level] * units.ravel()).tolist()
             yield list(map(Fit, coefs[:, -1, level], losses[..., level], own))

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from senn_fast._paths.gram import product
 from senn_fast.knockoffs._columns import Columns
 
 _LARGEST_SQUARE = 9.0
@@ -21,8 +22,8 @@ def mismatch(columns: Columns, copy: Tensor, *, linear: bool = False) -> float:
     u = u if linear else u.square_().clamp_(max=_LARGEST_SQUARE)
     u -= u.mean(1, keepdim=True)
     differences = (columns.values - copy).float()
-    sums = u @ differences.T
-    variances = u.square_() @ differences.square_().T
+    sums = product(u, differences.T)
+    variances = product(u.square_(), differences.square_().T)
     apart = torch.as_tensor(columns.groups[:, None] != columns.groups, device=u.device)
     usable = apart & (variances > 1e-6)
     return float((sums.square() / variances)[usable].mean().sqrt())
@@ -31,12 +32,13 @@ def mismatch(columns: Columns, copy: Tensor, *, linear: bool = False) -> float:
 def likeness(columns: Columns, copy: Tensor) -> np.ndarray:
     """Return each column's correlation with its copy."""
     centred = copy - copy.mean(1, keepdim=True)
-    return torch.cosine_similarity(columns.values, centred).numpy(force=True)
+    lengths = centred.norm(dim=1).clamp(min=1e-8) * copy.shape[1] ** 0.5
+    return (centred.mul_(columns.values).sum(1) / lengths).numpy(force=True)
 
 
 def discrete(columns: Columns) -> np.ndarray:
     """Mark the columns in which a tenth of the rows share the lowest, median or highest value."""
-    values = columns.values[:, :: max(1, columns.values.shape[1] // 1000)]
+    values = columns.values[:, :: max(1, columns.values.shape[1] // 500)].contiguous()
     marks = values.amin(1), values.median(1).values, values.amax(1)
     counts = torch.stack([(values == mark[:, None]).sum(1) for mark in marks]).amax(0)
     return (counts > max(2, _DISCRETE_SHARE * values.shape[1])).numpy(force=True)

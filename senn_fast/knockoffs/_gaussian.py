@@ -8,6 +8,7 @@ from torch import Tensor
 
 from senn_fast._inputs import options, tensors
 from senn_fast._inputs.arrays import Array, Kind
+from senn_fast._paths.gram import product
 from senn_fast.knockoffs import _covariance, _random
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._covariance import Correlation
@@ -35,11 +36,12 @@ class Gaussian:
 
     def copies(self, values: Tensor, stream: _random.Stream) -> Tensor:
         """Return ``(copies, q, n)`` for ``(q, n)``."""
-        common = (self._mean @ values).addmm_(self._shared, stream.normal(*values.shape).double())
+        common = product(self._mean, values)
+        common += product(self._shared, stream.normal(*values.shape).double())
         if self._own is None:
             return common[None]
         noise = stream.normal(self._n_copies, *values.shape).double()
-        return (self._own @ noise.sub_(noise.mean(0))).add_(common)
+        return product(self._own, noise.sub_(noise.mean(0))).add_(common)
 
 
 def _root(covariance: Tensor) -> Tensor:

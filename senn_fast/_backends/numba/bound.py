@@ -22,6 +22,7 @@ from senn_fast._backends.numba.functions import (
     largest,
     lower,
 )
+from senn_fast._backends.numba.greedy import reaches
 from senn_fast._backends.numba.jit import helper, kernel, scalar
 from senn_fast._backends.numba.network import Model, Network, load, new_network, read_only, vectors
 from senn_fast._backends.numba.vertices import Vertices, load_vertices
@@ -53,10 +54,10 @@ def screen(
         *vectors(2, n_units),
     )
     shape = len(activations), len(net.logits)
-    results = np.empty(shape, np.float32), np.empty(shape, bool)
+    results = Screening(np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, bool))
     rows = read_only(activations), read_only(cost)
-    _screen(net, new_box(model.problem, net.start), bound, *rows, f32(radius), *results)
-    return Screening.of(*results)
+    _screen(net, new_box(model.problem, net.start), bound, *rows, f32(radius), is_exact, results)
+    return results
 
 
 @kernel
@@ -67,20 +68,26 @@ def _screen(
     activations: np.ndarray,
     cost: np.ndarray,
     radius: Float,
-    logits: np.ndarray,
-    ruled_out: np.ndarray,
+    is_exact: bool,
+    results: Screening,
 ) -> None:
-    radius *= f32(1 + BOUND_SLACK)
+    logits, found, ruled_out = results
+    wider = radius * f32(1 + BOUND_SLACK)
     for row in range(len(activations)):
         rounding = load(net, activations, row)
         load_box(box, cost, row)
-        rise_differs = load_vertices(bound.rise, box, net.layers.sigmoid, radius)
-        fall_differs = load_vertices(bound.fall, box, net.layers.sigmoid, radius)
+        rise_differs = load_vertices(bound.rise, box, net.layers.sigmoid, wider)
+        fall_differs = load_vertices(bound.fall, box, net.layers.sigmoid, wider)
         if net.layers.has_hidden and (rise_differs or fall_differs):
             _bound_unit_inputs(net, bound)
         assign(logits[row], net.logits)
         _average_rivals(net, bound)
         _rule_out(net, bound, logits[row], rounding, ruled_out[row])
+        top = logits[row, argmax(logits[row])]
+        for label in range(logits.shape[1]):
+            found[row, label] = logits[row, label] == top
+            if is_exact and not (found[row, label] or ruled_out[row, label]):
+                found[row, label] = reaches(net, box, bound.rise_gain, label, radius, rounding)
 
 
 @helper

@@ -18,8 +18,11 @@ def kernel(function: _Function) -> _Function:
 
 
 def helper(function: _Function) -> _Function:
-    """A function that only kernels call. It cannot allocate, and so counts no references."""
-    return register_jitable(_nrt=False, **_FLOATS)(function)
+    """A function that only kernels call. It cannot allocate, and so counts no references.
+
+    It is inlined: a call would copy every array of the tuples that it takes.
+    """
+    return register_jitable(_nrt=False, forceinline=True, **_FLOATS)(function)
 
 
 def scalar(function: _Function) -> _Function:

@@ -54,7 +54,7 @@ def test_score(report, n_concepts, k, dtype):
     [(10, 2), (10, 10), (100, 2), (100, 20), (100, 200), (1000, 20), (1000, 200), (4750, 1000)],
 )
 def test_label_sets(report, n_concepts, n_labels, kind):
-    n_rows = min(20_000, 20_000_000 // (n_concepts * n_labels) + 30)
+    n_rows = min(20_000, 20_000_000 // (n_concepts * n_labels) + 500)
     head, rows, _ = make_task(n_rows, n_concepts, n_labels, kind)
     # At this radius, a set has about two labels whatever the head's accuracy.
     second = np.argsort(np.asarray(head(rows[:200])))[:, -2]

@@ -155,3 +155,8 @@ def test_files_come_in_natural_order_without_notes(tmp_path):
         find_files(tmp_path / "*.csv", "x")
     with pytest.raises(TypeError, match="a file, a folder or a glob"):
         find_files(ROWS, "x")
+
+
+def test_a_first_row_that_counts_is_data_if_a_header_stands_above_it(tmp_path):
+    assert read(written(tmp_path, "a,b,c\n0,1,2\n3,1,5\n")).tolist() == [[0, 1, 2], [3, 1, 5]]
+    assert read(written(tmp_path, "Title,,\n0,1,2\n3,1,5\n")).tolist() == [[3, 1, 5]]

@@ -95,7 +95,9 @@ def _first_data_row(rows: list[list[str]], width: int, role: Role) -> int:
     full = [place for place, row in enumerate(rows) if len(row) == width]
     if role.name == "activations" or n_values(rows[full[-1]]):
         start = next((place for place in full if n_values(rows[place])), len(rows))
-        return start + (start < len(rows) and _numbers_the_columns(rows[start], rows[start + 1 :]))
+        if start == len(rows) or (width > 1 and start - 1 in full and all(rows[start - 1][1:])):
+            return start
+        return start + _numbers_the_columns(rows[start], rows[start + 1 :])
     # The rows hold names. A header or a title is known by being none of them.
     known = {name.casefold() for name in role.names or ()}
     counts = Counter(last(rows[place]).casefold() for place in full)

@@ -18,7 +18,7 @@ TARGETS = {
 def test_predict_against_torch(benchmark, report, model, calibrated, instruction_set, steps, alpha):
     predictor, rows = calibrated(alpha=alpha), model.test.activations
     few = rows[:64]  # the baselines' time per row is lowest near this batch size
-    sets = predictor.predict(few)
+    sets, name = predictor.predict(few), model.kind.replace("_", "-").replace("mlp", "MLP")
 
     def theirs():
         if steps == 20:
@@ -32,7 +32,7 @@ def test_predict_against_torch(benchmark, report, model, calibrated, instruction
         f"times {steps} steps in torch",
         (baseline / len(few)) / (seconds / len(rows)),
         at_least=TARGETS[alpha].get(model.kind) if steps == 60 else None,
-        chart=steps == 20 and f"{model.kind.replace('_', '-')} head, alpha={alpha}",
+        chart=steps == 20 and f"{name} head, alpha={alpha}",
     )
 
 

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
+import senn_fast as sf
 from senn_fast._backends import native, reference
 from senn_fast.conformal._softmax import SoftmaxScore
+from tests.support import make_rows
 
 SCORES = {
     "lac": SoftmaxScore(False),
@@ -49,3 +52,14 @@ def test_scores_near_their_limits_keep_their_digits(rule):
     )
     np.testing.assert_allclose(1 - scores, 1 - expected, rtol=1e-2)
     np.testing.assert_allclose(scores, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("weight", [np.eye(3), np.eye(3)[::-1], np.diag([1, 1, 2]), np.tri(3)])
+def test_only_the_identity_hands_its_rows_on_as_logits(weight):
+    rows, labels = make_rows(100, 3), np.arange(100) % 3
+    scores = 1 - softmax(rows @ weight.T, axis=1)
+    predictor = sf.ConformalPredictor(sf.Head([weight], [None]), 0.5, label_rule="lac")
+    sets = predictor.calibrate(rows[:50], labels=labels[:50]).predict(rows[50:]).labels
+    assert (
+        sets == (scores[50:] <= sf.conformal_quantile(scores[range(50), labels[:50]], 0.5))
+    ).all()

@@ -31,12 +31,7 @@ def _search(head, activations, steps):
     for step in range(steps):
         decay = (1 + math.cos(math.pi * step / steps)) / 2
         step_size, growth = 0.05 + 1.95 * decay, 0.001 + 0.2 * decay
-        delta.requires_grad_()
-        logits = head(start + delta)
-        lead = logits[target] - logits.masked_fill(target, -math.inf).amax(1)
-        (gradient,) = torch.autograd.grad(lead.sum(), delta)
-        delta, lead = delta.detach(), lead.detach()
-
+        lead, gradient = _lead_and_gradient(head, start + delta, target)
         size, wins = delta.abs().sum(1), lead >= 0
         best = torch.where(wins, torch.minimum(best, size), best)
         to_boundary = -lead / gradient.abs().amax(1).clamp_min(1e-12)
@@ -55,13 +50,17 @@ def fixed_radius_search(head, activations, radius, steps=20):
     delta, found = torch.zeros_like(start), torch.zeros(len(start), dtype=torch.bool)
     radii = torch.full((len(start),), radius)
     for step in range(steps):
-        logits = head(start + delta.requires_grad_())
-        lead = logits[target] - logits.masked_fill(target, -math.inf).amax(1)
-        (gradient,) = torch.autograd.grad(lead.sum(), delta)
+        lead, gradient = _lead_and_gradient(head, start + delta, target)
         found |= lead >= 0
         direction = gradient / gradient.norm(dim=1, keepdim=True).clamp_min(1e-12)
-        delta = _project(delta.detach() + 2 * radius * (1 - step / steps) * direction, radii)
+        delta = _project(delta + 2 * radius * (1 - step / steps) * direction, radii)
     return found.view(-1, n_labels)
+
+
+def _lead_and_gradient(head, points, target):
+    logits = head(points.requires_grad_())
+    lead = logits[target] - logits.masked_fill(target, -math.inf).amax(1)
+    return lead.detach(), torch.autograd.grad(lead.sum(), points)[0]
 
 
 def _project(points, radius):

@@ -141,6 +141,11 @@ def load(name: str, work: Work) -> Backend:
     return cast(Backend, importlib.import_module(f"{__name__}.{resolve(name, work)}"))
 
 
+@functools.cache
+def native_if_built() -> Any:
+    return importlib.import_module(f"{__name__}.native") if native_is_built() else None
+
+
 def load_lasso(name: str, device: Device = None) -> LassoBackend:
     """The CPU's lasso exists once, in Numba, where an install without a compiler has it too."""
     name = resolve(name, Work("lasso", device))

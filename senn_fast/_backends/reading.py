@@ -1,21 +1,12 @@
 """Passes over users' activations: by the extension where it is at hand, or else by NumPy."""
 
-import functools
-from typing import Any
-
 import numpy as np
 
-from senn_fast import _backends, _devices
+from senn_fast import _devices
+from senn_fast._backends import native_if_built as _native
 from senn_fast._devices import Values
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
-
-
-@functools.cache
-def _native() -> Any:
-    return (
-        _backends.load("native", _backends.Work("score")) if _backends.native_is_built() else None
-    )
 
 
 def converted(values: Values, dtype: np.dtype) -> Values:

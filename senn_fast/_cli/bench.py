@@ -23,7 +23,7 @@ def measure() -> dict[str, Any]:
         for workload in workloads():
             results += _compare(workload)
             advance(1)
-    native: Any = _backends.native_is_built() and _backends.load("native", _backends.Work("score"))
+    native = _backends.native_if_built()
     return {
         "version": __version__,
         "machine": native.instruction_set() if native else platform.machine(),

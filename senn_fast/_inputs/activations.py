@@ -9,7 +9,15 @@ import numpy as np
 from senn_fast._backends.reading import are_within, converted
 from senn_fast._batches import batch_size, for_each_batch
 from senn_fast._devices import Device, Values, device_of, empty, moved, to_numpy
-from senn_fast._inputs.arrays import Array, Kind, check_real, column_names, joined, sliceable
+from senn_fast._inputs.arrays import (
+    Array,
+    Kind,
+    check_real,
+    column_names,
+    is_double,
+    joined,
+    sliceable,
+)
 from senn_fast._inputs.context import Context
 from senn_fast._inputs.rows import RowError
 from senn_fast._warn import warn
@@ -53,8 +61,7 @@ class Activations:
         check_real(no_rows, "activations")
         self.n_rows: int = shape[0]
         self.n_concepts: int = shape[1]
-        is_double = no_rows.dtype.kind == "f" and no_rows.dtype.itemsize >= 8
-        self.dtype = np.dtype(np.float64 if is_double else np.float32)
+        self.dtype = np.dtype(np.float64 if is_double(no_rows.dtype) else np.float32)
         self.kind, self.device = Kind.of(array), device_of(self._data)
         self.columns = column_names(array)
         self._labels = array.columns if self.kind.library == "pandas" else None

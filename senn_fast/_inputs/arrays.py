@@ -22,6 +22,10 @@ def is_instance(value: object, library: str, *classes: str) -> bool:
     return module is not None and isinstance(value, tuple(getattr(module, c, ()) for c in classes))
 
 
+def is_double(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" and dtype.itemsize >= 8
+
+
 def unwrapped(array: Array) -> Array:
     """Return the plain tensor inside one that carries names, as those of pytorch-concepts do."""
     return array.tensor if _annotations(array) is not None else array

@@ -8,7 +8,6 @@ import numpy as np
 
 from senn_fast._backends import is_threaded
 from senn_fast._backends.reading import largest_size
-from senn_fast._heads import is_fused
 from senn_fast._inputs.activations import LARGEST_ACTIVATION, Activations, Batch
 from senn_fast._inputs.arrays import Array
 from senn_fast._ops.engine import Engine
@@ -51,7 +50,7 @@ class Plan:
         engine, strata = self.engine, self.calibration.strata
         if strata.is_grouped or strata.is_weighted:
             return False
-        is_compiled = not engine or (is_fused(engine.head) and is_threaded(engine.backend))
+        is_compiled = not engine or is_threaded(engine.backend)
         return is_compiled and all(np.isfinite(t.at(slice(1))).all() for t in self.thresholds if t)
 
     def sets_of_few(self, array: Array) -> PredictionSets | None:

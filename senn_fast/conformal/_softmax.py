@@ -38,7 +38,8 @@ class SoftmaxScore(NamedTuple):
         self, backend: Any, logits: Values, uniform: np.ndarray, thresholds: np.ndarray
     ) -> Values:
         if _has_kernel(backend, logits) and thresholds.shape[1] == 1:
-            return backend.softmax_sets(self, logits, uniform, thresholds[:, 0] + 0 * uniform)
+            by_row = np.full(len(logits), thresholds[:, 0], np.float64)
+            return backend.softmax_sets(self, logits, uniform, by_row)
         return self.scores(backend, logits, uniform, None) <= beside(thresholds, logits)
 
     def _by_definition(self, softmax: Values, uniform: Values) -> Values:

@@ -25,11 +25,9 @@ from senn_fast.conformal._strata import Strata
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._head_file import read_head
 from senn_fast.jobs._runners import Runner, runner
-from senn_fast.jobs._shards import Inputs, Shard
+from senn_fast.jobs._shards import HALVES, Inputs, Shard
 from senn_fast.jobs._sorting import Binned, merge_to_file
 from senn_fast.jobs._source import PathLike, Paths
-
-_HALVES = "concepts", "labels"
 
 
 def calibrate(
@@ -144,7 +142,7 @@ def _has_gpu(head: Head) -> bool:
 def _blank(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
     """It runs on a worker, which may have a backend that the driver lacks."""
     with shard.naming_rows(0):
-        return given[0]._blank(given[1], *(half in shard.sources for half in _HALVES))
+        return given[0]._blank(given[1], *(half in shard.sources for half in HALVES))
 
 
 def _score(blank: Calibration, shard: Shard) -> _workspace.Result:
@@ -154,7 +152,7 @@ def _score(blank: Calibration, shard: Shard) -> _workspace.Result:
             truth = None if concepts is None else concepts_of(concepts, rows, shard, blank)
             parts.append(blank.on(rows, truth, labels, Population(rows), backend))
     whole, arrays = _merge.merge(parts), dict[str, np.ndarray]()
-    for name in _HALVES:
+    for name in HALVES:
         if half := getattr(whole, name):
             scores = half.strata.of_group(None)
             arrays |= {f"{name}.scores": scores.values, f"{name}.offsets": scores.offsets}
@@ -171,7 +169,7 @@ def concepts_of(
 
 
 def _merged(blank: Calibration, results: list[Path], folder: Path) -> Calibration:
-    parts: dict[str, list[Binned]] = {name: [] for name in _HALVES if getattr(blank, name)}
+    parts: dict[str, list[Binned]] = {name: [] for name in HALVES if getattr(blank, name)}
     for path in results:
         facts, arrays = _workspace.read_result(path, mapped=True)
         for name, own in parts.items():

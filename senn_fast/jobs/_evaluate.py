@@ -13,10 +13,8 @@ from senn_fast.jobs import _workspace
 from senn_fast.jobs._calibrate import concepts_of
 from senn_fast.jobs._cutoffs import Cutoffs
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._shards import Inputs, Shard
+from senn_fast.jobs._shards import HALVES, Inputs, Shard
 from senn_fast.jobs._source import PathLike, Paths
-
-_HALVES = "concepts", "labels"
 
 
 def evaluate(
@@ -76,7 +74,7 @@ def _count(cutoffs: Cutoffs, shard: Shard) -> _workspace.Result:
             )
     facts: dict[str, Any] = {"n_rows": shard.stop - shard.start}
     arrays: dict[str, Any] = {}
-    for name in filter(shard.sources.__contains__, _HALVES):
+    for name in filter(shard.sources.__contains__, HALVES):
         total = Tally.sum([getattr(part, name) for part in tallies])
         facts[name] = [str(total.hits), *map(int, total[1:5])]
         arrays |= {f"{name}.hits": total.class_hits, f"{name}.rows": total.class_rows}
@@ -92,4 +90,4 @@ def _tallies_of(facts: dict[str, Any], arrays: dict[str, Any]) -> Tallies:
             [Fraction(hits), *counts, arrays[f"{name}.hits"], arrays[f"{name}.rows"]]
         )
 
-    return Tallies(None, facts["n_rows"], *map(tally, _HALVES))
+    return Tallies(None, facts["n_rows"], *map(tally, HALVES))

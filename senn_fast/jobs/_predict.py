@@ -11,7 +11,7 @@ from senn_fast.conformal._plan import Plan
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._cutoffs import Cutoffs
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._shards import Inputs, Shard
+from senn_fast.jobs._shards import HALVES, Inputs, Shard
 from senn_fast.jobs._source import PathLike, Paths
 
 _STAMP = b"senn_fast.stamp"
@@ -113,7 +113,7 @@ def _write(job: tuple[Cutoffs, Path], shard: Shard) -> None:
     ):
         for first, rows, _, _ in shard.chunks({}):
             with shard.naming_rows(first):
-                sets = dict(zip(("concepts", "labels"), plan.masks(rows), strict=True))
+                sets = dict(zip(HALVES, plan.masks(rows), strict=True))
             columns = [pa.ListArray.from_arrays(*_as_lists(sets[name])) for name in names]
             writer.write_batch(pa.record_batch(columns, schema))
         writer.add_key_value_metadata({_STAMP: _workspace.digest(stamp)})

@@ -18,6 +18,7 @@ from senn_fast.jobs._runners import Runner
 from senn_fast.jobs._source import Paths, Source, find_files
 
 VALUES_PER_SHARD = 2**24
+HALVES = "concepts", "labels"
 
 
 class Chunk(NamedTuple):
@@ -62,9 +63,7 @@ class Shard:
                 is_widened = self.is_double and values.dtype.kind in "biuf"
                 rows = Activations(values.astype(np.float64, copy=False) if is_widened else values)
             rows.columns = self.columns
-            taken = (
-                truths[n].take(len(values)) if n in truths else None for n in ("concepts", "labels")
-            )
+            taken = (truths[n].take(len(values)) if n in truths else None for n in HALVES)
             yield Chunk(first, rows, *taken)
             first += len(values)
 

@@ -75,9 +75,7 @@ def check_same_job(folder: Path, manifest: dict[str, Any]) -> None:
 
 
 class Workspace:
-    """Attributes:
-    n_reused: how many shards' results were already there.
-    """
+    """``n_reused`` counts the shards whose results were already there."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any], runner: Runner) -> None:
         self.folder, self._runner, self.n_reused = folder, runner, 0

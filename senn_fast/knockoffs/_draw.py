@@ -70,9 +70,14 @@ def _judge(models: Mapping[str, Model], task: Task, seating: Tensor, groups: np.
     }
     best = min(models, key=lambda name: losses.get(name, 0))
     seated = models[best].importances().to(task.stack).view_as(seating)
+    return Draw(*unseated(seated, seating, groups), best, losses)
+
+
+def unseated(seated: Tensor, seating: Tensor, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a ``Draw``'s statistics and importances, from the importance of each seat."""
     importances = seated.gather(0, seating.argsort(0)).numpy(force=True)
     by_group = np.stack([np.bincount(groups, weights) for weights in importances])
-    return Draw(_filter.leads(by_group), importances, best, losses)
+    return _filter.leads(by_group), importances
 
 
 def seats(stack: Tensor, groups: np.ndarray, stream: Stream) -> Tensor:

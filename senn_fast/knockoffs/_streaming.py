@@ -21,11 +21,11 @@ from senn_fast._paths import newton
 from senn_fast._paths.gram import gram, row_blocks
 from senn_fast._paths.losses import Loss
 from senn_fast._paths.regression import Point, Regression
-from senn_fast.knockoffs import _additive, _filter
+from senn_fast.knockoffs import _additive
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._copula import CopulaSampler
 from senn_fast.knockoffs._cross_validation import Design, best_fits
-from senn_fast.knockoffs._draw import Draw, contest, seats
+from senn_fast.knockoffs._draw import Draw, contest, seats, unseated
 from senn_fast.knockoffs._random import Stream
 from senn_fast.knockoffs._response import Response, slopes_of
 from senn_fast.knockoffs._samplers import Sampler
@@ -156,10 +156,12 @@ class StreamingSelector(KnockoffSelector):
         kernels: LassoBackend,
         seeds: Sequence[np.random.SeedSequence],
     ) -> list[Draw]:
+        if self._add_up is None:
+            return contest(stacks, columns.groups, response, candidates, kernels, seeds)
         assert isinstance(sampler, CopulaSampler)
         places = torch.stack([sampler.places_of(values) for values in stacks[0]])
         (draw,) = contest(stacks, columns.groups, response, candidates, kernels, seeds)
-        if self._add_up is None or draw.model == "network":
+        if draw.model == "network":
             return [draw]
         stream = Stream(seeds[0].spawn(1)[0], places.device)
         seating = seats(places.double(), columns.groups, stream)
@@ -171,9 +173,7 @@ class StreamingSelector(KnockoffSelector):
             coefs, moments = self._corrected(one_pass, Design(inputs, folds), penalty, kernels)
         self._all_moments = moments + _moments(columns.values, response.encoded(response.given)[2])
         seated = penalty.norms(coefs).view(-1, len(places)).T
-        importances = seated.gather(0, seating.argsort(0)).numpy()
-        by_group = np.stack([np.bincount(columns.groups, weights) for weights in importances])
-        return [draw._replace(statistics=_filter.leads(by_group), importances=importances)]
+        return [Draw(*unseated(seated, seating, columns.groups), draw.model, draw.losses)]
 
     def _corrected(
         self, one_pass: Pass, design: Design, penalty: Penalty, kernels: LassoBackend

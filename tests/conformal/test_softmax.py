@@ -37,9 +37,8 @@ def test_scores_match_and_sets_are_exactly_the_scores_within_a_threshold(
         for thresholds in own, np.nextafter(own, -1), rng.random(120), own + np.inf, own - np.inf:
             sets = score.sets(native, logits, uniform, thresholds[:, None])
             assert (sets == (scores <= thresholds[:, None])).all()
-    moderate = np.ptp(logits, axis=1) < 600  # beyond, the definition's softmax ties at 0
     expected = score.scores(reference, logits, uniform, None)
-    np.testing.assert_allclose(scores[moderate], expected[moderate], atol=1e-6)
+    np.testing.assert_allclose(scores, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("rule", ["lac", "aps"])

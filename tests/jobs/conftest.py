@@ -1,8 +1,6 @@
-import logging
-
 import pytest
 
-from senn_fast.jobs import _shards
+from senn_fast.jobs import _runners, _shards
 from senn_fast.jobs._formats import table
 from tests.jobs.files import make_job
 
@@ -21,14 +19,5 @@ def small_pieces(monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    from distributed import Client, LocalCluster
-
-    places = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": 0}
-    with (
-        LocalCluster(
-            dashboard_address=None, silence_logs=logging.CRITICAL, **places, **sizes
-        ) as own,
-        Client(own, set_as_default=False) as client,
-    ):
-        yield client
+    with _runners.runner(2, None) as tasks:
+        yield tasks._client

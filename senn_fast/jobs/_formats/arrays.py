@@ -12,6 +12,7 @@ import safetensors
 from numpy.lib import format as npy
 
 from senn_fast._devices import to_numpy
+from senn_fast._inputs.arrays import is_double
 from senn_fast.jobs._formats.table import Role, Table
 
 
@@ -28,16 +29,12 @@ def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype
     return shape, is_fortran, dtype
 
 
-def _is_double(dtype: np.dtype) -> bool:
-    return dtype.kind == "f" and dtype.itemsize >= 8
-
-
 class Npy(Table):
     @classmethod
     def scan(cls, path: Path, role: Role) -> Table:
         with path.open("rb") as file:
             shape, _, dtype = _header(file, path.stat().st_size)
-        return cls(path, shape, _is_double(dtype), None, None, ())
+        return cls(path, shape, is_double(dtype), None, None, ())
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for rows in self._spans(start, stop):  # a map that stayed open would stay in memory
@@ -55,7 +52,7 @@ class Npz(Table):
             info = members[role.pick_array(list(members))]
             with archive.open(info) as file:
                 shape, _, dtype = _header(file, info.file_size)
-        return cls(path, shape, _is_double(dtype), None, (), (), info.filename)
+        return cls(path, shape, is_double(dtype), None, (), (), info.filename)
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as file:

@@ -36,7 +36,7 @@ def find_layout(path: Path, role: Role) -> Layout:
         )
     if any(len(line) == _LONGEST_LINE or "\0" in line for line in lines):
         raise ValueError(f"it is not UTF-8 text with lines of under {_LONGEST_LINE} characters")
-    separator = _separator(lines, role)
+    separator = _separator(lines)
     rows = {
         number: cells
         for number, line in enumerate(lines)
@@ -55,7 +55,7 @@ def find_layout(path: Path, role: Role) -> Layout:
         titles = [""] * (len(titles) == width - 1) + titles  # R leaves out the index's title
         titles = titles if len(titles) == width else None
     has_commas = any(re.fullmatch(r"[+-]?\d*,\d+([eE].*)?", cell) for row in body for cell in row)
-    has_index = width > 1 and _is_index(titles, [row[0] for row in body], role)
+    has_index = width > 1 and _is_index(titles, [row[0] for row in body])
     n_skipped = numbers[start] if body else len(lines)
     return Layout(separator, "," if has_commas else ".", n_skipped, width, titles, has_index)
 
@@ -72,7 +72,7 @@ def _usual(counts: list[int]) -> int:
     return Counter(reversed(counts)).most_common(1)[0][0]
 
 
-def _separator(lines: list[str], role: Role) -> str:
+def _separator(lines: list[str]) -> str:
     """The first that cuts most lines. A space counts only between values: names have spaces too."""
     lines = [line for line in lines if line.strip()][-20:] or [""]
     for separator in _SEPARATORS:
@@ -120,7 +120,7 @@ def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
     return len(cells) > 2 or len(cells) < len(row) or has_fractions
 
 
-def _is_index(titles: list[str] | None, column: list[str], role: Role) -> bool:
+def _is_index(titles: list[str] | None, column: list[str]) -> bool:
     """Whether the first column only names or counts the rows."""
     if titles and (_INDEX_TITLE.fullmatch(titles[0]) or _TRUTH_TITLE.fullmatch(titles[0])):
         return bool(_INDEX_TITLE.fullmatch(titles[0]))

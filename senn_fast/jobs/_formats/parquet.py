@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from senn_fast.jobs._formats.table import Role, Table, clipped
+from senn_fast.jobs._formats.table import Role, Table, clipped, names_in
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Parquet(Table):
             titles = [title for title in schema.names if title not in index]
             fields = [titles[place] for place in role.pick_columns(titles)]
             types = [schema.field(field).type for field in fields]
-            columns = None if fields == list(map(str, range(len(fields)))) else tuple(fields)
+            columns = names_in(fields)
             width = len(fields)
             if width == 1 and _holds_lists(types[0]):
                 first = next(file.iter_batches(1, columns=fields), None)

@@ -62,6 +62,11 @@ class Table:
         return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
+def names_in(titles: list[str]) -> Names:
+    """pandas' 0, 1, 2, ... name nothing."""
+    return None if titles == list(map(str, range(len(titles)))) else tuple(titles)
+
+
 def clipped(
     chunks: Iterator[np.ndarray], first: int, start: int, stop: int
 ) -> Iterator[np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from senn_fast.jobs._formats.layout import ENCODING, Layout, find_layout
-from senn_fast.jobs._formats.table import Role, Table, clipped
+from senn_fast.jobs._formats.table import Role, Table, clipped, names_in
 
 _TRUTH_VALUES = {"true": 1, "false": 0}
 
@@ -34,8 +34,7 @@ class Csv(Table):
         # A spreadsheet saves cells that were only formatted, as empty columns without a title.
         places = [p for p in places if is_filled[p] or (layout.titles and layout.titles[p])]
         if layout.titles:
-            titles = [layout.titles[place] for place in places]
-            columns = None if titles == list(map(str, range(len(titles)))) else tuple(titles)
+            columns = names_in([layout.titles[place] for place in places])
         remark = f"{path} has {n_gaps} empty rows among the others, which are left out"
         return replace(
             table,

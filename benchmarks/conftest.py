@@ -7,7 +7,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import senn_fast as sf
-from benchmarks import chart, models
+from benchmarks import models
 from senn_fast._backends import native
 
 _FIGURES = pytest.StashKey[list]()
@@ -41,6 +41,8 @@ def pytest_terminal_summary(terminalreporter, config):
     for line in config.stash[_FIGURES]:
         terminalreporter.write_line(line)
     if config.stash[_RATIOS] and (path := config.getoption("--chart")):
+        from benchmarks import chart  # matplotlib, which make gpu-check does without
+
         chart.draw(config.stash[_RATIOS], path)
 
 

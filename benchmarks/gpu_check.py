@@ -17,8 +17,10 @@ import torch
 from senn_fast._backends import gpu
 
 WORKERS = f"--numprocesses={min(8, os.cpu_count())}"
+# The other folders have no GPU test, and import packages that this check does without.
+FOLDERS = [f"tests/{name}" for name in ("conformal", "gpu", "inputs", "knockoffs", "ops")]
 PARTS = {
-    "tests": (240, "tests", "-m", "gpu", "--ignore=tests/gpu/test_compilation.py", WORKERS),
+    "tests": (240, *FOLDERS, "-m", "gpu", "--ignore=tests/gpu/test_compilation.py", WORKERS),
     "benchmarks": (140, "benchmarks/test_gpu.py"),
 }
 

@@ -38,7 +38,7 @@ def likeness(columns: Columns, copy: Tensor) -> np.ndarray:
 
 def discrete(columns: Columns) -> np.ndarray:
     """Mark the columns in which a tenth of the rows share the lowest, median or highest value."""
-    values = columns.values[:, :: max(1, columns.values.shape[1] // 500)].contiguous()
+    values = columns.values[:, :: max(1, columns.values.shape[1] // 1000)].contiguous()
     marks = values.amin(1), values.median(1).values, values.amax(1)
     counts = torch.stack([(values == mark[:, None]).sum(1) for mark in marks]).amax(0)
     return (counts > max(2, _DISCRETE_SHARE * values.shape[1])).numpy(force=True)

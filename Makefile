@@ -30,7 +30,7 @@ gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(REPORT)
 
 clean:
-	rm -rf .venv build dist *.egg-info senn_fast/_backends/*.so
+	rm -rf .venv build dist *.egg-info senn_fast/_kernels/*.so
 	find senn_fast -name __pycache__ -prune -exec rm -r {} +
 
 .venv/created:
@@ -68,6 +68,6 @@ NO_NVCC = $(subst $(dir $(shell command -v nvcc || echo /none/)):,,$(subst :,/:,
 
 # Numba's cache misses a change in a function that a kernel calls from another file.
 demo test bench: .venv/numba
-.venv/numba: .venv/created $(wildcard senn_fast/_backends/numba/*.py) senn_fast/_backends/problem.py
-	rm -rf senn_fast/_backends/numba/__pycache__
+.venv/numba: .venv/created $(wildcard senn_fast/_kernels/numba/*.py) senn_fast/_kernels/problem.py
+	rm -rf senn_fast/_kernels/numba/__pycache__
 	touch $@

@@ -15,7 +15,7 @@ setup(
     package_dir={"senn_fast._cuda_sources": "csrc/cuda"},
     ext_modules=[
         Pybind11Extension(
-            "senn_fast._backends._native",
+            "senn_fast._kernels._native",
             sources=sorted(path.as_posix() for path in Path("csrc").glob("*.cpp")),
             depends=sorted(path.as_posix() for path in Path("csrc").rglob("*.h")),
             cxx_std=17,

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import senn_fast as sf
 from benchmarks import models
-from senn_fast._backends import native
+from senn_fast._kernels import native
 
 _FIGURES = pytest.StashKey[list]()
 _RATIOS = pytest.StashKey[dict]()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from senn_fast._backends import gpu
+from senn_fast._kernels import gpu
 
 WORKERS = f"--numprocesses={min(8, os.cpu_count())}"
 # The other folders have no GPU test, and import packages that this check does without.

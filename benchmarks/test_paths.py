@@ -11,7 +11,7 @@ from sklearn import linear_model
 import senn_fast as sf
 from benchmarks import simulation
 from benchmarks.timing import side_by_side
-from senn_fast._backends.quadratic import Penalty
+from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import losses
 from senn_fast._paths.regression import Regression
 

@@ -1,5 +1,5 @@
 // The kernels' interface: plain data and raw pointers, with no Python and no instruction set.
-// senn_fast/_backends/reference/ states the maths of each kernel.
+// senn_fast/_kernels/reference/ states the maths of each kernel.
 #pragma once
 
 // The kernels' standard headers are all included here, ahead of any target pragma, so that no
@@ -82,7 +82,7 @@ struct Layer {
     Buffer largest;  // of each output's weights, in size
 };
 
-// senn_fast/_backends/problem.py describes the next three.
+// senn_fast/_kernels/problem.py describes the next three.
 struct Model {
     int concepts() const { return layers.front().by_input.rows; }
     int units() const { return layers.front().by_output.rows; }  // the first layer's outputs

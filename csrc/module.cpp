@@ -1,4 +1,4 @@
-// Python bindings. The caller, senn_fast/_backends/native.py, passes arrays of matching shapes.
+// Python bindings. The caller, senn_fast/_kernels/native.py, passes arrays of matching shapes.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>

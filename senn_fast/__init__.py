@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from senn_fast._ball import Ball as Ball
     from senn_fast._collect import Collected as Collected
     from senn_fast._collect import collect as collect
+    from senn_fast._core.quantile import conformal_quantile as conformal_quantile
+    from senn_fast._heads.per_row_module import PerRowHead as PerRowHead
     from senn_fast._heads.stack import Head as Head
     from senn_fast._ops.label_radius import label_radius as label_radius
     from senn_fast._ops.label_search import SearchResult as SearchResult
@@ -27,7 +29,6 @@ if TYPE_CHECKING:
     from senn_fast._ops.logistic_path import logistic_path as logistic_path
     from senn_fast._ops.pgd_search import pgd_search as pgd_search
     from senn_fast._ops.prototype_score import prototype_score as prototype_score
-    from senn_fast._ops.quantile import conformal_quantile as conformal_quantile
     from senn_fast._ops.topk_score import topk_score as topk_score
     from senn_fast.conformal._metrics import Evaluation as Evaluation
     from senn_fast.conformal._predictor import ConformalPredictor as ConformalPredictor
@@ -45,12 +46,13 @@ else:
         "Evaluation": "conformal._metrics",
         "Head": "_heads.stack",
         "KnockoffSelector": "knockoffs._selector",
+        "PerRowHead": "_heads.per_row_module",
         "PredictionSets": "conformal._sets",
         "SearchResult": "_ops.label_search",
         "UnSENN": "conformal._unsenn",
         "collect": "_collect",
         "compare_samplers": "knockoffs._samplers",
-        "conformal_quantile": "_ops.quantile",
+        "conformal_quantile": "_core.quantile",
         "datasets": "datasets",
         "gaussian_knockoffs": "knockoffs._gaussian",
         "integrations": "integrations",

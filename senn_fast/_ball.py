@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._devices import Values
-from senn_fast._inputs import options
-from senn_fast._inputs.arrays import real_array
+from senn_fast._core import options
+from senn_fast._core.arrays import real_array
+from senn_fast._core.devices import Values
 
 _CHEAPEST, _DEAREST = 1e-9, 1e9
 _PROBABILITY_LIMIT = math.log((1 - 1e-6) / 1e-6)

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from senn_fast._batches import progress
-from senn_fast._devices import to_numpy
+from senn_fast._core.arrays import Array, column_names, joined, unwrapped
+from senn_fast._core.batches import progress
+from senn_fast._core.devices import to_numpy
 from senn_fast._heads.agreement import agrees
-from senn_fast._inputs.arrays import Array, column_names, joined, unwrapped
 
 
 @dataclass(frozen=True)

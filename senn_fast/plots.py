@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._extras import needs_extra
-from senn_fast._inputs import options
-from senn_fast._inputs.arrays import real_array
+from senn_fast._core import options
+from senn_fast._core.arrays import real_array
+from senn_fast._core.extras import needs_extra
 from senn_fast._inputs.targets import as_names
 from senn_fast.conformal._explain import name_of
 from senn_fast.conformal._metrics import Evaluation, Metrics

@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from senn_fast import _backends
-from senn_fast._backends import native  # the tests need the extension: a broken build fails here
+from senn_fast import _kernels
+from senn_fast._kernels import native  # the tests need the extension: a broken build fails here
 
 KERNELS = "topk_score", "logits", "screen", "adaptive", "exact", "pgd", "prototype"
 COMPILED = "numba", "native-portable", "native-avx2", "native-avx512", "cuda"
@@ -81,7 +81,7 @@ def running_on(request, load, kernels, *, beside=()):
 
 
 def load_search(name):
-    return _backends.load(name, _backends.Work("search"))
+    return _kernels.load(name, _kernels.Work("search"))
 
 
 @pytest.fixture(params=["reference", *COMPILED])
@@ -101,7 +101,7 @@ def compiled(request):
 @pytest.fixture(params=["reference", "numba", "cuda"])
 def solver(request):
     """Every backend of the lasso kernel in turn."""
-    with running_on(request, _backends.load_lasso, ["lasso"]) as name:
+    with running_on(request, _kernels.load_lasso, ["lasso"]) as name:
         yield name
 
 

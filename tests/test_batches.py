@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import senn_fast as sf
-from senn_fast._batches import for_each_batch, thread_count
+from senn_fast._core.batches import for_each_batch, thread_count
 from tests.support import make_module, make_rows
 
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast import __version__, _backends, _tables
-from senn_fast._backends import gpu
-from senn_fast._batches import progress, thread_count
+from senn_fast import __version__, _kernels
 from senn_fast._cli.workloads import Workload, workloads
-from senn_fast._devices import moved, to_numpy
+from senn_fast._core import tables
+from senn_fast._core.batches import progress, thread_count
+from senn_fast._core.devices import moved, to_numpy
+from senn_fast._kernels import gpu
 
 _SECONDS_EACH = 0.5
 
@@ -23,7 +24,7 @@ def measure() -> dict[str, Any]:
         for workload in workloads():
             results += _compare(workload)
             advance(1)
-    native = _backends.native_if_built()
+    native = _kernels.native_if_built()
     return {
         "version": __version__,
         "machine": native.instruction_set() if native else platform.machine(),
@@ -39,11 +40,11 @@ def as_text(report: dict[str, Any]) -> str:
         micros = 1e6 * result["seconds"] / result["rows"]
         table.append([*cells, f"{micros:,.2f}", f"{result['speed_up']:,.1f}"])
     title = "senn-fast {version} on {machine}, threads: {threads}".format(**report)
-    return f"{title}\n\n{_tables.as_text(table)}"
+    return f"{title}\n\n{tables.as_text(table)}"
 
 
 def _backends_here(kernels: str) -> list[str]:
-    has_native = kernels != "lasso" and _backends.native_is_built()
+    has_native = kernels != "lasso" and _kernels.native_is_built()
     return ["reference", "numba", *["native"] * has_native, *["cuda"] * (not gpu.missing(kernels))]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import senn_fast as sf
-from senn_fast._inputs.arrays import Array
+from senn_fast._core.arrays import Array
 
 _N_CONCEPTS, _N_LABELS, _N_HIDDEN = 100, 20, 64
 

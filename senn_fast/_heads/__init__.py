@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from senn_fast._core.arrays import is_instance
 from senn_fast._heads.stack import Head, NotAStackError
 from senn_fast._inputs.activations import Batch
-from senn_fast._inputs.arrays import is_instance
 
 if TYPE_CHECKING:
     from senn_fast._heads.opaque import OpaqueHead

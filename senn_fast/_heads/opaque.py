@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from senn_fast._backends.reference.tiles import TILE, repeatable, side_input
+from senn_fast._core.arrays import unwrapped
 from senn_fast._heads.snapshot import snapshot
 from senn_fast._inputs.activations import Batch
-from senn_fast._inputs.arrays import unwrapped
+from senn_fast._kernels.reference.tiles import TILE, repeatable, side_input
 
 
 class OpaqueHead:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from senn_fast._devices import Values, converted, namespace
-from senn_fast._inputs.arrays import Array, Kind, real_array, sliceable
+from senn_fast._core.arrays import Array, Kind, real_array, sliceable
+from senn_fast._core.devices import Values, converted, namespace
 
 if TYPE_CHECKING:
     from torch import nn

@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast._backends.reading import are_within, converted
-from senn_fast._batches import batch_size, for_each_batch
-from senn_fast._devices import Device, Values, device_of, empty, moved, to_numpy
-from senn_fast._inputs.arrays import (
+from senn_fast._core.arrays import (
     Array,
     Kind,
     check_real,
@@ -18,9 +15,12 @@ from senn_fast._inputs.arrays import (
     joined,
     sliceable,
 )
+from senn_fast._core.batches import batch_size, for_each_batch
+from senn_fast._core.devices import Device, Values, device_of, empty, moved, to_numpy
+from senn_fast._core.rows import RowError
+from senn_fast._core.warn import warn
 from senn_fast._inputs.context import Context
-from senn_fast._inputs.rows import RowError
-from senn_fast._warn import warn
+from senn_fast._kernels.reading import are_within, converted
 
 LARGEST_ACTIVATION = 1e15
 """Leaves float32 the room to multiply an activation by weights and costs."""

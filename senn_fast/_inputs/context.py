@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from senn_fast._devices import Values, to_numpy
-from senn_fast._inputs.arrays import Array, Kind, check_real, sliceable
+from senn_fast._core.arrays import Array, Kind, check_real, sliceable
+from senn_fast._core.devices import Values, to_numpy
 
 
 class Context:

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from senn_fast._inputs import categories
+from senn_fast._core import categories
+from senn_fast._core.arrays import Array, real_array
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.arrays import Array, real_array
 
 Group: TypeAlias = str | int | None
 """``None`` is the group of all rows, where none are given."""

@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from senn_fast._devices import Device, Values, device_of, moved, positions, to_numpy
-from senn_fast._inputs import options
+from senn_fast._core import options
+from senn_fast._core.arrays import Array, check_real, column_names, joined, sliceable
+from senn_fast._core.devices import Device, Values, device_of, moved, positions, to_numpy
+from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
-from senn_fast._inputs.arrays import Array, check_real, column_names, joined, sliceable
-from senn_fast._inputs.rows import RowError
 
 Names: TypeAlias = tuple[str, ...] | None
 

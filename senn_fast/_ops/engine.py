@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from senn_fast import _backends
-from senn_fast._backends.problem import BOUND_SLACK, Pairs, Problem, ranked_first
+from senn_fast import _kernels
 from senn_fast._ball import Ball, as_ball, leading, per_concept
-from senn_fast._batches import batch_size, for_each_batch
-from senn_fast._devices import (
+from senn_fast._core.batches import batch_size, for_each_batch
+from senn_fast._core.devices import (
     Device,
     Values,
     beside,
@@ -22,10 +21,11 @@ from senn_fast._devices import (
     positions,
     to_numpy,
 )
+from senn_fast._core.rows import RowError
 from senn_fast._heads import AnyHead, capture, is_fused
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.rows import RowError
+from senn_fast._kernels.problem import BOUND_SLACK, Pairs, Problem, ranked_first
 
 if TYPE_CHECKING:
     from senn_fast._ops.searches import Search
@@ -51,10 +51,10 @@ class Engine:
         self, head: AnyHead, ball: Ball, backend: str, dtype: np.dtype, device: Device = None
     ) -> None:
         self.head, self.ball = head, ball
-        self.backend = _backends.load(backend, work_of(head, device))
+        self.backend = _kernels.load(backend, work_of(head, device))
         self._twins: np.ndarray | None = None
         if isinstance(head, Head):
-            self.dtype = _backends.working_dtype(self.backend, dtype)
+            self.dtype = _kernels.working_dtype(self.backend, dtype)
             weights, biases, self._twins = _distinct_layers(head, self.dtype)
             function = None
         else:
@@ -101,7 +101,7 @@ class Engine:
             rows.n_rows,
             batch_size(width, passes * operations, on_gpu=on_gpu),
             title=title,
-            threaded=_backends.is_threaded(self.backend) and rows.on_host,
+            threaded=_kernels.is_threaded(self.backend) and rows.on_host,
         )
 
     def logits(self, batch: Batch) -> Values:
@@ -234,7 +234,7 @@ class Engine:
         )
 
     def _values(self, batch: Batch) -> Values:
-        place = _backends.place(self.backend, device_of(batch.values))
+        place = _kernels.place(self.backend, device_of(batch.values))
         return converted(moved(batch.values, place), self.dtype)
 
     def _costs(self, values: Values) -> Values:
@@ -262,8 +262,8 @@ class Engine:
         return table[positions(table)[:, None], beside(self._twins, table)]
 
 
-def work_of(head: AnyHead, device: Device) -> _backends.Work:
-    return _backends.Work("search", device, max(head.n_concepts, head.n_labels), is_fused(head))
+def work_of(head: AnyHead, device: Device) -> _kernels.Work:
+    return _kernels.Work("search", device, max(head.n_concepts, head.n_labels), is_fused(head))
 
 
 def _distinct_layers(

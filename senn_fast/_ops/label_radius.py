@@ -3,9 +3,9 @@
 from typing import Any
 
 from senn_fast._ball import Ball
-from senn_fast._devices import is_compiling
+from senn_fast._core.arrays import Array
+from senn_fast._core.devices import is_compiling
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import indices
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.searches import radius_search

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from senn_fast._ball import Ball
-from senn_fast._inputs import options
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import position
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.searches import Search, radius_search

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from senn_fast import _backends
-from senn_fast._backends.quadratic import Quadratic
-from senn_fast._devices import device_of
-from senn_fast._inputs import options, tensors
-from senn_fast._inputs.arrays import Array, Kind
+from senn_fast import _kernels
+from senn_fast._core import options, tensors
+from senn_fast._core.arrays import Array, Kind
+from senn_fast._core.devices import device_of
+from senn_fast._kernels.quadratic import Quadratic
 from senn_fast._ops import paths
 from senn_fast._paths import newton
 from senn_fast._paths.gram import gram, row_blocks
@@ -87,7 +87,7 @@ def lasso_path(
     tolerance = options.non_negative(tol, "tol") * float(constant)
     max_iter, kernels = (
         options.count(max_iter, "max_iter"),
-        _backends.load_lasso(backend, device_of(x)),
+        _kernels.load_lasso(backend, device_of(x)),
     )
     start = targets.new_zeros(1, len(targets), p)
     if coef_init is not None:

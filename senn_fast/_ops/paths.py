@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._backends import LassoBackend
-from senn_fast._backends.quadratic import Penalty
-from senn_fast._batches import progress
-from senn_fast._inputs import categories, options, tensors
-from senn_fast._inputs.arrays import Array
+from senn_fast._core import categories, options, tensors
+from senn_fast._core.arrays import Array
+from senn_fast._core.batches import progress
+from senn_fast._core.warn import warn
+from senn_fast._kernels import LassoBackend
+from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import newton
 from senn_fast._paths.regression import Point, Regression
-from senn_fast._warn import warn
 
 
 @dataclass(frozen=True)

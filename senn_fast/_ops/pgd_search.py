@@ -3,9 +3,9 @@
 from typing import Any
 
 from senn_fast._ball import Ball
-from senn_fast._inputs import options
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.arrays import Array
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.label_search import SearchResult
 from senn_fast._ops.searches import Pgd

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from senn_fast._backends import Backend
-from senn_fast._backends.problem import SCHEDULE, Pairs
-from senn_fast._devices import Values, namespace, to_numpy
-from senn_fast._inputs import options
+from senn_fast._core import options
+from senn_fast._core.devices import Values, namespace, to_numpy
+from senn_fast._kernels import Backend
+from senn_fast._kernels.problem import SCHEDULE, Pairs
 from senn_fast._ops.engine import Engine
 
 METHODS = ("auto", "adaptive", "exact")

@@ -2,12 +2,12 @@
 
 import math
 
-from senn_fast import _backends
-from senn_fast._batches import batch_size, for_each_batch
-from senn_fast._devices import is_compiling, moved
-from senn_fast._inputs import options
+from senn_fast import _kernels
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
+from senn_fast._core.batches import batch_size, for_each_batch
+from senn_fast._core.devices import is_compiling, moved
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import Concepts
 
 
@@ -47,10 +47,10 @@ def topk_score(
     options.check_k_fits(k, rows.n_concepts)
     tail_weight = options.non_negative(tail_weight, "tail_weight")
     truth = None if concepts is None else Concepts(concepts, rows)
-    kernels = _backends.load(backend, _backends.Work("score", rows.device, rows.n_concepts))
+    kernels = _kernels.load(backend, _kernels.Work("score", rows.device, rows.n_concepts))
     dtype, place = (
-        _backends.working_dtype(kernels, rows.dtype),
-        _backends.place(kernels, rows.device),
+        _kernels.working_dtype(kernels, rows.dtype),
+        _kernels.place(kernels, rows.device),
     )
     where = {"device": rows.device} if kernels.NAME == "reference" else {}
     rows.warn_if_probabilities()
@@ -66,6 +66,6 @@ def topk_score(
 
     # The kernel reads each value once, so its batches need not fit the cache.
     size = 4 * batch_size(rows.n_concepts, on_gpu=bool(place))
-    threaded = _backends.is_threaded(kernels) and rows.on_host
+    threaded = _kernels.is_threaded(kernels) and rows.on_host
     for_each_batch(score, rows.n_rows, size, title="topk_score", threaded=threaded)
     return rows.kind.rows(scores)

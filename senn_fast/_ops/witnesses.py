@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from senn_fast._backends.fingerprint import fingerprints
-from senn_fast._devices import Values, to_numpy
+from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._kernels.fingerprint import fingerprints
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.searches import Search
 

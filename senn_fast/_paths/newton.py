@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from senn_fast._backends import LassoBackend
-from senn_fast._backends.quadratic import Penalty, Quadratic
+from senn_fast._kernels import LassoBackend
+from senn_fast._kernels.quadratic import Penalty, Quadratic
 from senn_fast._paths import gram
 from senn_fast._paths.anderson import Anderson
 from senn_fast._paths.regression import Point, Regression

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from senn_fast._backends.quadratic import Penalty
+from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths.gram import gram, product, row_blocks
 from senn_fast._paths.losses import Loss
 

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from senn_fast._devices import Values
+from senn_fast._core.arrays import Array
+from senn_fast._core.devices import Values
 from senn_fast._inputs.activations import Activations, Batch, check_column_order, check_same_columns
-from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts, Names, indices
 from senn_fast._ops.engine import Engine

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from senn_fast._devices import Values, beside
+from senn_fast._core.devices import Values, beside
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts, Names

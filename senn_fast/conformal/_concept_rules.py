@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from senn_fast._ball import leading
-from senn_fast._devices import Values, beside, converted, namespace, to_numpy
+from senn_fast._core import categories, options
+from senn_fast._core.devices import Values, beside, converted, namespace, to_numpy
+from senn_fast._core.quantile import exactly, too_few_rows
 from senn_fast._heads.stack import sigmoid
-from senn_fast._inputs import categories, options
 from senn_fast._inputs.targets import Names
-from senn_fast._ops.quantile import exactly, too_few_rows
 from senn_fast.conformal._scores import Entries, Scores
 
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast import _backends
-from senn_fast._backends import gpu
+from senn_fast import _kernels
 from senn_fast._ball import Ball
-from senn_fast._devices import Device, Values, to_numpy
+from senn_fast._core.devices import Device, Values, to_numpy
+from senn_fast._core.quantile import rank, too_few_rows
+from senn_fast._core.warn import warn
 from senn_fast._heads import AnyHead
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Names
+from senn_fast._kernels import gpu
 from senn_fast._ops.engine import Engine, work_of
-from senn_fast._ops.quantile import rank, too_few_rows
-from senn_fast._warn import warn
 from senn_fast.conformal._label_rules import LabelRule
 from senn_fast.conformal._scores import Entries, Scores
 from senn_fast.conformal._strata import Strata
@@ -92,9 +92,9 @@ class LabelCalibration:
     def backend_for(self, backend: str) -> str:
         """Return the backend that a name stands for here: for ``"auto"``, its own if at hand."""
         if backend == "auto" and self.backend != "cuda":
-            is_at_hand = self.backend != "native" or _backends.native_is_built()
+            is_at_hand = self.backend != "native" or _kernels.native_is_built()
             backend = self.backend if is_at_hand else backend
-        return _backends.resolve(backend, work_of(self.head, self._device(backend)))
+        return _kernels.resolve(backend, work_of(self.head, self._device(backend)))
 
     def _device(self, backend: str) -> Device:
         wants_gpu = backend == "auto" and self.backend == "cuda"

@@ -7,10 +7,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from senn_fast._backends.fingerprint import fingerprints
-from senn_fast._devices import Values
-from senn_fast._inputs import options
+from senn_fast._core import options
+from senn_fast._core.devices import Values
 from senn_fast._inputs.activations import Batch
+from senn_fast._kernels.fingerprint import fingerprints
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.pgd_search import checked_pgd
 from senn_fast._ops.searches import METHODS, Search, radius_method, radius_search

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from senn_fast._devices import to_numpy
+from senn_fast._core.arrays import Array, check_real, sliceable
+from senn_fast._core.devices import to_numpy
 from senn_fast._heads.agreement import agrees
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.arrays import Array, check_real, sliceable
 from senn_fast._ops.engine import Engine
 
 

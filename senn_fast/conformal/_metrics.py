@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from senn_fast import _tables
+from senn_fast._core import tables
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._tallies import Tallies, Tally
@@ -59,12 +59,12 @@ class Evaluation:
     groups: "dict[str | int, Evaluation] | None" = None
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(_tables.as_text, self._tables()))
+        return "\n\n".join(map(tables.as_text, self._tables()))
 
     def _repr_html_(self) -> str:
-        return "".join(map(_tables.as_html, self._tables()))
+        return "".join(map(tables.as_html, self._tables()))
 
-    def _tables(self) -> list[_tables.Table]:
+    def _tables(self) -> list[tables.Table]:
         names = "rule", "guaranteed", "coverage", "95% interval", "mean size", "empty sets"
         columns: list[tuple[str, ...]] = [
             (f"{self.n_rows} rows, alpha={self.alpha}", *names, "singleton hits", "worst class")
@@ -72,7 +72,7 @@ class Evaluation:
         for title, metrics in ("concepts", self.concepts), ("labels", self.labels):
             if metrics is not None:
                 columns.append((title, *_cells(metrics)))
-        tables: list[_tables.Table] = [list(zip(*columns, strict=True))]
+        parts: list[tables.Table] = [list(zip(*columns, strict=True))]
         if self.groups:
             kinds = [kind for kind in ("concepts", "labels") if getattr(self, kind)]
             titles = [f"{kind[:-1]} {what}" for kind in kinds for what in ("coverage", "set size")]
@@ -80,8 +80,8 @@ class Evaluation:
             for group, part in self.groups.items():
                 cells = [cell for kind in kinds for cell in _group_cells(getattr(part, kind))]
                 lines.append([str(group), str(part.n_rows), *cells])
-            tables.append(lines)
-        return tables
+            parts.append(lines)
+        return parts
 
 
 def _group_cells(metrics: Metrics | None) -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._backends import is_threaded
-from senn_fast._backends.reading import largest_size
+from senn_fast._core.arrays import Array
 from senn_fast._inputs.activations import LARGEST_ACTIVATION, Activations, Batch
-from senn_fast._inputs.arrays import Array
+from senn_fast._kernels import is_threaded
+from senn_fast._kernels.reading import largest_size
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.witnesses import KeptRows
 from senn_fast.conformal._calibration import Calibration

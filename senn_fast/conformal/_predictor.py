@@ -6,12 +6,12 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from senn_fast import _backends, _tables
+from senn_fast import _kernels
 from senn_fast._ball import Ball, as_ball
+from senn_fast._core import options, tables
+from senn_fast._core.arrays import Array
 from senn_fast._heads import as_stack, capture, check_callable, is_fused
-from senn_fast._inputs import options
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
-from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts, Names, as_names
 from senn_fast._ops.engine import Engine
@@ -82,7 +82,7 @@ class ConformalPredictor:
         self.concept_names = as_names(concept_names, "concept_names")
         self.label_names = as_names(label_names, "label_names")
         self.random_state = options.random_state(random_state)
-        self.backend = options.choice(backend, "backend", _backends.NAMES)
+        self.backend = options.choice(backend, "backend", _kernels.NAMES)
         self._calibration: Calibration | None = None
 
     def calibrate(
@@ -370,7 +370,7 @@ class ConformalPredictor:
     def _repr_html_(self) -> str:
         lines = [("setting", "value"), *self._settings().items()]
         facts = self._calibration.facts() if self._calibration else {"state": "not calibrated"}
-        return _tables.as_html([*lines, *facts.items()], type(self).__name__)
+        return tables.as_html([*lines, *facts.items()], type(self).__name__)
 
 
 def _as_rule(rule: Any, name: str, rules: Mapping[str, type[_Rule]]) -> _Rule:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from senn_fast._core.quantile import rank, too_few_rows
 from senn_fast._inputs.targets import Names
-from senn_fast._ops.quantile import rank, too_few_rows
 
 _DECIMALS = 12
 """Weighted p-values are rounded to this, so that equal weights tie where counts do."""

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from senn_fast import _tables
-from senn_fast._devices import Values, to_numpy
+from senn_fast._core import tables
+from senn_fast._core.arrays import Array
+from senn_fast._core.devices import Values, to_numpy
 from senn_fast._heads.stack import softmax
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import Concepts, Names, position
 from senn_fast._ops.engine import Engine
 from senn_fast._ops.witnesses import KeptRows, Witnesses
@@ -190,4 +190,4 @@ class PredictionSets:
             if sets.shape[1]:
                 cells = (listed(to_numpy(sets[row]), noun, names, _MEMBERS_SHOWN) for row in rows)
                 columns.append([f"{noun} set", *cells])
-        return _tables.as_html(list(zip(*columns, strict=True)), repr(self))
+        return tables.as_html(list(zip(*columns, strict=True)), repr(self))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast._devices import Values, beside, converted, namespace, positions
+from senn_fast._core.devices import Values, beside, converted, namespace, positions
 from senn_fast._heads.stack import softmax
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast import _files
-from senn_fast._backends.problem import ROUNDING, SCHEDULE
 from senn_fast._ball import Ball
+from senn_fast._core import files
 from senn_fast._heads import AnyHead, capture, check_callable
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.population import Group
 from senn_fast._inputs.targets import as_names
+from senn_fast._kernels.problem import ROUNDING, SCHEDULE
 from senn_fast._ops.engine import Engine
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._concept_calibration import ConceptCalibration
@@ -31,7 +31,7 @@ _Arrays = dict[str, np.ndarray]
 
 
 def save(path: str | os.PathLike[str], calibration: Calibration, alpha: float) -> None:
-    _files.write(Path(path), "calibration", FORMAT_VERSION, *parts(calibration, alpha))
+    files.write(Path(path), "calibration", FORMAT_VERSION, *parts(calibration, alpha))
 
 
 def parts(calibration: Calibration, alpha: float) -> tuple[_Settings, _Arrays]:
@@ -52,7 +52,7 @@ def parts(calibration: Calibration, alpha: float) -> tuple[_Settings, _Arrays]:
 def load(
     path: str | os.PathLike[str], head: Any, *, mapped: bool = False
 ) -> tuple[Calibration, float]:
-    settings, arrays = _files.read(Path(path), "calibration", FORMAT_VERSION, mapped=mapped)
+    settings, arrays = files.read(Path(path), "calibration", FORMAT_VERSION, mapped=mapped)
     calibration = Calibration(
         n_concepts=settings["n_concepts"],
         columns=as_names(settings["columns"], "columns"),

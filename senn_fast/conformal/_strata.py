@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from senn_fast._core.warn import warn
 from senn_fast._inputs.population import Group, Population
 from senn_fast._inputs.targets import Names
-from senn_fast._warn import warn
 from senn_fast.conformal._scores import Entries, Scores
 
 _Find = Callable[[Scores, float], np.ndarray]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senn_fast._devices import Values, to_numpy
+from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.population import Group, Population
 from senn_fast._inputs.targets import Concepts

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from senn_fast._batches import progress
-from senn_fast._inputs import options
-from senn_fast._warn import warn
+from senn_fast._core import options
+from senn_fast._core.batches import progress
+from senn_fast._core.warn import warn
 from senn_fast.datasets._dataset import Dataset, from_pixels
 from senn_fast.datasets._folders import Folder, find
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from senn_fast._inputs import options
+from senn_fast._core import options
 from senn_fast.datasets._dataset import Dataset, from_pixels
 from senn_fast.datasets._folders import SPLITS, Folder, Source, fetch, find
 

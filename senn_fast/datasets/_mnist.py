@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from senn_fast._inputs import options
+from senn_fast._core import options
 from senn_fast.datasets._dataset import Dataset, from_pixels
 from senn_fast.datasets._folders import SPLITS, Folder, Source, fetch, find
 

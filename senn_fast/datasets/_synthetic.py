@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._inputs import options, tensors
-from senn_fast._inputs.arrays import Array, Kind
+from senn_fast._core import options, tensors
+from senn_fast._core.arrays import Array, Kind
 
 
 def synthetic(

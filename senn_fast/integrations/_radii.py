@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from senn_fast import _backends
+from senn_fast import _kernels
 from senn_fast._ball import Ball, as_ball
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
 from senn_fast._heads import as_stack, check_callable
-from senn_fast._inputs import options
-from senn_fast._inputs.arrays import Array
 from senn_fast._ops.label_radius import label_radius
 from senn_fast._ops.searches import METHODS
 
@@ -18,7 +18,7 @@ class Radii:
         check_callable(head)
         self._head, self._ball = as_stack(head) or head, as_ball(ball)
         self._method = options.choice(method, "method", METHODS)
-        self._backend = options.choice(backend, "backend", _backends.NAMES)
+        self._backend = options.choice(backend, "backend", _kernels.NAMES)
 
     def __call__(self, activations: Array, labels: Array | None = None) -> Array:
         return label_radius(

@@ -7,12 +7,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import Pipeline
 
 from senn_fast._ball import Ball
-from senn_fast._extras import needs_extra
+from senn_fast._core.arrays import Array, real_array
+from senn_fast._core.extras import needs_extra
+from senn_fast._core.quantile import conformal_quantile
 from senn_fast._heads.stack import Head, softmax
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.arrays import Array, real_array
 from senn_fast._ops.engine import Engine
-from senn_fast._ops.quantile import conformal_quantile
 from senn_fast.integrations._radii import Radii
 
 with needs_extra("mapie"):

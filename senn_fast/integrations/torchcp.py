@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from senn_fast._ball import Ball
-from senn_fast._extras import needs_extra
+from senn_fast._core.extras import needs_extra
 from senn_fast.integrations._radii import Radii
 
 with needs_extra("torchcp"):

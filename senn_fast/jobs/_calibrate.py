@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast import _backends, _files
-from senn_fast._backends import gpu
+from senn_fast import _kernels
 from senn_fast._ball import Ball
+from senn_fast._core import files
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts
+from senn_fast._kernels import gpu
 from senn_fast._ops.engine import work_of
 from senn_fast.conformal import _merge, _storage
 from senn_fast.conformal._calibration import Calibration, signatures_of
@@ -111,7 +112,7 @@ def _run(
         blank.labels, probe=opening.read(slice(0, 0)), probe_logits=np.empty(0)
     )
     settings = {
-        "head, rules or names": _files.digest(*_storage.parts(replace(blank, labels=unprobed), 0.5))
+        "head, rules or names": files.digest(*_storage.parts(replace(blank, labels=unprobed), 0.5))
     }
     manifest = _workspace.manifest_of("calibrate", inputs, settings)
     workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
@@ -136,7 +137,7 @@ def _has_gpu(head: Head) -> bool:
         return False
     if gpu.missing("search"):
         return False
-    return _backends.resolve("auto", work_of(head, gpu.current())) == "cuda"
+    return _kernels.resolve("auto", work_of(head, gpu.current())) == "cuda"
 
 
 def _blank(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast import _backends, _files
-from senn_fast._inputs import options
+from senn_fast import _kernels
+from senn_fast._core import files, options
+from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.population import Population
 from senn_fast._ops.engine import Engine
-from senn_fast._warn import warn
 from senn_fast.conformal import _storage
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._strata import Strata, Thresholds
@@ -40,7 +40,7 @@ class Cutoffs:
         concepts = whole.concepts and replace(whole.concepts, strata=Strata())
         labels = whole.labels and replace(whole.labels, strata=Strata())
         light = replace(whole, concepts=concepts, labels=labels)
-        return cls(light, alpha, thresholds, options.choice(backend, "backend", _backends.NAMES))
+        return cls(light, alpha, thresholds, options.choice(backend, "backend", _kernels.NAMES))
 
     def for_job(self, inputs: Inputs, tasks: Runner) -> "Cutoffs":
         """Check the activations, and settle on one backend for all workers."""
@@ -66,4 +66,4 @@ class Cutoffs:
         """What fixes the sets."""
         settings, arrays = _storage.parts(self.calibration, 0.5)
         own = {f"threshold{i}": t.at(slice(0, 1)) for i, t in enumerate(self.thresholds) if t}
-        return {"alpha": self.alpha, "calibration": _files.digest(settings, arrays | own)}
+        return {"alpha": self.alpha, "calibration": files.digest(settings, arrays | own)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors
 
-from senn_fast._devices import to_numpy
+from senn_fast._core.devices import to_numpy
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.targets import Names, as_names
 from senn_fast.jobs._formats.arrays import framework_for

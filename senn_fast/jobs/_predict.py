@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast import _files
+from senn_fast._core import files
 from senn_fast.conformal._plan import Plan
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._cutoffs import Cutoffs
@@ -108,7 +108,7 @@ def _write(job: tuple[Cutoffs, Path], shard: Shard) -> None:
     schema, stamp = pa.schema([(name, pa.list_(pa.int32())) for name in names]), shard.stamp()
     options = {"write_statistics": False, "use_dictionary": True}
     with (
-        _files.replacing(_part(folder, shard)) as file,
+        files.replacing(_part(folder, shard)) as file,
         parquet.ParquetWriter(file, schema, **options) as writer,
     ):
         for first, rows, _, _ in shard.chunks({}):

@@ -6,8 +6,8 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-from senn_fast._extras import needs_extra
-from senn_fast._inputs import options
+from senn_fast._core import options
+from senn_fast._core.extras import needs_extra
 
 _Item = TypeVar("_Item")
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from senn_fast import _files
-from senn_fast._inputs import categories, options
-from senn_fast._inputs.rows import RowError
+from senn_fast._core import categories, files, options
+from senn_fast._core.rows import RowError
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._runners import runner
 from senn_fast.jobs._shards import Chunk, Inputs, Shard
@@ -88,7 +87,7 @@ def select(
         with _on_one_thread():
             selector.fit_sample(x, y, add_up if len(sampled) < inputs.activations.n_rows else None)
         report = _report(selector, inputs.activations.n_rows, settings)
-        with _files.replacing(path) as file:
+        with files.replacing(path) as file:
             file.write(json.dumps(report, indent=1, allow_nan=False).encode())
         workspace.remove()
     return report

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.rows import RowError
 from senn_fast._inputs.targets import Names
 from senn_fast.jobs._formats import scan
 from senn_fast.jobs._formats.table import Role, Table

@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import check_same_columns
-from senn_fast._warn import warn
 from senn_fast.jobs._formats import SUFFIXES
 from senn_fast.jobs._formats.table import Table, reading
 

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from senn_fast import __version__, _files
-from senn_fast._batches import progress
+from senn_fast import __version__
+from senn_fast._core import files
+from senn_fast._core.batches import progress
 from senn_fast.jobs._runners import Runner
 from senn_fast.jobs._shards import Inputs, Shard
 from senn_fast.jobs._source import PathLike
@@ -85,7 +86,7 @@ class Workspace:
         self.write_manifest(manifest)
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
-        with _files.replacing(self.folder / MANIFEST) as file:
+        with files.replacing(self.folder / MANIFEST) as file:
             file.write(json.dumps(manifest, indent=1).encode())
 
     def run(
@@ -124,7 +125,7 @@ class Workspace:
             return False
 
         for shard, result in self.run(task, shared, shards, is_done, title):
-            _files.write(paths[shard.number], "shard", FORMAT_VERSION, *result)
+            files.write(paths[shard.number], "shard", FORMAT_VERSION, *result)
         return list(paths.values())
 
     def remove(self) -> None:
@@ -132,4 +133,4 @@ class Workspace:
 
 
 def read_result(path: Path, *, mapped: bool = False) -> Result:
-    return _files.read(path, "shard", FORMAT_VERSION, mapped=mapped)
+    return files.read(path, "shard", FORMAT_VERSION, mapped=mapped)

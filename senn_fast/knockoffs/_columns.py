@@ -9,10 +9,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from senn_fast._inputs import categories, tensors
-from senn_fast._inputs.arrays import Array, column_names
+from senn_fast._core import categories, tensors
+from senn_fast._core.arrays import Array, column_names
+from senn_fast._core.warn import warn
 from senn_fast._paths.gram import gram
-from senn_fast._warn import warn
 
 MOST_COLUMNS = 10_000
 _SAME = 1 - 1e-12

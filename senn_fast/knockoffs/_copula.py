@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from senn_fast._batches import progress
+from senn_fast._core.batches import progress
 from senn_fast._paths.gram import gram
 from senn_fast.knockoffs import _covariance
 from senn_fast.knockoffs._columns import Columns, standardise

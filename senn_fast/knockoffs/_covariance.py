@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from senn_fast._inputs import tensors
+from senn_fast._core import tensors
+from senn_fast._core.arrays import Array, column_names
 from senn_fast._inputs.activations import check_column_order
-from senn_fast._inputs.arrays import Array, column_names
 from senn_fast.knockoffs._columns import Columns
 
 _LEAST_SHRINKAGE = 0.005

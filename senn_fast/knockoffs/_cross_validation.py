@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._backends import LassoBackend
-from senn_fast._backends.quadratic import Penalty, Quadratic
-from senn_fast._batches import progress
+from senn_fast._core.batches import progress
+from senn_fast._kernels import LassoBackend
+from senn_fast._kernels.quadratic import Penalty, Quadratic
 from senn_fast._paths import gram, newton
 from senn_fast._paths.losses import Loss, Squared
 from senn_fast._paths.regression import Regression

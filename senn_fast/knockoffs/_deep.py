@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor
 
-from senn_fast._batches import progress
+from senn_fast._core.batches import progress
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._copula import CopulaSampler
 from senn_fast.knockoffs._random import Stream

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._backends import LassoBackend
+from senn_fast._kernels import LassoBackend
 from senn_fast._paths.gram import row_blocks
 from senn_fast.knockoffs import _filter
 from senn_fast.knockoffs._random import Stream

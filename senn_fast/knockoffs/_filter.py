@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from senn_fast._inputs import options
-from senn_fast._inputs.arrays import Array, real_array
-from senn_fast._ops.quantile import exactly
+from senn_fast._core import options
+from senn_fast._core.arrays import Array, real_array
+from senn_fast._core.quantile import exactly
 
 _MOST_AUTO_COPIES = 10
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._inputs import options, tensors
-from senn_fast._inputs.arrays import Array, Kind
+from senn_fast._core import options, tensors
+from senn_fast._core.arrays import Array, Kind
 from senn_fast._paths.gram import product
 from senn_fast.knockoffs import _covariance, _random
 from senn_fast.knockoffs._columns import Columns

@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from senn_fast._batches import progress
+from senn_fast._core.batches import progress
 from senn_fast._paths.losses import Loss
 from senn_fast.knockoffs._random import Stream
 

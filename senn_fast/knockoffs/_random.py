@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from senn_fast._inputs import options
+from senn_fast._core import options
 
 
 def root(random_state: Any) -> np.random.SeedSequence:

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._inputs import categories
-from senn_fast._inputs.arrays import Array
+from senn_fast._core import categories
+from senn_fast._core.arrays import Array
+from senn_fast._core.warn import warn
 from senn_fast._paths import losses
-from senn_fast._warn import warn
 from senn_fast.knockoffs._columns import standardise
 from senn_fast.knockoffs._random import Stream
 

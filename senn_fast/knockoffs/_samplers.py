@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import torch
 from sklearn.utils import Bunch
 
-from senn_fast._inputs import options
-from senn_fast._inputs.arrays import Array
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
 from senn_fast.knockoffs import _diagnostics, _random
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._copula import CopulaSampler

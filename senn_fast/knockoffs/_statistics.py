@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._backends import LassoBackend
-from senn_fast._backends.quadratic import Penalty, Quadratic
-from senn_fast._inputs import tensors
+from senn_fast._core import tensors
+from senn_fast._kernels import LassoBackend
+from senn_fast._kernels.quadratic import Penalty, Quadratic
 from senn_fast._paths.gram import gram
 from senn_fast._paths.losses import Loss
 from senn_fast.knockoffs import _additive, _network

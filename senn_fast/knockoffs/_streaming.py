@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._backends import LassoBackend
-from senn_fast._backends.quadratic import Penalty
-from senn_fast._inputs.arrays import Array
+from senn_fast._core.arrays import Array
+from senn_fast._kernels import LassoBackend
+from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import newton
 from senn_fast._paths.gram import gram, row_blocks
 from senn_fast._paths.losses import Loss

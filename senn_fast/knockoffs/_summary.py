@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast import _tables
-from senn_fast._ops.quantile import exactly
+from senn_fast._core import tables
+from senn_fast._core.quantile import exactly
 from senn_fast.knockoffs._columns import describe_flaws, listed
 from senn_fast.knockoffs._filter import fewest_selectable
 
@@ -17,7 +17,7 @@ _WIDTH = 96
 
 class _Report(NamedTuple):
     opening: list[str]
-    table: _tables.Table
+    table: tables.Table
     method: str
     cautions: list[str]
 
@@ -26,7 +26,7 @@ def as_text(selector: Any) -> str:
     report = _report(selector)
     parts = [textwrap.fill(paragraph, _WIDTH) for paragraph in report.opening]
     if report.table:
-        parts.append(textwrap.indent(_tables.as_text(report.table), "  "))
+        parts.append(textwrap.indent(tables.as_text(report.table), "  "))
     parts.append(textwrap.fill(report.method, _WIDTH))
     cautions = [
         textwrap.fill(f"{caution}.", _WIDTH, initial_indent="- ", subsequent_indent="  ")
@@ -38,7 +38,7 @@ def as_text(selector: Any) -> str:
 def as_html(selector: Any) -> str:
     report = _report(selector)
     notes = [["Notes"], [report.method], *([f"Caution: {text}."] for text in report.cautions)]
-    return _tables.as_html(report.table, " ".join(report.opening)) + _tables.as_html(notes)
+    return tables.as_html(report.table, " ".join(report.opening)) + tables.as_html(notes)
 
 
 def _report(selector: Any) -> _Report:
@@ -59,7 +59,7 @@ def _report(selector: Any) -> _Report:
     return _Report(opening, table, _method(selector), _cautions(found, names))
 
 
-def _table(selector: Any, names: np.ndarray, grouped: bool) -> _tables.Table:
+def _table(selector: Any, names: np.ndarray, grouped: bool) -> tables.Table:
     groups = selector.diagnostics_.groups
     order = np.lexsort((groups, -selector.statistics_))[: selector.get_support().sum()]
     rows = [("concept", "group", "evidence", "a higher value, with the others fixed")]

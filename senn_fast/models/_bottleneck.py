@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from senn_fast._inputs import options
+from senn_fast._core import options
 from senn_fast.models._network import Network, checked_module, concept_loss, label_loss, needed
 
 _MODES = "joint", "independent", "standard"

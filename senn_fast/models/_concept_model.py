@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from senn_fast._inputs import options
-from senn_fast._inputs.arrays import Array
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
 from senn_fast.knockoffs._random import Stream
 from senn_fast.models._network import Network, checked_module, concept_loss, errors, label_loss
 

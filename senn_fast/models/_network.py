@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from senn_fast._batches import progress
-from senn_fast._inputs.arrays import Array, sliceable
+from senn_fast._core.arrays import Array, sliceable
+from senn_fast._core.batches import progress
 
 _ROWS_PER_BATCH = 256
 

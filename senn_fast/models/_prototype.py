@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from senn_fast._inputs import options
+from senn_fast._core import options
 from senn_fast.models._network import Network, checked_module, errors, label_loss
 
 

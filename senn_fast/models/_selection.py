@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
-from senn_fast._inputs import options
-from senn_fast._inputs.arrays import Array
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
 from senn_fast.knockoffs._selector import FEWEST_ROWS, KnockoffSelector
 from senn_fast.models._concept_model import ConceptModel
 from senn_fast.models._network import Network, checked_inputs, needed

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._batches import progress
-from senn_fast._devices import to_numpy
-from senn_fast._inputs import options
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
+from senn_fast._core.batches import progress
+from senn_fast._core.devices import to_numpy
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.arrays import Array
 from senn_fast._inputs.targets import Concepts, indices
 from senn_fast.models._network import Network, checked_inputs
 

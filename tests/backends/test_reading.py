@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from senn_fast._backends import native, reading
+from senn_fast._kernels import native, reading
 
 
 @pytest.fixture(autouse=True, params=[*native.INSTRUCTION_SETS, "numpy"])

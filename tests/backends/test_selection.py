@@ -1,8 +1,8 @@
 import pytest
 
 import senn_fast as sf
-from senn_fast import _backends
-from senn_fast._backends import native
+from senn_fast import _kernels
+from senn_fast._kernels import native
 from tests.support import make_module, make_rows
 
 
@@ -17,7 +17,7 @@ def test_auto_takes_the_native_kernels_on_the_best_instruction_set():
 
 
 def test_without_the_extension_auto_takes_numba_and_native_raises(monkeypatch):
-    monkeypatch.setattr(_backends, "native_is_built", lambda: False)
+    monkeypatch.setattr(_kernels, "native_is_built", lambda: False)
     assert search("auto").backend == "numba"
     with pytest.raises(ValueError, match="was not built"):
         search("native")

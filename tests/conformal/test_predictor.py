@@ -144,7 +144,7 @@ def test_batches_and_threads_change_nothing(concept_rule, monkeypatch, set_threa
 
     whole = report()
     set_threads(3)
-    monkeypatch.setattr("senn_fast._batches._VALUES_PER_BATCH", 7 * C)
+    monkeypatch.setattr("senn_fast._core.batches._VALUES_PER_BATCH", 7 * C)
     assert report() == whole
 
 

@@ -9,7 +9,7 @@ import torch
 from scipy.special import softmax
 
 import senn_fast as sf
-from senn_fast._backends.fingerprint import fingerprints
+from senn_fast._kernels.fingerprint import fingerprints
 from tests.support import C, logits_of, make_rows, make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(200)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 import senn_fast as sf
-from senn_fast._backends import native, reference
+from senn_fast._kernels import native, reference
 from senn_fast.conformal._softmax import SoftmaxScore
 from tests.support import make_rows
 

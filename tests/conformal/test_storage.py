@@ -9,7 +9,7 @@ import safetensors.numpy
 import torch
 
 import senn_fast as sf
-from senn_fast import _backends
+from senn_fast import _kernels
 from senn_fast.conformal import _storage
 from tests.support import BALLS, make_module, make_task
 
@@ -88,7 +88,7 @@ def test_another_backend_warns(path, monkeypatch):
     predictor = saved(path)
     with pytest.warns(UserWarning, match="'native' backend and now runs on 'reference'"):
         sf.ConformalPredictor.load(path, backend="reference")
-    monkeypatch.setattr(_backends, "native_is_built", lambda: False)
+    monkeypatch.setattr(_kernels, "native_is_built", lambda: False)
     for loaded in (
         lambda: sf.ConformalPredictor.load(path),
         lambda: pickle.loads(pickle.dumps(predictor)),

@@ -20,9 +20,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from senn_fast._backends import cuda
-from senn_fast._backends.cuda import tiles
-from senn_fast._backends.problem import Pairs, Problem
+from senn_fast._kernels import cuda
+from senn_fast._kernels.cuda import tiles
+from senn_fast._kernels.problem import Pairs, Problem
 
 
 def spills(cubin):

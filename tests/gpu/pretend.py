@@ -13,8 +13,8 @@ import torch.utils.dlpack
 from torch.utils._pytree import tree_leaves
 from triton.runtime import interpreter
 
-from senn_fast._backends import gpu
-from senn_fast._backends.cuda import tiles
+from senn_fast._kernels import gpu
+from senn_fast._kernels.cuda import tiles
 from tests.gpu import pretend_cupy
 from tests.gpu.pretend_torch import PretendGpu, is_on_gpu
 

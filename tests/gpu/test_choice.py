@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import senn_fast as sf
-from senn_fast._backends import gpu as gpu_checks
+from senn_fast._kernels import gpu as gpu_checks
 from tests.support import make_module, make_rows, make_task
 
 HEAD, ROWS = make_module("mlp"), make_rows(20)
@@ -55,7 +55,7 @@ def test_auto_leaves_host_arrays_on_the_host(gpu):
 @pytest.mark.parametrize("fault", ["wrong", "raises"])
 @pytest.mark.parametrize("kernels", CALLS)
 def test_auto_warns_and_runs_the_reference_if_the_check_fails(gpu, monkeypatch, kernels, fault):
-    module, _, name = f"senn_fast._backends.{KERNELS[kernels]}".rpartition(".")
+    module, _, name = f"senn_fast._kernels.{KERNELS[kernels]}".rpartition(".")
     kernel = getattr(importlib.import_module(module), name)
 
     def faulty(*arguments):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton runs on 
 @pytest.mark.parametrize("capability", list(SHARED_MEMORY))
 @pytest.mark.parametrize("kernels", ["score", "search"])
 def test_triton(request, capability, kernels):
-    from senn_fast._backends.cuda import tiles
+    from senn_fast._kernels.cuda import tiles
 
     if capability != 90 and not request.config.getoption("--all-cases"):
         pytest.skip("slow; pass --all-cases")
@@ -38,7 +38,7 @@ def test_triton(request, capability, kernels):
 def test_nvrtc(capability, gpu):
     from cuda.bindings import nvrtc
 
-    from senn_fast._backends.cuda import lasso
+    from senn_fast._kernels.cuda import lasso
 
     # CuPy adds -ftz=true.
     options = *lasso.OPTIONS, "-ftz=true", f"-arch=sm_{capability}", "--ptxas-options=-v"

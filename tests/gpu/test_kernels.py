@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import senn_fast as sf
-from senn_fast import _backends
-from senn_fast._backends.quadratic import Penalty, Quadratic
+from senn_fast import _kernels
+from senn_fast._kernels.quadratic import Penalty, Quadratic
 from tests.regressions import make_columns, make_numbers
 from tests.support import BALLS, make_module, make_rows
 
@@ -27,7 +27,7 @@ def test_the_score_in_every_tile_and_dtype(gpu, n_concepts, dtype):
 
 
 def test_the_score_reads_strided_half_precision_in_place(gpu, monkeypatch):
-    from senn_fast._backends.cuda import tiles
+    from senn_fast._kernels.cuda import tiles
 
     rows, given = torch.tensor(make_rows(9, 40), device="cuda").half()[::2, 3:], []
     launch = tiles.launch
@@ -45,7 +45,7 @@ def test_the_searches_in_every_tile_that_a_gpu_uses(gpu, monkeypatch, kind, n_co
     if gpu:
         from tests.gpu.pretend import REAL_TILES
 
-        monkeypatch.setattr("senn_fast._backends.cuda.tiles.SEARCH", REAL_TILES)
+        monkeypatch.setattr("senn_fast._kernels.cuda.tiles.SEARCH", REAL_TILES)
     module, rows = make_module(kind, n_concepts, n_labels, n_hidden=9), make_rows(1, n_concepts)
     second = module(torch.tensor(rows)).argsort()[:, -2]
     settings = {"max_loss": 0.1, "steps": 2, "step_size": 1e-3}
@@ -67,7 +67,7 @@ def test_the_searches_in_every_tile_that_a_gpu_uses(gpu, monkeypatch, kind, n_co
 
 @pytest.mark.slow
 def test_a_pairs_radius_does_not_depend_on_its_tile(gpu, monkeypatch):
-    from senn_fast._backends.cuda import tiles
+    from senn_fast._kernels.cuda import tiles
 
     module, rows, labels = make_module("sigmoid_mlp"), make_rows(7), np.arange(7) % 5
     whole = sf.label_radius(module, rows, labels, ball=BALLS["bounds"], backend="cuda")
@@ -96,10 +96,10 @@ def test_a_batch_of_paths_matches_the_cpu_in_any_order_of_threads(
 ):
     """On a GPU the order is not ours to set, so there this only shows that a launch repeats."""
     arguments = problems(n_tasks, group_size, shared)
-    ours, expected = (_backends.load_lasso(name).lasso(*arguments) for name in ("cuda", "numba"))
+    ours, expected = (_kernels.load_lasso(name).lasso(*arguments) for name in ("cuda", "numba"))
     torch.testing.assert_close(ours.coefs, expected.coefs, atol=1e-6, rtol=0)
     gaps = [arguments[0].gaps(ours.coefs[:, i], alpha) for i, alpha in enumerate(arguments[1])]
     torch.testing.assert_close(ours.gaps, torch.stack(gaps, 1), atol=1e-12, rtol=0)
     assert 6 < ours.iterations.max() < 500
     monkeypatch.setattr("tests.gpu.pretend_cupy.RawKernel.backwards", True)
-    assert all(map(torch.equal, ours, _backends.load_lasso("cuda").lasso(*arguments)))
+    assert all(map(torch.equal, ours, _kernels.load_lasso("cuda").lasso(*arguments)))

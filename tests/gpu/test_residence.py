@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import senn_fast as sf
-from senn_fast._backends import gpu as gpu_checks
-from senn_fast._backends.fingerprint import fingerprints
+from senn_fast._kernels import gpu as gpu_checks
+from senn_fast._kernels.fingerprint import fingerprints
 from tests.regressions import make_classes, make_columns, make_numbers
 from tests.support import BALLS, C, M, assert_valid_witness, make_task
 
@@ -180,7 +180,7 @@ def test_selection_stays(gpu, x, y, options):
 
 
 def test_folds_and_draws_share_a_launch(gpu, monkeypatch):
-    from senn_fast._backends.cuda import lasso
+    from senn_fast._kernels.cuda import lasso
 
     sizes, launch = set(), lasso.lasso
     monkeypatch.setattr(lasso, "lasso", lambda *all_: sizes.add(len(all_[2])) or launch(*all_))

@@ -60,7 +60,7 @@ def test_a_frame_keeps_its_index_and_its_witness_the_columns():
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e20])
 def test_the_first_bad_row_is_named_across_threads(value, set_threads, monkeypatch):
     set_threads(3)
-    monkeypatch.setattr("senn_fast._batches._VALUES_PER_BATCH", 5 * C)
+    monkeypatch.setattr("senn_fast._core.batches._VALUES_PER_BATCH", 5 * C)
     rows = make_rows(90)
     rows[[47, 52, 89], 3] = value
     with pytest.raises(ValueError, match="row 47, concept 3"):

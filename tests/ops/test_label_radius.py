@@ -104,7 +104,7 @@ def test_radii_depend_on_neither_batch_nor_order_nor_threads(
     set_threads(1)
     whole = sf.label_radius(module, rows, ball=ball, backend=backend)
     set_threads(3)
-    monkeypatch.setattr("senn_fast._batches._VALUES_PER_BATCH", 300)
+    monkeypatch.setattr("senn_fast._core.batches._VALUES_PER_BATCH", 300)
     order, labels = np.random.default_rng(0).permutation(70), np.arange(70) % M
     assert (sf.label_radius(module, rows[order], ball=ball, backend=backend) == whole[order]).all()
     assert (sf.label_radius(module, rows[7:8], ball=ball, backend=backend) == whole[7:8]).all()

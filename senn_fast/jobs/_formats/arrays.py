@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 from numpy.lib import format as npy
 
-from senn_fast._devices import to_numpy
-from senn_fast._inputs.arrays import is_double
+from senn_fast._core.arrays import is_double
+from senn_fast._core.devices import to_numpy
 from senn_fast.jobs._formats.table import Role, Table
 
 

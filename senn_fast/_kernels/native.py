@@ -1,0 +1,119 @@
+"""The C++ kernels of ``csrc/``, on the best instruction set that the CPU has."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from senn_fast._kernels import _native  # type: ignore[attr-defined]
+from senn_fast._kernels.problem import BOUND_SLACK, RIVALS, SCHEDULE, Pairs, Problem, Screening
+
+NAME = "native"
+
+_SUPPORTED: dict[str, Any] = _native.supported_kernels()
+_SCHEDULE = _native.Schedule(*SCHEDULE)
+
+INSTRUCTION_SETS = tuple(_SUPPORTED)
+"""Those that this CPU runs, best first."""
+
+_kernels = _SUPPORTED[INSTRUCTION_SETS[0]]
+
+
+def instruction_set() -> str:
+    """Return the one in use."""
+    return next(name for name, kernels in _SUPPORTED.items() if kernels is _kernels)
+
+
+@contextlib.contextmanager
+def forced(name: str) -> Iterator[None]:
+    """Run on one of ``INSTRUCTION_SETS``, in every thread: for tests and benchmarks."""
+    global _kernels
+    before, _kernels = _kernels, _SUPPORTED[name]
+    try:
+        yield
+    finally:
+        _kernels = before
+
+
+class Model(NamedTuple):
+    problem: Problem
+    packed: Any
+
+
+def widen_halves(values: np.ndarray) -> np.ndarray:
+    return _kernels.widen_halves(values.view(np.uint16)).reshape(values.shape)
+
+
+def largest_size(values: np.ndarray) -> float:
+    return _kernels.largest_size(values)
+
+
+def keyed_sums(bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return _kernels.keyed_sums(bits, keys)
+
+
+def softmax_scores(
+    rule: tuple, logits: np.ndarray, uniform: np.ndarray, labels: np.ndarray | None
+) -> np.ndarray:
+    return _kernels.softmax_scores(_native.SoftmaxRule(*rule), logits, uniform, labels)
+
+
+def softmax_sets(
+    rule: tuple, logits: np.ndarray, uniform: np.ndarray, thresholds: np.ndarray
+) -> np.ndarray:
+    return _kernels.softmax_sets(_native.SoftmaxRule(*rule), logits, uniform, thresholds)
+
+
+def topk_score(
+    activations: np.ndarray, concepts: np.ndarray | None, k: int, tail_weight: float
+) -> np.ndarray:
+    index, mask = (None, concepts) if np.ndim(concepts) == 2 else (concepts, None)  # type: ignore[arg-type]
+    return _kernels.topk_score(activations, index, mask, k, tail_weight)
+
+
+def prepare(problem: Problem) -> Model:
+    head = problem.weights, problem.biases, problem.sigmoid
+    ball = problem.probability, problem.low, problem.high
+    return Model(problem, _native.Model(*head, *ball, *problem.rounding()))
+
+
+def logits(model: Model, activations: np.ndarray) -> np.ndarray:
+    return _kernels.logits(model.packed, activations)
+
+
+def screen(
+    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool = False
+) -> Screening:
+    return Screening(
+        *_kernels.screen(model.packed, activations, cost, radius, RIVALS, BOUND_SLACK, is_exact)
+    )
+
+
+def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | None) -> np.ndarray:
+    return _kernels.adaptive(model.packed, pairs, _SCHEDULE, enough, witnesses)
+
+
+def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
+    """The simplex exists once, in Numba, where an install without a compiler has it too."""
+    from senn_fast._kernels.numba.exact import solve
+
+    return solve(model.problem, pairs, lead, witnesses)
+
+
+def pgd(
+    model: Model,
+    pairs: Pairs,
+    radius: float,
+    steps: int,
+    step_size: float,
+    margin: float,
+    witnesses: np.ndarray | None,
+) -> np.ndarray:
+    return _kernels.pgd(model.packed, pairs, radius, steps, step_size, margin, witnesses)
+
+
+def prototype(
+    model: Model, pairs: Pairs, max_loss: float, steps: int, step_size: float
+) -> np.ndarray:
+    return _kernels.prototype(model.packed, pairs, max_loss, steps, step_size)

@@ -1,0 +1,71 @@
+"""The exact radius of a linear head, in float64. The native backend uses it too."""
+
+import numpy as np
+
+from senn_fast._kernels.numba.box import Box, activation, load_box, new_box
+from senn_fast._kernels.numba.contest import Job, new_job
+from senn_fast._kernels.numba.functions import assign, f32
+from senn_fast._kernels.numba.jit import helper, kernel
+from senn_fast._kernels.numba.network import Model, vectors
+from senn_fast._kernels.numba.simplex import (
+    INFEASIBLE,
+    SOLVED,
+    Tableau,
+    add_column,
+    minimise,
+    new_tableau,
+    reset,
+)
+from senn_fast._kernels.problem import Columns, Pairs, Problem
+
+
+def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
+    return solve(model.problem, pairs, lead, witnesses)
+
+
+def solve(problem: Problem, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
+    weight, bias = problem.double_layer
+    box, job = new_box(problem, *vectors(1, weight.shape[1])), new_job(pairs, witnesses)
+    tableau, logits = new_tableau(*weight.shape), np.empty(len(bias))
+    _exact(weight, problem.columns, bias, box, tableau, job, float(lead), logits)
+    return job.sizes
+
+
+@kernel
+def _exact(
+    weight: np.ndarray,
+    columns: Columns,
+    bias: np.ndarray,
+    box: Box,
+    tableau: Tableau,
+    job: Job,
+    lead: float,
+    logits: np.ndarray,
+) -> None:
+    pairs = job.pairs
+    for pair in range(len(job.sizes)):
+        row = pairs.rows[pair]
+        if pair == 0 or row != pairs.rows[pair - 1]:
+            assign(box.start, pairs.activations[row])
+            load_box(box, pairs.cost, row)
+            _forward(columns, bias, box, logits)
+        reset(tableau, box.cost, box.down, box.up)
+        status = minimise(tableau, weight, columns, logits, pairs.labels[pair], lead)
+        if status != SOLVED:
+            job.sizes[pair] = np.inf if status == INFEASIBLE else np.nan
+            continue
+        size = 0.0
+        for j in range(len(box.start)):
+            size += box.cost[j] * abs(tableau.delta[j])
+        job.sizes[pair] = size
+        for j in range(len(box.start) if len(job.witnesses) else 0):
+            job.witnesses[pair, j] = activation(box, j, f32(box.cost[j] * tableau.delta[j]))
+
+
+@helper
+def _forward(columns: Columns, bias: np.ndarray, box: Box, logits: np.ndarray) -> None:
+    # A head is linear in probability space only if it reads the sigmoid, and otherwise if not.
+    features = box.p if box.probability else box.start
+    assign(logits, bias)
+    for j in range(len(features)):
+        add_column(logits, columns, j, np.float64(features[j]))

@@ -1,0 +1,136 @@
+"""Lasso paths on a Gram matrix: coordinate descent, and an active set once that would pay."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from senn_fast._kernels.numba.active_set import FIRST_RIDGE, SIDES, Factor, settle
+from senn_fast._kernels.numba.descent import (
+    REMEMBERED,
+    extrapolate,
+    predict,
+    remember,
+    sweep_columns,
+    sweep_groups,
+)
+from senn_fast._kernels.numba.jit import kernel
+from senn_fast._kernels.numba.least_squares import (
+    Iterate,
+    LeastSquares,
+    correlate,
+    count_nonzero,
+    objective_and_gap,
+)
+from senn_fast._kernels.quadratic import Quadratic, Solutions
+
+NAME = "numba"
+
+_QUICK = 3
+"""Up to this many sweeps for a penalty cost less than the active set."""
+
+
+def lasso(
+    problem: Quadratic, alphas: Tensor, start: Tensor, tolerance: Tensor, max_iter: int
+) -> Solutions:
+    grams, linears, constants, sizes, levels, limits = (
+        tensor.contiguous().numpy(force=True)
+        for tensor in (*problem[:3], problem.penalty.sizes, alphas, tolerance)
+    )
+    n_problems, n_tasks, n_columns = linears.shape
+    starts = np.concatenate([[0], sizes.cumsum()])
+    curvatures, axes = _block_axes(grams, starts, sizes)
+    coefs = np.empty((n_problems, len(levels), n_tasks, n_columns))
+    coefs[:, 0] = start.numpy(force=True)
+    gaps, iterations = np.empty(coefs.shape[:2]), np.empty(coefs.shape[:2], np.int64)
+    for i in range(n_problems):
+        own = i % len(grams)
+        penalty = starts, problem.penalty.positive
+        one = LeastSquares(
+            grams[own], linears[i], constants[i], *penalty, curvatures[own], axes[own]
+        )
+        at = Iterate(coefs[i, 0].copy(), np.empty_like(linears[i]))
+        workspace = _workspace(n_tasks, n_columns, axes.shape[2])
+        _path(one, at, levels, limits[i], max_iter, *workspace, coefs[i], gaps[i], iterations[i])
+    return Solutions(*(torch.from_numpy(a).to(start.device) for a in (coefs, gaps, iterations)))
+
+
+def _block_axes(
+    grams: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    curvatures = grams.diagonal(axis1=1, axis2=2).copy()
+    axes = np.ones((*curvatures.shape, sizes.max()))
+    for size in set(sizes.tolist()) - {1}:
+        members = starts[:-1][sizes == size, None] + np.arange(size)
+        values, vectors = np.linalg.eigh(grams[:, members[:, :, None], members[:, None]])
+        # Too high a curvature only shortens a step; a rounded one below 0 would reverse it.
+        curvatures[:, members] = np.maximum(values, 1e-14 * values[..., -1:])
+        axes[:, members, :size] = vectors.mT
+    return curvatures, axes
+
+
+def _workspace(
+    n_tasks: int, n_columns: int, largest_group: int
+) -> tuple[Factor, np.ndarray, np.ndarray, np.ndarray]:
+    """The factor is empty unless there is one task, and groups of one."""
+    n = n_columns if n_tasks == largest_group == 1 else 0
+    return (
+        Factor(np.empty((n, n)), np.empty(n, np.int64), np.zeros(n, bool), np.zeros((SIDES, n))),
+        np.empty((2, n_tasks + 1, largest_group)),
+        np.zeros((REMEMBERED + 1, 2, n_tasks, n_columns)),
+        np.empty((REMEMBERED - 1, REMEMBERED)),
+    )
+
+
+@kernel
+def _path(
+    problem: LeastSquares,
+    at: Iterate,
+    alphas: np.ndarray,
+    tolerance: float,
+    max_iter: int,
+    factor: Factor,
+    scratch: np.ndarray,
+    history: np.ndarray,
+    system: np.ndarray,
+    coefs: np.ndarray,
+    gaps: np.ndarray,
+    iterations: np.ndarray,
+) -> None:
+    is_plain, n_columns = len(factor.members) > 0, len(problem.gram)
+    # A literal 0 here would have Numba compile the active set once more, for that constant.
+    size, factored = int(np.int64(0)), bool(np.bool_(False))
+    ridge, slow_sweeps = FIRST_RIDGE, 0
+    correlate(problem, at)
+    for level in range(len(alphas)):
+        alpha = alphas[level]
+        if level:
+            last_step = alphas[level - 2] - alphas[level - 1] if level > 1 else 0.0
+            ratio = (alphas[level - 1] - alpha) / last_step if last_step else 0.0
+            predict(problem, at, alpha, ratio, history)
+        for iteration in range(1, max_iter + 1):
+            if is_plain:
+                sweep_columns(problem, at, alpha, factored and iteration <= 3)
+            else:
+                sweep_groups(problem, at, alpha, scratch)
+            if factored:
+                size, ridge = settle(problem.gram, at, alpha, factor, size, ridge)
+            gap = 0.0 if factored else objective_and_gap(problem, at, alpha)[1]
+            # Each extrapolation magnifies the rounding in the correlations.
+            drifted = factored or iteration > REMEMBERED or level % 16 == 15
+            if drifted and (gap <= tolerance or iteration == max_iter):
+                correlate(problem, at)
+                gap = objective_and_gap(problem, at, alpha)[1]
+            gaps[level], iterations[level] = gap, iteration
+            if gap <= tolerance or iteration == max_iter:
+                break
+            if not factored:
+                remember(at, history[(iteration - 1) % REMEMBERED])
+                if iteration % REMEMBERED == 0:
+                    extrapolate(problem, at, alpha, history, system)
+                # Factor the block once slow convergence has cost about as much as that will.
+                slow_sweeps += iteration > _QUICK
+                n_active = count_nonzero(at.coefs[0])
+                factored = is_plain and 24 * slow_sweeps * n_columns > n_active**2
+        for task in range(len(at.coefs)):
+            for j in range(n_columns):
+                coefs[level, task, j] = at.coefs[task, j]

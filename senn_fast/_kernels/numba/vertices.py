@@ -1,0 +1,69 @@
+"""The vertices and shares that enclose a row's reachable features; see ``reference/bound.py``."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from senn_fast._kernels.numba.box import Box, activation
+from senn_fast._kernels.numba.functions import (
+    INF,
+    ONE,
+    TINY,
+    ZERO,
+    Float,
+    f32,
+    higher,
+    lower,
+    odds_of,
+)
+from senn_fast._kernels.numba.jit import helper, scalar
+
+
+class Vertices(NamedTuple):
+    """The moves of every concept in one direction."""
+
+    sign: Float
+    length: np.ndarray
+    share: np.ndarray
+    reach: np.ndarray
+    slope: np.ndarray
+
+
+@helper
+def load_vertices(vertices: Vertices, box: Box, sigmoid: bool, radius: Float) -> bool:
+    """Return whether any length differs from that of the row before."""
+    sign, length, share, reach, slope = vertices
+    limit = box.up if sign > 0 else box.down
+    for j in range(len(length)):
+        reach[j], slope[j] = lower(abs(limit[j]), radius) / box.cost[j], ONE
+    if sigmoid and not box.probability:
+        for j in range(len(length)):
+            reach[j], slope[j] = _sigmoid_chord(sign * box.start[j], reach[j])
+    elif box.probability and not sigmoid:
+        for j in range(len(length)):
+            moved = abs(activation(box, j, sign * lower(abs(limit[j]), radius)) - box.start[j])
+            first = ONE / (box.p[j] * box.q[j]) if abs(box.start[j]) <= 50 else INF
+            slope[j] = higher(first, moved / higher(reach[j], TINY))
+            reach[j] = moved
+    differs = False
+    for j in range(len(length)):
+        vertex = lower(slope[j] * radius / box.cost[j], f32(1e25))
+        vertex = vertex if (limit[j] != 0) & (radius > 0) else ZERO
+        differs |= vertex != length[j]
+        length[j] = vertex
+    for j in range(len(length)):
+        share[j] = lower(reach[j] / higher(length[j], TINY), ONE)
+    return differs
+
+
+@scalar
+def _sigmoid_chord(start: Float, delta: Float) -> tuple[Float, Float]:
+    """Bound the sigmoid's rise over ``delta``, and its steepest chord from ``start`` within it."""
+    delta = lower(delta, f32(1e18))
+    end = start + delta
+    (p, q), (end_p, end_q) = odds_of(start), odds_of(end)
+    reach, tangent = end_p * f32(1 + 5e-7) - p, end_p * end_q
+    last = reach / higher(delta, TINY)
+    peak = ONE / higher(higher(f32(2.8) - start, f32(3.5) - f32(0.66) * start), f32(4))
+    chord = last if (end <= 0) | (tangent >= last) else peak
+    return reach, lower(chord, p * q if start >= 0 else tangent if end <= 0 else f32(0.25))

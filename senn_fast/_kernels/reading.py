@@ -1,0 +1,34 @@
+"""Passes over users' activations: by the extension where it is at hand, or else by NumPy."""
+
+import numpy as np
+
+from senn_fast._core import devices
+from senn_fast._core.devices import Values
+from senn_fast._kernels import native_if_built as _native
+
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def converted(values: Values, dtype: np.dtype) -> Values:
+    if values.dtype is _HALF and dtype is _SINGLE and _native():
+        return _native().widen_halves(devices.converted(values, _HALF))
+    return devices.converted(values, dtype)
+
+
+def are_within(values: Values, limit: float) -> bool:
+    """Whether converted values lie within ``+-limit``. NaN does not."""
+    if isinstance(values, np.ndarray):
+        return largest_size(values) <= limit
+    return not len(values) or bool((values.min() >= -limit) & (values.max() <= limit))
+
+
+def largest_size(values: np.ndarray) -> float:
+    """Return NaN if any value is."""
+    if values.dtype is _SINGLE and _native():
+        return _native().largest_size(values)
+    return np.maximum(values.max(initial=0), -values.min(initial=0))
+
+
+def keyed_sums(bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return ``bits @ keys`` for uint32 and uint64, modulo 2**64."""
+    return _native().keyed_sums(bits, keys) if _native() else np.einsum("ij,j->i", bits, keys)

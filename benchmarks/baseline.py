@@ -12,18 +12,19 @@ def topk_and_gather(activations, concepts, k):
     return (truth.float() - values.sigmoid()).abs().sum(1)
 
 
-def adaptive_search(head, activations, steps=60, rows_per_batch=256):
+def adaptive_search(head, activations, context=(), steps=60, rows_per_batch=256):
     """The (N, M) radii found by projected gradient with a radius that adapts.
 
     This is the fast minimum-norm attack of Pintor et al. (2021) in the L1 norm, batched over
     every (row, label) pair.
     """
-    return torch.cat([_search(head, rows, steps) for rows in activations.split(rows_per_batch)])
+    batches = zip(*(x.split(rows_per_batch) for x in (activations, *context)), strict=True)
+    return torch.cat([_search(head, inputs, steps) for inputs in batches])
 
 
-def _search(head, activations, steps):
-    n_labels = head(activations[:1]).shape[1]
-    start = activations.repeat_interleave(n_labels, dim=0)
+def _search(head, inputs, steps):
+    activations, n_labels = inputs[0], head(*(x[:1] for x in inputs)).shape[1]
+    start, *context = (x.repeat_interleave(n_labels, dim=0) for x in inputs)
     target = torch.eye(n_labels, dtype=torch.bool, device=start.device).repeat(len(activations), 1)
     delta = torch.zeros_like(start)
     best = start.new_full((len(start),), math.inf)
@@ -31,7 +32,7 @@ def _search(head, activations, steps):
     for step in range(steps):
         decay = (1 + math.cos(math.pi * step / steps)) / 2
         step_size, growth = 0.05 + 1.95 * decay, 0.001 + 0.2 * decay
-        lead, gradient = _lead_and_gradient(head, start + delta, target)
+        lead, gradient = _lead_and_gradient(head, start + delta, target, context)
         size, wins = delta.abs().sum(1), lead >= 0
         best = torch.where(wins, torch.minimum(best, size), best)
         to_boundary = -lead / gradient.abs().amax(1).clamp_min(1e-12)
@@ -57,8 +58,8 @@ def fixed_radius_search(head, activations, radius, steps=20):
     return found.view(-1, n_labels)
 
 
-def _lead_and_gradient(head, points, target):
-    logits = head(points.requires_grad_())
+def _lead_and_gradient(head, points, target, context=()):
+    logits = head(points.requires_grad_(), *context)
     lead = logits[target] - logits.masked_fill(target, -math.inf).amax(1)
     return lead.detach(), torch.autograd.grad(lead.sum(), points)[0]
 

@@ -11,7 +11,7 @@ from torch import nn
 KINDS = "linear", "sigmoid_linear", "mlp", "sigmoid_mlp"
 N_CALIBRATION, N_TEST = 6000, 4000
 
-_N_CONCEPTS, _N_LABELS, _N_FEATURES, _N_TRAINING = 100, 20, 48, 40_000
+_N_CONCEPTS, _N_LABELS, _N_FEATURES, _N_TRAINING, _N_SPARE = 100, 20, 48, 40_000, 6000
 
 
 class Model(NamedTuple):
@@ -34,6 +34,11 @@ class Model(NamedTuple):
     @property
     def test(self):
         return Model(self.head, *(values[N_CALIBRATION:][:N_TEST] for values in self[1:]))
+
+    @property
+    def spare(self):
+        """The rows that neither calibrate nor test, on which to train other heads."""
+        return Model(self.head, *(values[N_CALIBRATION + N_TEST :] for values in self[1:]))
 
 
 def read(path: Path):
@@ -73,8 +78,10 @@ def train(kind):
         loss.backward()
         optimiser.step()
         schedule.step()
-    held_out = encoder(inputs).detach(), concepts, labels
-    return Model(head.requires_grad_(False), *(values[_N_TRAINING:] for values in held_out))
+    rows = torch.arange(_N_TRAINING, len(inputs) + _N_SPARE) % len(inputs)  # the held-out ones first
+    return Model(
+        head.requires_grad_(False), encoder(inputs[rows]).detach(), concepts[rows], labels[rows]
+    )
 
 
 def _stack(sigmoid, sizes):

@@ -68,6 +68,6 @@ NO_NVCC = $(subst $(dir $(shell command -v nvcc || echo /none/)):,,$(subst :,/:,
 
 # Numba's cache misses a change in a function that a kernel calls from another file.
 demo test bench: .venv/numba
-.venv/numba: .venv/created $(wildcard senn_fast/_kernels/numba/*.py) senn_fast/_kernels/problem.py
+.venv/numba: .venv/created $(wildcard senn_fast/_kernels/numba/*.py senn_fast/_kernels/*.py)
 	rm -rf senn_fast/_kernels/numba/__pycache__
 	touch $@

@@ -78,7 +78,9 @@ def train(kind):
         loss.backward()
         optimiser.step()
         schedule.step()
-    rows = torch.arange(_N_TRAINING, len(inputs) + _N_SPARE) % len(inputs)  # the held-out ones first
+    rows = torch.arange(_N_TRAINING, len(inputs) + _N_SPARE) % len(
+        inputs
+    )  # the held-out ones first
     return Model(
         head.requires_grad_(False), encoder(inputs[rows]).detach(), concepts[rows], labels[rows]
     )

@@ -45,7 +45,7 @@ class SennHead(nn.Module):
 def train(kind, model):
     """Train a head, and the network that gives its context, on the model's spare rows."""
     torch.manual_seed(0)
-    _, activations, _, labels = model.spare
+    _, activations, concepts, labels = model.spare
     head, context_networks = _untrained(kind, activations.shape[1], int(labels.max()) + 1)
 
     def context_of(activations):
@@ -55,7 +55,10 @@ def train(kind, model):
     optimiser = torch.optim.AdamW(parameters, lr=0.005, weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 600)
     for rows in torch.randint(len(labels), (schedule.T_max, 128)):
-        logits = head(activations[rows], *context_of(activations[rows]))
+        given = activations[rows]
+        if kind == "concept_embeddings":
+            given = _with_random_interventions(given, concepts[rows])
+        logits = head(given, *context_of(activations[rows]))
         optimiser.zero_grad()
         nn.functional.cross_entropy(logits, labels[rows]).backward()
         optimiser.step()
@@ -66,6 +69,12 @@ def train(kind, model):
             for part in (model.calibration, model.test)
         ]
     return Trained(head.eval().requires_grad_(False), *parts)
+
+
+def _with_random_interventions(activations, concepts):
+    """Set a quarter of the concepts to their truth, as embedding models are trained."""
+    is_true = nn.functional.one_hot(concepts, activations.shape[1]).bool()
+    return torch.where(torch.rand(activations.shape) < 0.25, 40.0 * is_true - 20, activations)
 
 
 def _untrained(kind, n_concepts, n_labels):

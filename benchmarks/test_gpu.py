@@ -11,8 +11,8 @@ import torch
 import senn_fast as sf
 from benchmarks.baseline import adaptive_search, topk_and_gather
 from benchmarks.test_paths import with_knockoffs
-from senn_fast import _kernels
 from senn_fast._kernels.quadratic import Penalty, Quadratic
+from senn_fast._paths.solver import load_lasso
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -81,7 +81,7 @@ def test_five_folds_of_the_lasso_path(report, shape):
         *parts, alphas = (torch.tensor(array, device=device) for array in arrays)
         problem = Quadratic(*parts, Penalty.singletons(shape[1], device))
         start, tolerance = torch.zeros_like(problem.linear), 1e-4 * problem.constant
-        kernels = _kernels.load_lasso(name)
+        kernels = load_lasso(name)
         solved = kernels.lasso(problem, alphas, start, tolerance, 1000)
         for level, alpha in enumerate(alphas):
             assert (problem.gaps(solved.coefs[:, level], alpha) <= 1.001 * tolerance).all()

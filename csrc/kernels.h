@@ -1,5 +1,5 @@
 // The kernels' interface: plain data and raw pointers, with no Python and no instruction set.
-// senn_fast/_kernels/reference/ states the maths of each kernel.
+// senn_fast/_search/ states the maths of each kernel.
 #pragma once
 
 // The kernels' standard headers are all included here, ahead of any target pragma, so that no
@@ -65,11 +65,11 @@ class Matrix {
 
 // Both passes add up rows, so the weights are held both ways round.
 struct Layer {
+    Layer(int outputs, int inputs)
+        : by_output(outputs, inputs), by_input(inputs, outputs), bias(outputs), largest(outputs) {}
     Layer(const float* weight, const float* offset, int outputs, int inputs)
-        : by_output(outputs, inputs),
-          by_input(inputs, outputs),
-          bias(offset, outputs),
-          largest(outputs) {
+        : Layer(outputs, inputs) {
+        std::copy_n(offset, outputs, bias.data());
         for (Index i = 0; i < outputs; ++i)
             for (Index j = 0; j < inputs; ++j) {
                 by_output.row(i)[j] = by_input.row(j)[i] = weight[i * inputs + j];
@@ -82,7 +82,7 @@ struct Layer {
     Buffer largest;  // of each output's weights, in size
 };
 
-// senn_fast/_kernels/problem.py describes the next three.
+// senn_fast/_kernels/problem.py and constants.py describe what follows.
 struct Model {
     int concepts() const { return layers.front().by_input.rows; }
     int units() const { return layers.front().by_output.rows; }  // the first layer's outputs
@@ -98,6 +98,9 @@ struct Model {
     // Entry (r, m) bounds what label m gains on label r for each unit by which one feature moves.
     // It has no rows if the head is too large for that to pay.
     Matrix steepest;
+    // If each row has a layer of its own: all their weights, by concept, and their biases.
+    const float *row_weights = nullptr, *row_biases = nullptr;
+    float relative_rounding = 0;
 };
 
 inline Matrix steepest_gains(const std::vector<Layer>& layers) {
@@ -130,6 +133,7 @@ struct Schedule {
     int steps;
     float first_step, last_step, near_limit, momentum, push, settled;
     int bisections;
+    float largest_direction;
 };
 
 struct Rows {
@@ -152,10 +156,14 @@ struct Findings {
     float* witnesses;
 };
 
-struct ScreenTask {
-    float radius;
+struct BoundSettings {
     int rivals;
-    float slack;
+    float slack, chord_far, chord_near, chord_slope;
+};
+
+struct ScreenTask {
+    BoundSettings settings;
+    float radius;
     bool is_exact;
 };
 

@@ -33,6 +33,15 @@ py::dict supported_kernels() {
     return found;
 }
 
+// The padding's limits are 0, like its activations, so that it never moves.
+Buffer padded(const Floats& values) { return Buffer(values.data(), values.size()); }
+
+bool is_unbounded(const Floats& low, const Floats& high) {
+    for (Index j = 0; j < low.size(); ++j)
+        if (low.at(j) != -kInfinity || high.at(j) != kInfinity) return false;
+    return true;
+}
+
 Model make_model(const std::vector<Floats>& weights, const std::vector<Floats>& biases,
                  bool sigmoid, bool probability, const Floats& low, const Floats& high,
                  const Floats& rounding_scale, float rounding_offset) {
@@ -40,14 +49,19 @@ Model make_model(const std::vector<Floats>& weights, const std::vector<Floats>& 
     for (size_t i = 0; i < weights.size(); ++i)
         layers.emplace_back(weights[i].data(), biases[i].data(), weights[i].shape(0),
                             weights[i].shape(1));
-    // The padding's limits are 0, like its activations, so that it never moves.
-    const auto copy = [](const Floats& values) { return Buffer(values.data(), values.size()); };
-    bool is_unbounded = true;
-    for (Index j = 0; j < low.size(); ++j)
-        is_unbounded &= low.at(j) == -kInfinity && high.at(j) == kInfinity;
     const Matrix steepest = steepest_gains(layers);
-    return {std::move(layers),    sigmoid,         probability,  copy(low), copy(high),
-            copy(rounding_scale), rounding_offset, is_unbounded, steepest};
+    return {std::move(layers),       sigmoid,      probability,            padded(low),
+            padded(high),            padded(rounding_scale), rounding_offset,
+            is_unbounded(low, high), steepest};
+}
+
+// It points into `theta`, which is (rows, concepts, labels), and into `bias`.
+Model make_per_row_model(const Floats& theta, const Floats& bias, bool sigmoid, bool probability,
+                         const Floats& low, const Floats& high, float relative_rounding) {
+    const int concepts = theta.shape(1), labels = theta.shape(2);
+    return {{Layer(labels, concepts)}, sigmoid,      probability,      padded(low),
+            padded(high),              Buffer(concepts), 0,            is_unbounded(low, high),
+            {0, 0},                    theta.data(), bias.data(),      relative_rounding};
 }
 
 Rows make_rows(const Floats& activations, const Floats& cost) {
@@ -151,14 +165,14 @@ Floats logits(const Kernels& kernels, const Model& model, const Floats& activati
 }
 
 py::tuple screen(const Kernels& kernels, const Model& model, const Floats& activations,
-                 const Floats& cost, float radius, int rivals, float slack, bool is_exact) {
+                 const Floats& cost, const BoundSettings& settings, float radius, bool is_exact) {
     const Rows rows = make_rows(activations, cost);
     const std::array<Index, 2> shape{rows.count, model.labels()};
     Floats scores(shape);
     Input<bool> found(shape), ruled_out(shape);
     {
         py::gil_scoped_release release;
-        kernels.screen(model, rows, {radius, rivals, slack, is_exact},
+        kernels.screen(model, rows, {settings, radius, is_exact},
                        {scores.mutable_data(), found.mutable_data(), ruled_out.mutable_data()});
     }
     return py::make_tuple(scores, found, ruled_out);
@@ -189,9 +203,15 @@ Floats prototype(const Kernels& kernels, const Model& model, const PairArrays& a
 
 PYBIND11_MODULE(_native, module) {
     py::class_<Model>(module, "Model").def(py::init(&make_model));
+    module.def("per_row_model", &make_per_row_model, py::arg("theta").noconvert(),
+               py::arg("bias").noconvert(), py::arg("sigmoid"), py::arg("probability"),
+               py::arg("low"), py::arg("high"), py::arg("relative_rounding"),
+               py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
     py::class_<Schedule>(module, "Schedule")
         .def(py::init<int, int, float, float, float, int, float, float, float, float, float, float,
-                      int>());
+                      int, float>());
+    py::class_<BoundSettings>(module, "BoundSettings")
+        .def(py::init<int, float, float, float, float>());
     py::class_<SoftmaxRule>(module, "SoftmaxRule").def(py::init<bool, double, double, double>());
     py::class_<Kernels>(module, "Kernels")
         .def("widen_halves", &widen_halves)

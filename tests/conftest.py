@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from senn_fast import _kernels
 from senn_fast._kernels import native  # the tests need the extension: a broken build fails here
+from senn_fast._kernels.table import Backend
 
 KERNELS = "topk_score", "logits", "screen", "adaptive", "exact", "pgd", "prototype"
 COMPILED = "numba", "native-portable", "native-avx2", "native-avx512", "cuda"
@@ -54,54 +54,54 @@ def gpu(monkeypatch):
 
 
 @contextlib.contextmanager
-def running_on(request, load, kernels, *, beside=()):
+def running_on(request, operations, *, beside=()):
     """Yield the backend's name, and afterwards assert that it ran and no other did."""
     name, _, instruction_set = request.param.partition("-")
     if instruction_set and instruction_set not in native.INSTRUCTION_SETS:
         pytest.skip(f"this CPU has no {instruction_set}")
     if name == "cuda":
         request.getfixturevalue("gpu")
-    monkeypatch, ran = request.getfixturevalue("monkeypatch"), set()
+    ran, look_up = set(), Backend.kernel
 
-    def watch(module, kernel):
-        original = getattr(module, kernel)
+    def watched(backend, operation):
+        kernel = look_up(backend, operation)
+        if operation in operations:
+            is_native = backend.name == "native" and operation != "lasso"
+            own = f"native-{native.instruction_set()}" if is_native else backend.name
+            ran.add(own if kernel else "reference")
+        return kernel
 
-        def watched(*arguments, **options):
-            ran.add(f"native-{native.instruction_set()}" if module is native else module.NAME)
-            return original(*arguments, **options)
-
-        monkeypatch.setattr(module, kernel, watched)
-
-    for module in set(map(load, {"reference", "numba", "native", name})):
-        for kernel in kernels:
-            watch(module, kernel)
+    request.getfixturevalue("monkeypatch").setattr(Backend, "kernel", watched)
     with native.forced(instruction_set) if instruction_set else contextlib.nullcontext():
         yield name
     assert ran == {request.param, *beside}
 
 
-def load_search(name):
-    return _kernels.load(name, _kernels.Work("search"))
-
-
 @pytest.fixture(params=["reference", *COMPILED])
 def backend(request):
     """Every backend in turn."""
-    with running_on(request, load_search, KERNELS) as name:
+    with running_on(request, KERNELS) as name:
         yield name
 
 
 @pytest.fixture(params=COMPILED)
 def compiled(request):
     """Every compiled backend in turn, for a test that compares it with the reference."""
-    with running_on(request, load_search, KERNELS, beside=["reference"]) as name:
+    with running_on(request, KERNELS, beside=["reference"]) as name:
+        yield name
+
+
+@pytest.fixture(params=["reference", *(name for name in COMPILED if "native" in name)])
+def per_row_backend(request):
+    """Every backend that takes a ``PerRowHead``."""
+    with running_on(request, KERNELS) as name:
         yield name
 
 
 @pytest.fixture(params=["reference", "numba", "cuda"])
 def solver(request):
     """Every backend of the lasso kernel in turn."""
-    with running_on(request, _kernels.load_lasso, ["lasso"]) as name:
+    with running_on(request, ["lasso"]) as name:
         yield name
 
 

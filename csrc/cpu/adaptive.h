@@ -113,8 +113,9 @@ class AdaptiveSearch {
             radius = std::clamp(radius, 0.0f, 1 / kTiny);
 
             const float momentum = step ? schedule_.momentum : 0;
+            const float largest = schedule_.largest_direction;
             for (int b = 0; b < n; ++b) {
-                const Floats direction = clamp(gradient[b] * slope[b] * scale, -4.0f, 4.0f);
+                const Floats direction = clamp(gradient[b] * slope[b] * scale, -largest, largest);
                 heading[b] = direction + momentum * (heading[b] - direction);
                 change[b] += rate * radius * heading[b];
             }

@@ -1,4 +1,4 @@
-// Proves labels unreachable within a radius; see reference/bound.py. The steepest gain of
+// Proves labels unreachable within a radius; see _search/bound.py. The steepest gain of
 // each label, and then an interval for each hidden unit, settle most at a fraction of the cost.
 #pragma once
 
@@ -9,16 +9,17 @@ namespace senn::SENN_ISA {
 
 class Bound {
   public:
-    Bound(const Model& model, float radius, int rivals, float slack)
+    Bound(const Model& model, float radius, const BoundSettings& settings)
         : network(model),
           box(model, network.start),
           model_(model),
-          radius_(radius * (1 + slack)),
-          slack_(slack),
-          rival_weights_(std::min(rivals, model.labels()), model.layers.back().by_output.columns),
+          radius_(radius * (1 + settings.slack)),
+          slack_(settings.slack),
+          rival_weights_(std::min(settings.rivals, model.labels()),
+                         model.layers.back().by_output.columns),
           rival_logits_(rival_weights_.rows),
-          rise_(model.concepts()),
-          fall_(model.concepts()),
+          rise_(model.concepts(), settings),
+          fall_(model.concepts(), settings),
           rise_gain_(model.concepts()),
           fall_gain_(model.concepts()),
           unit_rise_(model.units()),
@@ -30,8 +31,8 @@ class Bound {
           straight_(model.units()),
           bent_(model.units()) {}
 
-    void load(const Rows& source, Index row, const FirstLayer& first) {
-        network.load(source.activations + row * model_.concepts(), &first);
+    void load(const Rows& source, Index row, const FirstLayer* first) {
+        network.load(source.activations + row * model_.concepts(), first);
         const bool is_plain = model_.is_unbounded && !model_.sigmoid && !model_.probability;
         if (row == 0 || !is_plain || source.cost_stride) {  // else the last row's vertices serve
             box.load(source, row);

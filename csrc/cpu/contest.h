@@ -108,10 +108,14 @@ class Contest {
 // Runs a search, whose `run()` returns the size that it found and leaves the change in `best`.
 template <class Search, class... Settings>
 void search_pairs(const Model& model, const Pairs& pairs, Findings findings, Settings... settings) {
-    Contest contest(model);
+    RowModel row_model(model);
+    Contest contest(row_model.current());
     Search search(contest, settings...);
     for (Index i = 0; i < pairs.count; ++i) {
-        if (i == 0 || pairs.rows[i] != pairs.rows[i - 1]) contest.load(pairs.source, pairs.rows[i]);
+        if (i == 0 || pairs.rows[i] != pairs.rows[i - 1]) {
+            row_model.load(pairs.rows[i]);
+            contest.load(pairs.source, pairs.rows[i]);
+        }
         contest.enter(static_cast<int>(pairs.labels[i]));
         findings.sizes[i] = search.run();
         if (findings.witnesses) {

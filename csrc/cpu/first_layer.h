@@ -15,10 +15,12 @@ class FirstLayer {
           features_(round_up(std::min<Index>(rows, kTile)), model.concepts()),
           outputs_(features_.rows, model.units()) {}
 
-    // Call this for each row in turn, before the next two.
-    SENN_INLINE void advance(Index row) {
+    // Call this for each row in turn, before the next two. It is null if rows share no weights.
+    SENN_INLINE const FirstLayer* advance(Index row) {
+        if (model_.row_weights) return nullptr;
         place_ = row % kTile;
         if (place_ == 0) compute(row, std::min<Index>(kTile, rows_ - row));
+        return this;
     }
     const float* features() const { return features_.row(place_); }
     const float* outputs() const { return outputs_.row(place_); }

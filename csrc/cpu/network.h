@@ -2,6 +2,7 @@
 #pragma once
 
 #include "first_layer.h"
+#include "row_model.h"
 #include "terms.h"
 
 namespace senn::SENN_ISA {
@@ -85,12 +86,15 @@ class Network {
 };
 
 void logits(const Model& model, const float* activations, Index rows, float* out) {
-    Network network(model);
+    RowModel row_model(model);
+    Network network(row_model.current());
     FirstLayer first(model, activations, rows);
+    const bool is_first_layer_all = !model.has_hidden() && !row_model.differs_by_row();
     for (Index i = 0; i < rows; ++i) {
-        first.advance(i);
-        if (model.has_hidden()) network.load(activations + i * model.concepts(), &first);
-        const float* own = model.has_hidden() ? network.logits.data() : first.outputs();
+        row_model.load(i);
+        const FirstLayer* known = first.advance(i);
+        if (!is_first_layer_all) network.load(activations + i * model.concepts(), known);
+        const float* own = is_first_layer_all ? first.outputs() : network.logits.data();
         std::copy_n(own, model.labels(), out + i * model.labels());
     }
 }

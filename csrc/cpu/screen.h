@@ -7,16 +7,17 @@
 namespace senn::SENN_ISA {
 
 void screen(const Model& model, const Rows& rows, const ScreenTask& task, Screening out) {
-    Bound bound(model, task.radius, task.rivals, task.slack);
-    Greedy greedy(model, task.radius, task.slack);
+    RowModel row_model(model);
+    Bound bound(row_model.current(), task.radius, task.settings);
+    Greedy greedy(row_model.current(), task.radius, task.settings.slack);
     FirstLayer first(model, rows.activations, rows.count);
     const int labels = model.labels();
     const Buffer& logits = bound.network.logits;
     std::fill_n(out.found, rows.count * labels, false);
     std::fill_n(out.ruled_out, rows.count * labels, true);
     for (Index i = 0; i < rows.count; ++i) {
-        first.advance(i);
-        bound.load(rows, i, first);
+        row_model.load(i);
+        bound.load(rows, i, first.advance(i));
         std::copy_n(logits.data(), labels, out.logits + i * labels);
         for (int b = 0; b < blocks_for(labels); ++b)
             for (unsigned near = bound.near_labels(b); near; near &= near - 1) {

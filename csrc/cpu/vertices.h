@@ -1,4 +1,4 @@
-// The vertices and shares that enclose a row's reachable features; see reference/bound.py.
+// The vertices and shares that enclose a row's reachable features; see _search/bound.py.
 #pragma once
 
 #include "box.h"
@@ -7,7 +7,8 @@ namespace senn::SENN_ISA {
 
 // The moves of every concept in one direction.
 struct Vertices {
-    explicit Vertices(int concepts) : length(concepts), share(concepts) {}
+    Vertices(int concepts, const BoundSettings& settings)
+        : length(concepts), share(concepts), settings_(settings) {}
 
     // Returns whether any length differs from that of the row before.
     bool load(const Model& model, const Buffer& start, const Box& box, float radius, float sign) {
@@ -46,17 +47,20 @@ struct Vertices {
     };
 
     // Bounds the sigmoid's rise over `delta`, and its steepest chord from `start` within it.
-    static SENN_INLINE Chord sigmoid_chord(Floats start, Floats delta) {
+    SENN_INLINE Chord sigmoid_chord(Floats start, Floats delta) const {
         delta = min(delta, 1e18f);
         const Floats end = start + delta;
         const Odds from = odds_of(start), to = odds_of(end);
         const Floats reach = to.p * (1 + 5e-7f) - from.p, last = reach / max(delta, kTiny);
         const Floats tangent = to.p * to.q;
-        const Floats peak = 1.0f / max(max(2.8f - start, 3.5f - 0.66f * start), 4.0f);
+        const Floats near = settings_.chord_near - settings_.chord_slope * start;
+        const Floats peak = 1.0f / max(max(settings_.chord_far - start, near), 4.0f);
         const Floats chord = ((end <= 0) | (tangent >= last)) ? last : peak;
         const Floats steepest = start >= 0 ? from.p * from.q : end <= 0 ? tangent : splat(0.25f);
         return {reach, min(chord, steepest)};
     }
+
+    const BoundSettings settings_;
 };
 
 }  // namespace senn::SENN_ISA

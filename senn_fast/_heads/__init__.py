@@ -1,56 +1,97 @@
-"""Users' heads, in the two forms that searches take: a plain stack of layers, or a black box."""
+"""Users' heads, behind one interface. Each kind is one file, and one entry in ``_KINDS``."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 from senn_fast._core.arrays import is_instance
-from senn_fast._heads.stack import Head, NotAStackError
+from senn_fast._heads import mlp, per_row, sklearn
+from senn_fast._heads.base import BaseHead
+from senn_fast._heads.module import ModuleHead, ModuleHeadWithoutGradient, on_tensors
+from senn_fast._heads.opaque import CallError
+from senn_fast._heads.snapshot import module_of
 from senn_fast._inputs.activations import Batch
 
-if TYPE_CHECKING:
-    from senn_fast._heads.opaque import OpaqueHead
 
-AnyHead: TypeAlias = "Head | OpaqueHead"
+def _capture_opaque(head: Any, sample: Batch) -> BaseHead:
+    """Try tensors that need a gradient, then NumPy arrays, then plain tensors."""
+    attempts: list[Callable[[Any, Batch], BaseHead]] = [ModuleHead, ModuleHeadWithoutGradient]
+    if module_of(head) is None:
+        attempts.insert(1, sklearn.as_black_box)
+    failures = []
+    for attempt in attempts:
+        try:
+            return attempt(head, sample)
+        except CallError as error:
+            failures.append(error)
+    last, second = str(failures[-1]), str(failures[1])
+    also = "" if second == last else f". On NumPy arrays: {second}"
+    raise CallError(last + also) from failures[-1]
 
 
-def check_callable(head: Any) -> None:
-    if not callable(head) or isinstance(head, type):
+_KINDS: tuple[Callable[[Any, Batch], BaseHead | None], ...] = (
+    sklearn.capture,
+    per_row.capture,
+    mlp.capture,
+    _capture_opaque,
+)
+"""Each returns the head in its own form, or ``None`` if the head is of another kind."""
+
+
+def check_head(head: Any) -> None:
+    """Raise unless it may be a head."""
+    if sklearn.is_estimator(head):
+        sklearn.check_classifier(head)
+    elif isinstance(head, type) or not callable(_unpacked(head)):
         raise TypeError(
-            "head must be a torch module, a function on tensors or a senn_fast.Head, "
-            f"got {type(head).__name__}"
+            "head must be a torch module, a function on tensors or on NumPy arrays, a "
+            f"scikit-learn classifier or a senn_fast.Head, got {type(head).__name__}"
         )
 
 
-def as_stack(head: Any, sample: np.ndarray | None = None) -> Head | None:
-    """Return ``head`` as a plain stack, if it is certain to be one."""
-    if isinstance(head, Head):
-        return head
-    if not is_instance(getattr(head, "__self__", head), "torch.nn", "Module"):
-        return None  # a function may read weights that change, or do anything
-    from senn_fast._heads.tracing import trace
-
-    try:
-        return trace(head, sample)
-    except NotAStackError:
-        return None
-
-
-def capture(head: Any, sample: Batch) -> AnyHead:
+def capture(head: Any, sample: Batch) -> BaseHead:
     """Return a snapshot of the user's head that is known to take rows like ``sample``."""
-    check_callable(head)
-    if sample.context and isinstance(head, Head):
-        raise ValueError("a senn_fast.Head takes the activations alone; leave out context=")
-    stack, width = None if sample.context else as_stack(head, sample.values), sample.values.shape[1]
-    if stack is None:
-        from senn_fast._heads.opaque import OpaqueHead
-
-        return OpaqueHead(head, sample)
-    if stack.n_concepts != width:
-        raise ValueError(f"the head takes {stack.n_concepts} concepts, but activations has {width}")
-    return stack
+    check_head(head)
+    head = _unpacked(head)
+    return _explaining(lambda: next(filter(None, (kind(head, sample) for kind in _KINDS))), sample)
 
 
-def is_fused(head: "AnyHead | None") -> bool:
-    """Whether the compiled kernels take this head: a stack with at most one hidden layer."""
-    return isinstance(head, Head) and len(head.weights) <= 2
+def capture_as(kind: str, link: str | None, head: Any, sample: Batch) -> BaseHead:
+    """Return the head in the opaque form in which it was calibrated, even if it has a better."""
+    check_head(head)
+    head = _unpacked(head)
+    if kind == ModuleHead.kind:
+        captured = _explaining(lambda: on_tensors(head, sample, find_link=bool(link)), sample)
+    else:
+        captured = _explaining(lambda: sklearn.as_black_box(head, sample), sample)
+    if captured.link != link:
+        raise ValueError(
+            "the head was calibrated as a module that starts with a sigmoid. Pass that module, "
+            "not a function or a wrapper around it"
+        )
+    return captured
+
+
+def describe(head: Any) -> str:
+    """Return a head's ``description``, as far as it can be told without rows."""
+    if per_row.is_per_row(head):
+        return per_row.PerRowLinearHead.description
+    if sklearn.is_estimator(head):
+        return type(head).__name__
+    stack = mlp.as_stack(head)
+    return ModuleHead.description if stack is None else mlp.MlpHead(stack).description
+
+
+def _unpacked(head: Any) -> Any:
+    return head.module() if is_instance(head, "torch.export", "ExportedProgram") else head
+
+
+def _explaining(attempt: Callable[[], BaseHead], sample: Batch) -> BaseHead:
+    try:
+        return attempt()
+    except CallError as error:
+        shapes = ", ".join(str(values.shape[1:]) for values in sample.context)
+        raise ValueError(
+            f"the head fails on activations of {sample.values.shape[1]} concepts and "
+            f"{len(sample.context)} side inputs (context=)"
+            f"{shapes and f', whose rows have shapes {shapes}'}: {error}"
+        ) from error

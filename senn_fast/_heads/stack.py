@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from senn_fast._core import options
 from senn_fast._core.arrays import Array, Kind, real_array, sliceable
 from senn_fast._core.devices import Values, converted, namespace
+from senn_fast._heads.snapshot import module_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,8 +36,7 @@ class Head:
     def __init__(
         self, weights: Sequence[Array], biases: Sequence[Array | None], *, link: str | None = None
     ) -> None:
-        if link not in (None, "sigmoid"):
-            raise ValueError(f"link must be None or 'sigmoid', got {link!r}")
+        self._link = options.link(link)
         if not isinstance(weights, list | tuple) or not isinstance(biases, list | tuple):
             raise TypeError("weights and biases must be lists with one entry a layer: [W], [b]")
         if not weights or len(weights) != len(biases):
@@ -55,7 +56,6 @@ class Head:
                 )
             layers.append((weight, bias))
         self._weights, self._biases = zip(*layers, strict=True)
-        self._link = link
 
     @classmethod
     def from_module(cls, module: "nn.Module") -> "Head":
@@ -67,7 +67,6 @@ class Head:
             ValueError: the module does something else. Pass such a module to the library as it
                 is, and it runs through autograd.
         """
-        from senn_fast._heads.snapshot import module_of
         from senn_fast._heads.tracing import trace
 
         if module_of(module) is None:
@@ -129,6 +128,20 @@ class Head:
     def __repr__(self) -> str:
         sizes = " -> ".join(map(str, (self.n_concepts, *map(len, self._biases))))
         return f"Head({'sigmoid, ' if self._link else ''}{sizes})"
+
+
+class ClassifierHead(Head):
+    """A head that keeps a classifier's own names for its labels and its concepts."""
+
+    def __init__(
+        self,
+        weights: Sequence[Array],
+        biases: Sequence[Array],
+        classes: Sequence[Any],
+        columns: Sequence[str] | None,
+    ) -> None:
+        super().__init__(weights, biases)
+        self.classes, self.columns = tuple(classes), None if columns is None else tuple(columns)
 
 
 def sigmoid(values: Values) -> Values:

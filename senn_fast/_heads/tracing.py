@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from senn_fast._core.arrays import unwrapped
+from senn_fast._core.tiles import repeatable
 from senn_fast._heads.folding import Folded
 from senn_fast._heads.snapshot import snapshot
 from senn_fast._heads.stack import Head, NotAStackError
-from senn_fast._kernels.reference.tiles import repeatable
 
 _N_TRACED_ROWS = 3
 _TOLERANCE = 1e-4

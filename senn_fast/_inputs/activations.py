@@ -96,15 +96,15 @@ class Activations:
             )
         return Batch(values, rows, self.context.read(rows))
 
-    def run(self, work: Callable[[Batch], None], title: str) -> None:
+    def run(self, work: Callable[[Batch], None], title: str, *, threaded: bool = True) -> None:
         """Call ``work``, which needs no kernel, on every batch."""
-        size = batch_size(self.n_concepts, on_gpu=bool(self.device))
+        size = batch_size(self.n_concepts + self.context.width // 16, on_gpu=bool(self.device))
         for_each_batch(
             lambda rows: work(self.read(rows)),
             self.n_rows,
             size,
             title=title,
-            threaded=self.on_host,
+            threaded=threaded and self.on_host,
         )
 
     def sample(self) -> Batch:

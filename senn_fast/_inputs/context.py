@@ -44,3 +44,12 @@ class Context:
                     f"context[{index}] has NaN or infinity in row {row}; drop or repair that row"
                 )
         return parts
+
+
+def check_same_shapes(shapes: list[tuple[int, ...]], calibrated: tuple[np.ndarray, ...]) -> None:
+    """Raise unless new rows' context is shaped like some calibration rows'."""
+    if shapes != (expected := [values.shape[1:] for values in calibrated]):
+        raise ValueError(
+            f"context has {len(shapes)} arrays with rows of shapes {shapes}, but at calibrate it "
+            f"had {len(expected)}: {expected}"
+        )

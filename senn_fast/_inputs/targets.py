@@ -64,6 +64,29 @@ def indices(array: Array, noun: str, n_rows: int, size: int, names: Names = None
     return np.require(values, np.int64, ("C", "A"))
 
 
+def label_indices(
+    array: Array, n_rows: int, size: int, names: Names, classes: tuple[Any, ...] | None
+) -> Values:
+    """Return ``indices``, but read a number as one of a classifier's ``classes`` if those are."""
+    if classes is None or classes == tuple(range(size)):
+        return indices(array, "label", n_rows, size, names)
+    lookup: dict[Any, int] = {name: index for index, name in enumerate(names or ())}
+    if isinstance(classes[0], str):
+        lookup = {index: index for index in range(size)} | lookup
+    lookup |= {value: index for index, value in enumerate(classes)}
+    values = to_numpy(sliceable(array, "labels"))
+    if values.ndim == 1:
+        found = np.array([lookup.get(value, -1) for value in values.tolist()], np.int64)
+        if (found < 0).any():
+            row, listed = int(found.argmin()), f"{list(classes)!r:.200}"
+            given = f"labels has {values.tolist()[row]!r} in row "
+            raise RowError(
+                "labels", given, row, f", which is not among the head's classes_, {listed}"
+            )
+        values = found
+    return indices(values, "label", n_rows, size)
+
+
 def _look_up(values: list[Any], noun: str, names: Names) -> np.ndarray:
     lookup = {name: index for index, name in enumerate(names or ())}
     for row, value in enumerate(values):

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+from collections.abc import Callable
 
 from senn_fast._core.devices import Device
 
@@ -37,12 +38,10 @@ def too_wide(kernels: str, width: int) -> str | None:
 
 
 @functools.cache
-def fault(kernels: str, device: Device) -> str | None:
-    """Try some kernels against the reference, once, and say what went wrong, if anything."""
+def fault(self_check: Callable[[Device], bool], device: Device) -> str | None:
+    """Run a check of some kernels against torch, once, and say what went wrong, if anything."""
     try:
-        from senn_fast._kernels.cuda import self_check
-
-        agrees = getattr(self_check, kernels)(device)
+        agrees = self_check(device)
     except Exception as error:  # a driver or a compiler can fail in any way
         return f"their self-check failed with {error!r}"
     return None if agrees else "their self-check gave other results than the reference"

@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast._kernels import _native  # type: ignore[attr-defined]
-from senn_fast._kernels.problem import BOUND_SLACK, RIVALS, SCHEDULE, Pairs, Problem, Screening
-
-NAME = "native"
+from senn_fast._kernels import _native, constants  # type: ignore[attr-defined]
+from senn_fast._kernels.problem import Pairs, Problem, Screening
 
 _SUPPORTED: dict[str, Any] = _native.supported_kernels()
-_SCHEDULE = _native.Schedule(*SCHEDULE)
+_SCHEDULE = _native.Schedule(*constants.SCHEDULE, constants.LARGEST_DIRECTION)
+_BOUND = _native.BoundSettings(
+    constants.RIVALS,
+    constants.BOUND_SLACK,
+    constants.CHORD_FAR,
+    constants.CHORD_NEAR,
+    constants.CHORD_SLOPE,
+)
 
 INSTRUCTION_SETS = tuple(_SUPPORTED)
 """Those that this CPU runs, best first."""
@@ -78,6 +83,12 @@ def prepare(problem: Problem) -> Model:
     return Model(problem, _native.Model(*head, *ball, *problem.rounding()))
 
 
+def prepare_per_row(problem: Problem) -> Model:
+    head = *problem.row_layers, problem.sigmoid
+    ball = problem.probability, problem.low, problem.high
+    return Model(problem, _native.per_row_model(*head, *ball, constants.ROUNDING))
+
+
 def logits(model: Model, activations: np.ndarray) -> np.ndarray:
     return _kernels.logits(model.packed, activations)
 
@@ -85,9 +96,7 @@ def logits(model: Model, activations: np.ndarray) -> np.ndarray:
 def screen(
     model: Model, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool = False
 ) -> Screening:
-    return Screening(
-        *_kernels.screen(model.packed, activations, cost, radius, RIVALS, BOUND_SLACK, is_exact)
-    )
+    return Screening(*_kernels.screen(model.packed, activations, cost, _BOUND, radius, is_exact))
 
 
 def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | None) -> np.ndarray:

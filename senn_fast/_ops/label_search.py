@@ -3,14 +3,18 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from senn_fast._ball import Ball
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.targets import position
-from senn_fast._ops.engine import Engine
-from senn_fast._ops.searches import Search, radius_search
-from senn_fast._ops.witnesses import KeptRows, Witnesses
+from senn_fast._search.base import Search
+from senn_fast._search.call import prepare_for_radii
+from senn_fast._search.labels import found_and_ruled_out, passes_for_sets
+from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.witnesses import KeptRows, Witnesses
 
 
 def label_search(
@@ -25,13 +29,18 @@ def label_search(
 ) -> "SearchResult":
     """Find the labels that a change within ``radius`` can make the head choose.
 
-    ``found`` equals ``label_radius(head, activations) <= radius`` exactly, and costs far less:
-    a bound rules most labels out, and a search stops at its first change within the radius.
+    ``found`` equals ``label_radius(head, activations) <= radius``, and costs far less: a search
+    stops once it knows which side of the radius a label is on, and a bound rules most labels of a
+    fused head out.
     The other arguments are those of ``label_radius``.
     """
     rows = Activations(activations, context)
-    engine = Engine.for_call(head, rows, ball, backend)
-    return SearchResult(engine, radius_search(method, engine), rows, radius)
+    return SearchResult(*prepare_for_radii(head, rows, ball, method, backend), rows, radius)
+
+
+class _OneRadius(float):
+    def __call__(self, rows: slice) -> np.ndarray:
+        return np.array([[self]], float)
 
 
 class SearchResult:
@@ -39,27 +48,28 @@ class SearchResult:
 
     Attributes:
         found: bool ``(N, M)``, the labels that a change within the radius was found for.
-        ruled_out: bool ``(N, M)``, the labels that provably have no such change. Heads that run
-            through autograd have no such proof.
+        ruled_out: bool ``(N, M)``, the labels that provably have no such change. Only fused heads
+            and ``PerRowHead`` have such proofs, and ``"greedy"`` looks for none.
         backend: the name of the backend that ran.
     """
 
-    def __init__(self, engine: Engine, search: Search, rows: Activations, radius: float) -> None:
-        self._radius = options.non_negative(radius, "radius", allow_inf=True)
+    def __init__(
+        self, head: PreparedHead, search: Search, rows: Activations, radius: float
+    ) -> None:
+        self._radius = radius = options.non_negative(radius, "radius", allow_inf=True)
         self._kept = KeptRows(rows)
-        self._found, ruled_out = (rows.new(engine.head.n_labels, bool) for _ in range(2))
+        self._found, ruled_out = (rows.new(head.n_labels, bool) for _ in range(2))
 
-        def reach(batch: Batch) -> None:
-            self._found[batch.rows], ruled_out[batch.rows] = engine.reach(
-                search, batch, self._radius
-            )
+        def search_batch(batch: Batch) -> None:
+            tables = found_and_ruled_out(head, search, batch, radius)
+            self._found[batch.rows], ruled_out[batch.rows] = tables
             self._kept.record(batch)
 
-        engine.run(reach, rows, search.passes * engine.n_searched, "search")
-        self._witnesses = Witnesses(engine, search, self._kept, self._found, self._radius)
+        head.for_each_batch(search_batch, rows, passes_for_sets(head, search), "search")
+        self._witnesses = Witnesses(head, search, self._kept, self._found, _OneRadius(radius))
         self.found: Array = rows.kind.rows(self._found)
         self.ruled_out: Array = rows.kind.rows(ruled_out)
-        self.backend: str = engine.backend.NAME
+        self.backend: str = head.backend.name
 
     def witness(self, row: int, label: int) -> Array:
         """Return the ``(C,)`` changed activations for which the head chooses a found label.

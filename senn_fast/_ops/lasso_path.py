@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from senn_fast import _kernels
 from senn_fast._core import options, tensors
 from senn_fast._core.arrays import Array, Kind
 from senn_fast._core.devices import device_of
@@ -17,6 +16,7 @@ from senn_fast._paths import newton
 from senn_fast._paths.gram import gram, row_blocks
 from senn_fast._paths.losses import Squared
 from senn_fast._paths.regression import Regression
+from senn_fast._paths.solver import load_lasso
 
 _SMALL_GRAM = 1024
 """With more columns than this and than rows, the whole Gram matrix is not worth forming."""
@@ -87,7 +87,7 @@ def lasso_path(
     tolerance = options.non_negative(tol, "tol") * float(constant)
     max_iter, kernels = (
         options.count(max_iter, "max_iter"),
-        _kernels.load_lasso(backend, device_of(x)),
+        load_lasso(backend, device_of(x)),
     )
     start = targets.new_zeros(1, len(targets), p)
     if coef_init is not None:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from senn_fast import _kernels
 from senn_fast._core import categories, options, tensors
 from senn_fast._core.arrays import Array, Kind
 from senn_fast._core.devices import device_of
 from senn_fast._ops import paths
 from senn_fast._paths import losses, newton
 from senn_fast._paths.regression import Regression
+from senn_fast._paths.solver import load_lasso
 
 
 class LogisticPath(NamedTuple):
@@ -67,7 +67,7 @@ def logistic_path(
     categories.check_class_count(classes)
     fit_intercept = options.flag(fit_intercept, "fit_intercept")
     tol, max_iter = options.non_negative(tol, "tol"), options.count(max_iter, "max_iter")
-    grouping, kernels = paths.Grouping.of(groups, x), _kernels.load_lasso(backend, device_of(x))
+    grouping, kernels = paths.Grouping.of(groups, x), load_lasso(backend, device_of(x))
 
     columns = grouping.gathered(x.T, 0).double()
     centre = columns.mean(1) * fit_intercept  # keeps the digits of a column far from 0

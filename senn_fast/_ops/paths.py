@@ -11,10 +11,10 @@ from senn_fast._core import categories, options, tensors
 from senn_fast._core.arrays import Array
 from senn_fast._core.batches import progress
 from senn_fast._core.warn import warn
-from senn_fast._kernels import LassoBackend
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import newton
 from senn_fast._paths.regression import Point, Regression
+from senn_fast._paths.solver import LassoSolver
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def newton_path(
     start: Point,
     alphas: Tensor,
     stop: newton.Stop,
-    kernels: LassoBackend,
+    kernels: LassoSolver,
     title: str,
 ) -> tuple[Tensor, Tensor, list[int]]:
     """Return one problem's ``(alphas, tasks, columns + 1)`` parameters, gaps and iterations."""

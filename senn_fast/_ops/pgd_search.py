@@ -3,12 +3,11 @@
 from typing import Any
 
 from senn_fast._ball import Ball
-from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._inputs.activations import Activations
-from senn_fast._ops.engine import Engine
 from senn_fast._ops.label_search import SearchResult
-from senn_fast._ops.searches import Pgd
+from senn_fast._search.call import prepare
+from senn_fast._search.pgd import Pgd
 
 
 def pgd_search(
@@ -37,14 +36,7 @@ def pgd_search(
 
     The other arguments are those of ``label_search``.
     """
-    search = checked_pgd(steps, step_size, margin)
-    rows = Activations(activations, context)
-    return SearchResult(Engine.for_call(head, rows, ball, backend), search, rows, radius)
-
-
-def checked_pgd(steps: int, step_size: float, margin: float) -> Pgd:
-    return Pgd(
-        options.count(steps, "steps"),
-        options.positive(step_size, "step_size"),
-        options.non_negative(margin, "margin"),
-    )
+    search, rows = Pgd(steps, step_size, margin), Activations(activations, context)
+    prepared = prepare(head, rows, ball, backend)
+    search.check(prepared.given, prepared.ball)
+    return SearchResult(prepared, search, rows, radius)

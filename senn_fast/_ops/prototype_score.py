@@ -6,8 +6,10 @@ from senn_fast._ball import Ball
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.targets import indices
-from senn_fast._ops.engine import Engine
+from senn_fast._inputs.targets import label_indices
+from senn_fast._search.call import prepare
+from senn_fast._search.pgd import Pgd
+from senn_fast._search.prototype import prototype_scores
 
 
 def prototype_score(
@@ -41,13 +43,14 @@ def prototype_score(
     max_loss = options.non_negative(max_loss, "max_loss")
     step_size, steps = options.positive(step_size, "step_size"), options.count(steps, "steps")
     rows = Activations(activations, context)
-    engine = Engine.for_call(head, rows, ball, backend)
-    truth = indices(labels, "label", rows.n_rows, engine.head.n_labels)
-    scores = rows.new(None, engine.dtype)
+    prepared = prepare(head, rows, ball, backend)
+    Pgd.check(prepared.given, prepared.ball)
+    truth = label_indices(labels, rows.n_rows, prepared.n_labels, None, prepared.given.classes)
+    scores = rows.new(None, prepared.dtype)
 
     def score(batch: Batch) -> None:
         own = truth[batch.rows]
-        scores[batch.rows] = engine.prototype_scores(batch, own, max_loss, steps, step_size)
+        scores[batch.rows] = prototype_scores(prepared, batch, own, max_loss, steps, step_size)
 
-    engine.run(score, rows, steps, "prototype_score")
+    prepared.for_each_batch(score, rows, steps, "prototype_score")
     return rows.kind.rows(scores)

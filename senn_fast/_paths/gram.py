@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from senn_fast import _kernels
 from senn_fast._core.batches import batch_size, for_each_batch, thread_count
 from senn_fast._kernels.quadratic import Quadratic, Solutions
+from senn_fast._paths.solver import LassoSolver
 
 _WORTH_A_THREAD = 2**19
 _WORTH_A_SECOND_POOL = 2**32
@@ -32,7 +32,7 @@ def row_blocks(n_rows: int, n_columns: int, *, on_gpu: bool) -> list[slice]:
 
 
 def solve(
-    kernels: _kernels.LassoBackend,
+    kernels: LassoSolver,
     problem: Quadratic,
     alphas: Tensor,
     start: Tensor,
@@ -42,7 +42,7 @@ def solve(
     """Run ``kernels.lasso``, with the problems shared among threads."""
     n_problems, n_tasks, n_columns = start.shape
     work = len(alphas) * n_tasks * n_columns**2
-    if n_problems == 1 or work < _WORTH_A_THREAD or not _kernels.is_threaded(kernels):
+    if n_problems == 1 or work < _WORTH_A_THREAD or not kernels.backend.is_threaded:
         return kernels.lasso(problem, alphas, start, tolerance, max_iter)
     parts: dict[int, Solutions] = {}
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from senn_fast._kernels import LassoBackend
 from senn_fast._kernels.quadratic import Penalty, Quadratic
 from senn_fast._paths import gram
 from senn_fast._paths.anderson import Anderson
 from senn_fast._paths.regression import Point, Regression
+from senn_fast._paths.solver import LassoSolver
 
 _FEWEST_GROUPS, _FEW_COLUMNS = 128, 256
 _INNER_ACCURACY = 0.05
@@ -83,7 +83,7 @@ class _Metric:
         return product
 
     def minimiser(
-        self, kernels: LassoBackend, point: Point, alpha: float, accuracy: Tensor, max_iter: int
+        self, kernels: LassoSolver, point: Point, alpha: float, accuracy: Tensor, max_iter: int
     ) -> Tensor:
         """Return the parameters that minimise the quadratic model about a point."""
         coefs, correlations = point.coefs[..., self.columns], point.correlations[..., self.columns]
@@ -99,7 +99,7 @@ class _Metric:
 
 
 def path(
-    model: Regression, start: Point, alphas: Sequence[float], stop: Stop, kernels: LassoBackend
+    model: Regression, start: Point, alphas: Sequence[float], stop: Stop, kernels: LassoSolver
 ) -> Iterator[Step]:
     """Yield the solutions at each of the falling ``alphas``."""
     point = behind = start

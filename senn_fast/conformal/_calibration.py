@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from senn_fast._core.arrays import Array
 from senn_fast._core.devices import Values
 from senn_fast._inputs.activations import Activations, Batch, check_column_order, check_same_columns
+from senn_fast._inputs.context import check_same_shapes
 from senn_fast._inputs.population import Population
-from senn_fast._inputs.targets import Concepts, Names, indices
-from senn_fast._ops.engine import Engine
+from senn_fast._inputs.targets import Concepts, Names, label_indices
+from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal._concept_calibration import ConceptCalibration
-from senn_fast.conformal._concept_rules import WeightedL1
-from senn_fast.conformal._label_calibration import LabelCalibration, passes
-from senn_fast.conformal._label_rules import Transfer
+from senn_fast.conformal._label_calibration import LabelCalibration
 from senn_fast.conformal._strata import Strata, Thresholds
+from senn_fast.conformal.scores._concepts import WeightedL1
+from senn_fast.conformal.scores._unsenn import Transfer
 
 _LEAST_ROWS_SIGNED = 16
 """Fewer rows may be the same as others by chance."""
@@ -56,7 +57,7 @@ class Calibration:
             truth = None if labels is None else self.label_indices(labels, rows)
             if not isinstance(half.rule, Transfer):
                 of_labels = half.on(
-                    half.engine(backend), rows, _needed(truth, "labels"), population
+                    half.prepared(backend), rows, _needed(truth, "labels"), population
                 )
             elif of_concepts is None or concepts is None:
                 raise ValueError("label_rule='transfer' is calibrated on concepts; pass concepts=")
@@ -104,7 +105,9 @@ class Calibration:
         rows = Activations(activations, context)
         self.check_rows(rows)
         if self.labels and for_head:
-            self.labels.check_context(rows)
+            check_same_shapes(rows.context.shapes, self.labels.probe.context)
+        if self.concepts:
+            self.concepts.check_custom(rows)
         return rows
 
     def check_rows(self, rows: Activations) -> None:
@@ -157,17 +160,26 @@ class Calibration:
         return self.labels
 
     def label_indices(self, labels: Array, rows: Activations) -> Values:
-        n_labels = self.label_half().head.n_labels
-        return indices(labels, "label", rows.n_rows, n_labels, self.label_names)
+        head = self.label_half().head
+        return label_indices(labels, rows.n_rows, head.n_labels, self.label_names, head.classes)
+
+    @property
+    def has_custom_score(self) -> bool:
+        return any(half and half.custom for half in (self.concepts, self.labels))
 
     def run(
-        self, work: Callable[[Batch], None], rows: Activations, engine: Engine | None, title: str
+        self,
+        work: Callable[[Batch], None],
+        rows: Activations,
+        head: PreparedHead | None,
+        title: str,
     ) -> None:
-        """Call ``work`` on batches that suit building sets: label sets too, given an engine."""
-        if engine is not None and self.labels is not None:
-            engine.run(work, rows, passes(self.labels.rule, engine, engine.n_searched), title)
+        """Call ``work`` on batches that suit building sets: label sets too, given a head."""
+        threaded = not self.has_custom_score  # users' code stays on their thread
+        if head is not None and self.labels is not None:
+            head.for_each_batch(work, rows, self.labels.passes(head), title, threaded=threaded)
         else:
-            rows.run(work, title)
+            rows.run(work, title, threaded=threaded)
 
 
 def signatures_of(sample: Batch, n_rows: int) -> tuple[str, ...]:

@@ -1,26 +1,54 @@
 """The concept half of a calibration."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from senn_fast._core.devices import Values, beside
 from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.context import check_same_shapes
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts, Names
-from senn_fast.conformal._concept_rules import ConceptRule, WeightedL1
 from senn_fast.conformal._scores import Scores
 from senn_fast.conformal._strata import Strata
+from senn_fast.conformal.scores._base import ConceptScore
+from senn_fast.conformal.scores._batch import ScoreBatch
+from senn_fast.conformal.scores._concepts import WHOLE_VECTORS, ConceptRule, Recall, WeightedL1
+from senn_fast.conformal.scores._custom import CustomScore, is_custom
 
 
 @dataclass(frozen=True)
 class ConceptCalibration:
-    """A concept rule and its scores. ``one_per_row`` tells how the true concepts were given."""
+    """A concept rule and its scores.
+
+    Attributes:
+        one_per_row: how the true concepts were given.
+        custom: a user's score, which takes the place of the rule's.
+        probe, seed: a few calibration rows to recognise that by, and the source of its randomness.
+    """
 
     noun = "concept"
     rule: ConceptRule
     strata: Strata = field(default_factory=Strata)
     one_per_row: bool = True
+    custom: CustomScore | None = None
+    probe: Batch | None = None
+    seed: int = 0
+
+    @classmethod
+    def blank(cls, rule: ConceptScore, seed: int, sample: Batch) -> "ConceptCalibration":
+        """Return one that has its settings, and no scores yet."""
+        guarantee = rule if isinstance(rule, ConceptRule) else Recall()
+        if not is_custom(rule):
+            return cls(guarantee)
+        if isinstance(rule, WeightedL1):
+            raise TypeError(WHOLE_VECTORS)
+        custom = CustomScore(rule, cls.noun).probed(sample, lambda x: ScoreBatch(x, None, seed))
+        return cls(guarantee, custom=custom, probe=sample, seed=seed)
+
+    @property
+    def public_rule(self) -> ConceptScore:
+        return self.custom.rule if self.custom else self.rule  # type: ignore[return-value]
 
     def on(
         self, rows: Activations, truth: Concepts, population: Population
@@ -30,11 +58,25 @@ class ConceptCalibration:
         parts: list[Strata] = []
 
         def score(batch: Batch) -> None:
-            entries = self.rule._scores(batch.values, truth.matrix(batch))
+            custom = self.custom
+            scores = (
+                custom.scores(self._batch(batch)) if custom else self.rule._scores(batch.values)
+            )
+            entries = self.rule._entries(scores, truth.matrix(batch))
             parts.append(Strata.of(entries, population, batch.rows, self.rule._gather))
 
-        rows.run(score, "calibrate concepts")
-        return ConceptCalibration(self.rule, Strata.merge(parts), truth.one_per_row)
+        rows.run(score, "calibrate concepts", threaded=not self.custom)
+        return replace(self, strata=Strata.merge(parts), one_per_row=truth.one_per_row)
+
+    def check_custom(self, rows: Activations) -> None:
+        """Raise unless a user's score, and the context that it may read, are as they were."""
+        if self.probe is not None:
+            check_same_shapes(rows.context.shapes, self.probe.context)
+            self.check_same_score(self)
+
+    def check_same_score(self, other: "ConceptCalibration") -> None:
+        if self.custom and self.probe and other.custom:
+            other.custom.check_same(self._batch(self.probe), self.custom.probe_scores)
 
     def check_mask(self, truth: Concepts) -> None:
         if truth.is_masked and isinstance(self.rule, WeightedL1):
@@ -53,8 +95,17 @@ class ConceptCalibration:
     def why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
         return self.rule._why_infinite(scores, alpha, names)
 
-    def sets(self, activations: Values, thresholds: np.ndarray) -> Values:
-        return self.rule._sets(activations, beside(thresholds, activations), self.one_per_row)
+    def sets(self, batch: Batch, thresholds: np.ndarray) -> Values:
+        thresholds = beside(thresholds, batch.values)
+        if self.custom is None:
+            return self.rule._sets(batch.values, thresholds, self.one_per_row)
+        by_concept = self.rule._by_concept(thresholds, batch.values.shape[1])
+        return self.custom.within(self._batch(batch), by_concept)
 
-    def contains(self, activations: Values, truth: Values, thresholds: np.ndarray) -> Values:
-        return self.rule._contains(activations, truth, beside(thresholds, activations))
+    def contains(self, batch: Batch, truth: Values, thresholds: np.ndarray) -> Values:
+        if isinstance(self.rule, WeightedL1):
+            return self.rule._contains(batch.values, truth, beside(thresholds, batch.values))
+        return ~(truth & ~self.sets(batch, thresholds)).any(axis=1)
+
+    def _batch(self, batch: Batch) -> ScoreBatch:
+        return ScoreBatch(batch, None, self.seed)

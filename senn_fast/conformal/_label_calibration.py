@@ -7,19 +7,23 @@ import numpy as np
 
 from senn_fast import _kernels
 from senn_fast._ball import Ball
-from senn_fast._core.devices import Device, Values, to_numpy
+from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.quantile import rank, too_few_rows
 from senn_fast._core.warn import warn
-from senn_fast._heads import AnyHead
-from senn_fast._heads.stack import Head
+from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Names
-from senn_fast._kernels import gpu
-from senn_fast._ops.engine import Engine, work_of
-from senn_fast.conformal._label_rules import LabelRule
+from senn_fast._kernels.table import Backend
+from senn_fast._search.base import Search
+from senn_fast._search.labels import passes_for_sets
+from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.versions import kernel_request
 from senn_fast.conformal._scores import Entries, Scores
 from senn_fast.conformal._strata import Strata
+from senn_fast.conformal.scores._base import LabelRule, LabelScore, overrides
+from senn_fast.conformal.scores._batch import ScoreBatch
+from senn_fast.conformal.scores._custom import CustomLabelRule, CustomScore, is_custom
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class LabelCalibration:
     Attributes:
         class_conditional: whether each label has a bin of scores, and so a threshold.
         backend, dtype: what computed the scores.
-        seed: the source of APS's randomness.
+        seed: the source of the rule's randomness.
         probe, probe_logits: a few calibration rows and the head's answers, by which a head
             is recognised later.
     """
@@ -38,39 +42,74 @@ class LabelCalibration:
     rule: LabelRule
     class_conditional: bool
     strata: Strata
-    head: AnyHead
+    head: BaseHead
     ball: Ball
     backend: str
     dtype: np.dtype
     seed: int
     probe: Batch
     probe_logits: np.ndarray
-    _engines: dict[str, Engine] = field(default_factory=dict, repr=False, compare=False)
+    _prepared: dict[str, PreparedHead] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def blank(
-        cls, rule: LabelRule, class_conditional: bool, engine: Engine, seed: int, sample: Batch
+        cls,
+        rule: LabelRule,
+        class_conditional: bool,
+        head: BaseHead,
+        ball: Ball,
+        backend: str,
+        seed: int,
+        rows: Activations,
     ) -> "LabelCalibration":
         """Return one that has its settings, and no scores yet."""
-        backend = engine.backend.NAME
-        settings = engine.head, engine.ball, backend, engine.dtype, seed
-        probe = sample, engine.logits(sample)
-        return cls(rule, class_conditional, Strata(), *settings, *probe, {backend: engine})
+        chosen = _kernels.resolve(backend, kernel_request(head, rows.device, rule._method))
+        rule, probe = rule._resolve_auto(head, ball, chosen), rows.sample()
+        prepared = _prepare(rule, head, ball, chosen, rows.dtype)
+        logits = prepared.logits(probe)
+        if isinstance(rule, CustomLabelRule):
+            rule = CustomLabelRule(
+                rule.score.probed(probe, lambda x: ScoreBatch(x, prepared, seed))
+            )
+        settings = head, ball, chosen.name, prepared.dtype, seed
+        return cls(rule, class_conditional, Strata(), *settings, probe, logits)
+
+    @property
+    def custom(self) -> CustomScore | None:
+        return self.rule.score if isinstance(self.rule, CustomLabelRule) else None
+
+    @property
+    def public_rule(self) -> LabelScore:
+        return self.custom.rule if self.custom else self.rule  # type: ignore[return-value]
+
+    @property
+    def witness_search(self) -> Search | None:
+        """The search that decides the sets, if one does."""
+        return None if self.custom and overrides(self.custom.rule, "scores") else self.rule._search
+
+    def passes(self, head: PreparedHead, n_labels: int | None = None) -> int:
+        """Return the most passes through the head for so many labels' scores, or for a set."""
+        if (search := self.rule._search) is None:
+            return 1
+        return passes_for_sets(head, search) if n_labels is None else search.passes * n_labels
 
     def on(
-        self, engine: Engine, rows: Activations, labels: Values, population: Population
+        self, head: PreparedHead, rows: Activations, labels: Values, population: Population
     ) -> "LabelCalibration":
         """Return the calibration that the same settings give on these rows alone."""
         parts: list[Strata] = []
 
         def score(batch: Batch) -> None:
             own = labels[batch.rows]
-            entries = Entries.one_per_row(to_numpy(self.scores(engine, batch, own)))
+            entries = Entries.one_per_row(to_numpy(self.scores(head, batch, own)))
             if self.class_conditional:
                 entries = entries._replace(bins=to_numpy(own), n_bins=self.head.n_labels)
             parts.append(Strata.of(entries, population, batch.rows))
 
-        engine.run(score, rows, passes(self.rule, engine), "calibrate labels")
+        passes = self.passes(head, 1)
+        head.for_each_batch(score, rows, passes, "calibrate labels", threaded=not self.custom)
         return replace(self, strata=Strata.merge(parts))
 
     def check_allows(self, population: Population) -> None:
@@ -81,24 +120,12 @@ class LabelCalibration:
                 "or class_conditional; use 'radius', 'lac' or 'aps'"
             )
 
-    def check_context(self, rows: Activations) -> None:
-        expected = [values.shape[1:] for values in self.probe.context]
-        if rows.context.shapes != expected:
-            raise ValueError(
-                f"context has {len(rows.context.shapes)} arrays with rows of shapes "
-                f"{rows.context.shapes}, but at calibrate it had {len(expected)}: {expected}"
-            )
-
     def backend_for(self, backend: str) -> str:
         """Return the backend that a name stands for here: for ``"auto"``, its own if at hand."""
-        if backend == "auto" and self.backend != "cuda":
-            is_at_hand = self.backend != "native" or _kernels.native_is_built()
-            backend = self.backend if is_at_hand else backend
-        return _kernels.resolve(backend, work_of(self.head, self._device(backend)))
-
-    def _device(self, backend: str) -> Device:
-        wants_gpu = backend == "auto" and self.backend == "cuda"
-        return gpu.current() if wants_gpu and not gpu.missing("search") else None
+        request = kernel_request(self.head, None, self.rule._method)
+        if backend == "auto":
+            return _kernels.resolve_again(self.backend, request).name
+        return _kernels.resolve(backend, request).name
 
     def caution(self, backend: str) -> str:
         return (
@@ -107,20 +134,26 @@ class LabelCalibration:
             "keep the guarantee exact"
         )
 
-    def engine(self, backend: str) -> Engine:
-        """Return the calibrated head on a backend."""
-        device, backend = self._device(backend), self.backend_for(backend)
-        if backend not in self._engines:
+    def prepared(self, backend: str) -> PreparedHead:
+        """Return the calibrated head on a backend, if it and the rule are still what they were."""
+        if (backend := self.backend_for(backend)) not in self._prepared:
             if backend != self.backend:
                 warn(self.caution(backend))
-            self._engines[backend] = Engine(self.head, self.ball, backend, self.dtype, device)
-        engine = self._engines[backend]
-        if not isinstance(self.head, Head):  # a function may read weights that we do not hold
-            self.check_same_head(engine)
-        return engine
+            settings = self.ball, Backend(backend), self.dtype
+            self._prepared[backend] = _prepare(self.rule, self.head, *settings)
+        head = self._prepared[backend]
+        if self.head.is_opaque:  # a function may read weights that we do not hold
+            self.check_same_head(head)
+        self.check_same_score(self, head)
+        return head
 
-    def check_same_head(self, engine: Engine) -> None:
-        logits, expected = engine.logits(self.probe), self.probe_logits
+    def check_same_score(self, other: "LabelCalibration", head: PreparedHead) -> None:
+        if self.custom and other.custom:
+            probe = ScoreBatch(self.probe, head, self.seed)
+            other.custom.check_same(probe, self.custom.probe_scores)
+
+    def check_same_head(self, head: PreparedHead) -> None:
+        logits, expected = head.logits(self.probe), self.probe_logits
         tolerance = 2e-5 * np.abs(expected).max()
         if logits.shape != expected.shape or np.abs(logits - expected).max() > tolerance:
             raise ValueError(
@@ -132,17 +165,17 @@ class LabelCalibration:
     def applies_sigmoid(self) -> bool:
         return self.head.link == "sigmoid" or self.ball.space == "probability"
 
-    def scores(self, engine: Engine, batch: Batch, labels: Values | None) -> Values:
-        return self.rule._scores(engine, batch, labels, self.seed)
+    def scores(self, head: PreparedHead, batch: Batch, labels: Values | None) -> Values:
+        return self.rule._scores(ScoreBatch(batch, head, self.seed), labels)
 
-    def sets(self, engine: Engine, batch: Batch, thresholds: np.ndarray) -> Values:
-        return self.rule._sets(engine, batch, thresholds, self.seed)
+    def sets(self, head: PreparedHead, batch: Batch, thresholds: np.ndarray) -> Values:
+        return self.rule._within(ScoreBatch(batch, head, self.seed), thresholds)
 
     def p_values(
-        self, engine: Engine, batch: Batch, labels: Values | None, population: Population
+        self, head: PreparedHead, batch: Batch, labels: Values | None, population: Population
     ) -> np.ndarray:
         """Return ``(rows, M)``, or ``(rows, 1)`` for the given labels."""
-        scores = to_numpy(self.scores(engine, batch, labels)).reshape(len(batch.values), -1)
+        scores = to_numpy(self.scores(head, batch, labels)).reshape(len(batch.values), -1)
         bins = np.arange(scores.shape[1]) if labels is None else to_numpy(labels)[:, None]
         bins = np.broadcast_to(bins * self.class_conditional, scores.shape)
         result = np.empty(scores.shape)
@@ -161,17 +194,25 @@ class LabelCalibration:
             return rare
         if rank(n_rows, alpha) > n_rows:
             return f"label sets are full: {too_few_rows(n_rows, alpha)}"
+        cause = "no change was found that gives the true label. Raise alpha, or widen the ball"
         return (
             f"{'some labels are in every set' if self.class_conditional else 'label sets are full'}"
-            f": in {scores.n_infinite()} of {n_rows} calibration rows no change was "
-            "found that gives the true label. Raise alpha, or widen the ball"
+            f": in {scores.n_infinite()} of {n_rows} calibration rows "
+            f"{cause if self.witness_search else 'the true label scores inf. Raise alpha'}"
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_engines": {}}  # the process that unpickles may lack a backend
+        return {**vars(self), "_prepared": {}}  # the process that unpickles may lack a backend
 
 
-def passes(rule: LabelRule, engine: Engine, n_labels: int = 1) -> int:
-    """Return the most passes through the head that the rule takes for so many labels."""
-    search = rule._search(engine)
-    return 1 if search is None else search.passes * n_labels
+def as_label_rule(score: LabelScore) -> LabelRule:
+    if isinstance(score, LabelRule) and not is_custom(score):
+        return score
+    return CustomLabelRule(CustomScore(score, LabelCalibration.noun))
+
+
+def _prepare(
+    rule: LabelRule, head: BaseHead, ball: Ball, backend: Backend, dtype: np.dtype
+) -> PreparedHead:
+    tiled = rule._search is None or rule._search.is_repeatable
+    return PreparedHead(head, ball, backend, dtype, tiled=tiled)

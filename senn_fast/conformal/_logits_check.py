@@ -7,12 +7,12 @@ from senn_fast._core.devices import to_numpy
 from senn_fast._heads.agreement import agrees
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._ops.engine import Engine
+from senn_fast._search.prepared import PreparedHead
 
 
-def check_logits(engine: Engine, rows: Activations, given: Array) -> None:
+def check_logits(head: PreparedHead, rows: Activations, given: Array) -> None:
     """Raise unless the head reproduces the model's own outputs in every row."""
-    outputs, n_labels = sliceable(given, "logits"), engine.head.n_labels
+    outputs, n_labels = sliceable(given, "logits"), head.n_labels
     check_real(to_numpy(outputs[:0] if outputs.ndim else outputs), "logits")
     shapes = [(n_labels,), (1,), ()] if n_labels == 2 else [(n_labels,)]
     if tuple(outputs.shape) not in [(rows.n_rows, *shape) for shape in shapes]:
@@ -25,23 +25,23 @@ def check_logits(engine: Engine, rows: Activations, given: Array) -> None:
     def check(batch: Batch) -> None:
         batch = batch.on_host()
         own = to_numpy(outputs[batch.rows]).reshape(len(batch.values), -1)
-        if not (close := _reproduces(engine, batch, own)).all():
+        if not (close := _reproduces(head, batch, own)).all():
             raise ValueError(
                 f"the head does not reproduce logits in row {batch.rows.start + close.argmin()}, "
-                f"nor in {1 - close.mean():.0%} of the rows around it: {_cause(engine, batch, own)}"
+                f"nor in {1 - close.mean():.0%} of the rows around it: {_cause(head, batch, own)}"
             )
 
-    engine.run(check, rows, 1, "check logits")
+    head.for_each_batch(check, rows, 1, "check logits")
 
 
-def _reproduces(engine: Engine, batch: Batch, outputs: np.ndarray) -> np.ndarray:
-    logits = engine.logits(batch)
+def _reproduces(head: PreparedHead, batch: Batch, outputs: np.ndarray) -> np.ndarray:
+    logits = head.logits(batch)
     if outputs.shape[1] == 1:
         logits = logits[:, 1:] - logits[:, :1]
     return agrees(logits, outputs, batch.values)
 
 
-def _cause(engine: Engine, batch: Batch, outputs: np.ndarray) -> str:
+def _cause(head: PreparedHead, batch: Batch, outputs: np.ndarray) -> str:
     values = batch.values
     if np.isnan(outputs).any():
         return "logits has NaN"
@@ -57,7 +57,7 @@ def _cause(engine: Engine, batch: Batch, outputs: np.ndarray) -> str:
         twice = "the activations have had their sigmoid, and the head applies it again"
         guesses[twice] = np.log(inner / (1 - inner))
     for cause, changed in guesses.items():
-        if _reproduces(engine, batch._replace(values=changed), outputs).all():
+        if _reproduces(head, batch._replace(values=changed), outputs).all():
             return cause
     inputs = "activations, context and logits" if batch.context else "activations and logits"
     return (

@@ -42,7 +42,10 @@ def check_alike(first: Calibration, other: Calibration) -> None:
     if first.columns and other.columns and first.columns != other.columns:
         raise ValueError("the calibrations were made on other columns, or in another order")
     if first.labels and other.labels:
-        first.labels.check_same_head(other.labels.engine("auto"))
+        first.labels.check_same_head(head := other.labels.prepared("auto"))
+        first.labels.check_same_score(other.labels, head)
+    if first.concepts and other.concepts:
+        first.concepts.check_same_score(other.concepts)
 
 
 def _settings(calibration: Calibration) -> dict[str, Any]:
@@ -51,8 +54,9 @@ def _settings(calibration: Calibration) -> dict[str, Any]:
         "the number of concepts": calibration.n_concepts,
         "concept_names": calibration.concept_names,
         "label_names": calibration.label_names,
-        "concept_rule": concepts and concepts.rule,
-        "label_rule": labels and labels.rule,
+        "concept_rule": concepts and (concepts.rule._name, concepts.rule._options()),
+        "the concept score": concepts and concepts.custom and concepts.custom.name,
+        "label_rule": labels and (labels.rule._name, labels.rule._options()),
         "having groups": calibration.strata.is_grouped,
         "having weights": calibration.strata.is_weighted,
     }
@@ -60,6 +64,10 @@ def _settings(calibration: Calibration) -> dict[str, Any]:
         settings |= {
             name: getattr(labels, name) for name in ("ball", "class_conditional", "backend")
         }
-        settings |= {"precision": labels.dtype.name, "the head's kind": type(labels.head).__name__}
+        settings |= {
+            "precision": labels.dtype.name,
+            "the head's kind": (labels.head.kind, labels.head.link, labels.head.saturates),
+        }
+        settings |= {"the search": labels.rule._search, "the head's classes": labels.head.classes}
         settings |= {"context": [x.shape[1:] for x in labels.probe.context]}
     return settings

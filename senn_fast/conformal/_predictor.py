@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,22 +10,24 @@ from senn_fast import _kernels
 from senn_fast._ball import Ball, as_ball
 from senn_fast._core import options, tables
 from senn_fast._core.arrays import Array
-from senn_fast._heads import as_stack, capture, check_callable, is_fused
+from senn_fast._heads import check_head, describe
+from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts, Names, as_names
-from senn_fast._ops.engine import Engine
+from senn_fast._search.call import capture_for, prepare
 from senn_fast.conformal import _merge, _metrics, _storage, _tallies
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._concept_calibration import ConceptCalibration
-from senn_fast.conformal._concept_rules import CONCEPT_RULES, ConceptRule
-from senn_fast.conformal._label_calibration import LabelCalibration, passes
-from senn_fast.conformal._label_rules import APS, LABEL_RULES, LabelRule, Transfer
+from senn_fast.conformal._label_calibration import LabelCalibration, as_label_rule
 from senn_fast.conformal._logits_check import check_logits
 from senn_fast.conformal._plan import Plan
 from senn_fast.conformal._sets import PredictionSets
-
-_Rule = TypeVar("_Rule")
+from senn_fast.conformal._speed import warn_if_slow
+from senn_fast.conformal.scores import CONCEPT_RULES, LABEL_RULES
+from senn_fast.conformal.scores._base import ConceptScore, LabelScore
+from senn_fast.conformal.scores._custom import is_custom
+from senn_fast.conformal.scores._unsenn import Transfer
 
 
 class ConformalPredictor:
@@ -36,19 +38,21 @@ class ConformalPredictor:
     ``1 - 2 * alpha``.
 
     Args:
-        head: maps activations to logits: a torch module, any function on tensors, or a ``Head``.
-            Concept sets need none.
+        head: maps activations to logits: a torch module, a function on tensors or on NumPy arrays,
+            a scikit-learn classifier, or a ``Head``. Concept sets need none.
         alpha: the miscoverage.
         concept_rule: ``"recall"``, ``"joint"``, ``"per_concept"``, ``"exclusive"``,
-            ``"weighted_l1"``, or an object from ``senn_fast.rules``.
+            ``"weighted_l1"``, or a ``ConceptScore``, as those of ``senn_fast.rules`` are.
         label_rule: ``"radius"``, ``"lac"``, ``"aps"``, ``"raps"``, ``"saps"``, ``"transfer"``,
-            ``"prototype"``, ``"naive"``, or an object from ``senn_fast.rules``.
+            ``"prototype"``, ``"naive"``, or a ``LabelScore``.
         class_conditional: whether each label has a threshold of its own, so that the promise holds
             within each class.
         ball: the changes that a search may make.
         concept_names: by default, the columns of a data frame of activations.
-        label_names: with names, concepts and labels may be given as strings.
-        random_state: an integer or a NumPy generator, for ``"aps"``, ``"raps"`` and ``"saps"``.
+        label_names: with names, concepts and labels may be given as strings. By default, a
+            classifier's ``classes_``.
+        random_state: an integer or a NumPy generator, for ``"aps"``, ``"raps"``, ``"saps"`` and
+            a score of your own.
         backend: ``"cuda"``, ``"native"``, ``"numba"`` or ``"reference"``. What ``"auto"`` picks
             may improve from release to release; a calibration keeps the backend that made it.
 
@@ -62,8 +66,8 @@ class ConformalPredictor:
         head: Any = None,
         alpha: float = 0.1,
         *,
-        concept_rule: str | ConceptRule = "recall",
-        label_rule: str | LabelRule = "radius",
+        concept_rule: str | ConceptScore = "recall",
+        label_rule: str | LabelScore = "radius",
         class_conditional: bool = False,
         ball: Ball | None = None,
         concept_names: Sequence[str] | None = None,
@@ -72,11 +76,11 @@ class ConformalPredictor:
         backend: str = "auto",
     ) -> None:
         if head is not None:
-            check_callable(head)
+            check_head(head)
         self.head = head
         self.alpha = options.miscoverage(alpha)
-        self.concept_rule = _as_rule(concept_rule, "concept_rule", CONCEPT_RULES)
-        self.label_rule = _as_rule(label_rule, "label_rule", LABEL_RULES)
+        self.concept_rule = _as_rule(concept_rule, "concept_rule", ConceptScore, CONCEPT_RULES)
+        self.label_rule = _as_rule(label_rule, "label_rule", LabelScore, LABEL_RULES)
         self.class_conditional = options.flag(class_conditional, "class_conditional")
         self.ball = None if ball is None else as_ball(ball)
         self.concept_names = as_names(concept_names, "concept_names")
@@ -120,7 +124,11 @@ class ConformalPredictor:
         blank.warn_if_probabilities(rows)
         population = Population(rows, groups, weights)
         scored = self._score(blank, rows, concepts, labels, logits, concept_mask, population)
-        return self._adopt(scored, population)
+        scored.check_has_scores()
+        _, thresholds = scored.thresholds(self._alpha(None), population)  # warns of too few rows
+        if scored.labels and thresholds:
+            warn_if_slow(scored.labels, scored.labels.prepared(self.backend), rows, thresholds)
+        return self._adopt(scored, None)
 
     def update(
         self,
@@ -160,31 +168,30 @@ class ConformalPredictor:
 
     def _blank(self, rows: Activations, has_concepts: bool, has_labels: bool) -> Calibration:
         """Return a calibration that has this predictor's settings, and no scores yet."""
-        names = _sized_names(self.concept_names, rows.n_concepts, "concept") or rows.columns
-        check_column_order(rows.columns, names, "activations", "concept_names")
-        concepts = ConceptCalibration(_as_rule(self.concept_rule, "concept_rule", CONCEPT_RULES))
-        rule, labels = _as_rule(self.label_rule, "label_rule", LABEL_RULES), None
+        concept_rule = _as_rule(self.concept_rule, "concept_rule", ConceptScore, CONCEPT_RULES)
+        rule = as_label_rule(_as_rule(self.label_rule, "label_rule", LabelScore, LABEL_RULES))
+        is_random = rule._is_random or is_custom(concept_rule)
+        seed = _draw_seed(self.random_state) if is_random else 0
+        columns, label_names = rows.columns, as_names(self.label_names, "label_names")
+        concepts = labels = None
         if has_labels or (isinstance(rule, Transfer) and self.head is not None):
-            engine = self._engine(
-                rows, "probability" if isinstance(rule, Transfer) else "activation"
-            )
-            _sized_names(self.label_names, engine.head.n_labels, "label")
-            seed = _draw_seed(self.random_state) if isinstance(rule, APS) else 0
+            head = capture_for(self._head(), rows)
+            columns, label_names = columns or head.columns, _label_names(label_names, head)
+            ball = self.ball or Ball("probability" if isinstance(rule, Transfer) else "activation")
             by_class = options.flag(self.class_conditional, "class_conditional")
-            labels = LabelCalibration.blank(
-                rule._settled(engine), by_class, engine, seed, rows.sample()
-            )
-        label_names = as_names(self.label_names, "label_names")
-        halves = concepts if has_concepts else None, labels
-        return Calibration(rows.n_concepts, rows.columns, names, label_names, *halves)
+            labels = LabelCalibration.blank(rule, by_class, head, ball, self.backend, seed, rows)
+        names = _sized_names(self.concept_names, rows.n_concepts, "concept") or columns
+        check_column_order(columns, names, "activations", "concept_names")
+        if has_concepts:
+            concepts = ConceptCalibration.blank(concept_rule, seed, rows.sample())
+        return Calibration(rows.n_concepts, columns, names, label_names, concepts, labels)
 
-    def _engine(self, rows: Activations, space: str = "activation") -> Engine:
+    def _head(self) -> Any:
         if self.head is None:
             raise ValueError(
                 "label sets need the head, as logits= does: ConformalPredictor(head, ...)"
             )
-        head = capture(self.head, rows.sample())
-        return Engine(head, self.ball or Ball(space), self.backend, rows.dtype, rows.device)
+        return self.head
 
     def _score(
         self,
@@ -197,8 +204,9 @@ class ConformalPredictor:
         population: Population,
     ) -> Calibration:
         if logits is not None:
-            half = settings.labels
-            check_logits(half.engine(self.backend) if half else self._engine(rows), rows, logits)
+            half, backend = settings.labels, self.backend
+            head = half.prepared(backend) if half else prepare(self._head(), rows, None, backend)
+            check_logits(head, rows, logits)
         names = settings.concept_names
         truth = None if concepts is None else Concepts(concepts, rows, names, concept_mask)
         return settings.on(rows, truth, labels, population, self.backend)
@@ -227,10 +235,10 @@ class ConformalPredictor:
             is_plain = context is None and groups is None and weights is None
             if is_plain and (sets := plan.sets_of_few(activations)) is not None:
                 return sets
-        engine = calibration.labels.engine(self.backend) if calibration.labels else None
+        head = calibration.labels.prepared(self.backend) if calibration.labels else None
         rows = calibration.accept(activations, context, for_head=True)
         population = calibration.population(rows, groups, weights)
-        plan = Plan(calibration, engine, calibration.thresholds(alpha, population))
+        plan = Plan(calibration, head, calibration.thresholds(alpha, population))
         if plan.is_reusable:
             self._latest = (alpha, self.backend), plan
         return plan.sets(rows)
@@ -255,13 +263,13 @@ class ConformalPredictor:
         calibration = self._calibrated()
         rows = calibration.accept(activations, context, for_head=labels is not None)
         _check_truth_given(rows, concepts, labels, concept_mask)
-        engine = true_concepts = true_labels = None
+        head = true_concepts = true_labels = None
         if concepts is not None:
             half = calibration.concept_half()
             true_concepts = Concepts(concepts, rows, calibration.concept_names, concept_mask)
             half.check_mask(true_concepts)
         if labels is not None:
-            engine = calibration.label_half().engine(self.backend)
+            head = calibration.label_half().prepared(self.backend)
             true_labels = calibration.label_indices(labels, rows)
         alpha, own_groups = self._alpha(alpha), groups if calibration.strata.is_grouped else None
         thresholds = calibration.thresholds(
@@ -269,7 +277,7 @@ class ConformalPredictor:
         )
         truth = true_concepts, true_labels
         tallies = _tallies.count(
-            calibration, engine, rows, thresholds, *truth, Population(rows, groups)
+            calibration, head, rows, thresholds, *truth, Population(rows, groups)
         )
         return _metrics.summarise(calibration, alpha, tallies)
 
@@ -293,18 +301,19 @@ class ConformalPredictor:
                 f"label_rule={half.rule._name!r} is not conformal, so it has no p-values; "
                 "use 'radius', 'lac' or 'aps'"
             )
-        engine = half.engine(self.backend)
+        head = half.prepared(self.backend)
         rows = calibration.accept(activations, context, for_head=True)
         population = calibration.population(rows, groups, weights)
         wanted = None if labels is None else calibration.label_indices(labels, rows)
-        width = engine.head.n_labels if wanted is None else 1
+        width = head.n_labels if wanted is None else 1
         result = np.empty((rows.n_rows, width))
 
         def rank(batch: Batch) -> None:
             own = None if wanted is None else wanted[batch.rows]
-            result[batch.rows] = half.p_values(engine, batch, own, population)
+            result[batch.rows] = half.p_values(head, batch, own, population)
 
-        engine.run(rank, rows, passes(half.rule, engine, width), "p_values")
+        passes = half.passes(head, width)
+        head.for_each_batch(rank, rows, passes, "p_values", threaded=not half.custom)
         return rows.kind.rows(result if wanted is None else result[:, 0], calibration.label_names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -312,22 +321,33 @@ class ConformalPredictor:
         _storage.save(path, self._calibrated(), self._alpha(None))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], head: Any = None, *, backend: str = "auto") -> Self:
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        head: Any = None,
+        *,
+        label_rule: LabelScore | None = None,
+        concept_rule: ConceptScore | None = None,
+        backend: str = "auto",
+    ) -> Self:
         """Read a calibration that ``save`` wrote.
 
         Args:
-            head: needed if the head was not a plain stack of layers, and so was not stored. It is
-                checked on stored rows.
+            head: needed if the head was not stored, as only a plain stack of layers and a
+                ``PerRowHead`` are. It is checked on stored rows.
+            label_rule, concept_rule: likewise, for a score of your own.
             backend: by default the one that calibrated. Any other gives a warning.
         """
-        calibration, alpha = _storage.load(path, head)
+        calibration, alpha = _storage.load(
+            path, head, label_rule=label_rule, concept_rule=concept_rule
+        )
         settings: dict[str, Any] = {"backend": backend}
         if calibration.concepts:
-            settings.update(concept_rule=calibration.concepts.rule)
+            settings.update(concept_rule=calibration.concepts.public_rule)
         if half := calibration.labels:
-            half.engine(backend)
-            head = half.head if head is None else head
-            settings.update(label_rule=half.rule, ball=half.ball, random_state=half.seed)
+            half.prepared(backend)
+            head = half.head.public() if head is None else head
+            settings.update(label_rule=half.public_rule, ball=half.ball, random_state=half.seed)
             settings.update(class_conditional=half.class_conditional)
         settings.update(
             concept_names=calibration.concept_names, label_names=calibration.label_names
@@ -352,11 +372,10 @@ class ConformalPredictor:
         settings = {"alpha": str(self.alpha), "concept_rule": repr(self.concept_rule)}
         half = self._calibration.labels if self._calibration else None
         if self.head is not None:
-            settings["label_rule"] = repr(half.rule if half else self.label_rule)
+            settings["label_rule"] = repr(half.public_rule if half else self.label_rule)
             if self.class_conditional:
                 settings["class_conditional"] = "True"
-            fused = is_fused(half.head if half else as_stack(self.head))
-            settings["head"] = "fused" if fused else "autograd"
+            settings["head"] = half.head.description if half else describe(self.head)
             settings["backend"] = repr(
                 half.backend if half and self.backend == "auto" else self.backend
             )
@@ -373,10 +392,21 @@ class ConformalPredictor:
         return tables.as_html([*lines, *facts.items()], type(self).__name__)
 
 
-def _as_rule(rule: Any, name: str, rules: Mapping[str, type[_Rule]]) -> _Rule:
-    if type(rule) in rules.values():
+def _as_rule(rule: Any, name: str, base: type, rules: Mapping[str, type]) -> Any:
+    if isinstance(rule, base):
         return rule
-    return rules[options.choice(rule, name, rules)]()
+    if isinstance(rule, type) and issubclass(rule, base):
+        raise TypeError(f"{name} must be an instance, not a class: pass {rule.__name__}()")
+    return rules[options.choice(rule, f"{name}, unless it is a {base.__name__},", rules)]()
+
+
+def _label_names(given: Names, head: BaseHead) -> Names:
+    """Return the given names, or else a classifier's classes, unless those are 0, 1, ..."""
+    is_named = head.classes not in (None, tuple(range(head.n_labels)))
+    own = as_names(head.classes, "classes_") if is_named else None
+    names = _sized_names(given, head.n_labels, "label")
+    check_column_order(names, own, "label_names", "the head's classes_")
+    return names or own
 
 
 def _sized_names(given: Any, size: int, noun: str) -> Names:

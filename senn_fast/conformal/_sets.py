@@ -12,8 +12,8 @@ from senn_fast._core.devices import Values, to_numpy
 from senn_fast._heads.stack import softmax
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.targets import Concepts, Names, position
-from senn_fast._ops.engine import Engine
-from senn_fast._ops.witnesses import KeptRows, Witnesses
+from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.witnesses import KeptRows, Witnesses
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._explain import Account, Reason, listed, name_of, shown
 from senn_fast.conformal._strata import Thresholds
@@ -35,14 +35,14 @@ class PredictionSets:
     def __init__(
         self,
         calibration: Calibration,
-        engine: Engine | None,
+        head: PreparedHead | None,
         thresholds: tuple[Thresholds | None, Thresholds | None],
         rows: KeptRows | Array,
         concepts: Values,
         labels: Values,
         as_given: Callable[[Values, Names], Array],
     ) -> None:
-        self._calibration, self._engine, self._rows = calibration, engine, rows
+        self._calibration, self._head, self._rows = calibration, head, rows
         self._of_concepts, self._of_labels = thresholds
         self._concepts, self._labels, half = concepts, labels, calibration.labels
         self.concepts: Array = calibration.concepts and as_given(
@@ -50,7 +50,7 @@ class PredictionSets:
         )
         self.labels: Array = half and as_given(labels, calibration.label_names)
         self.guaranteed: bool = half is None or half.rule._guaranteed
-        self.backend: str | None = engine.backend.NAME if engine else None
+        self.backend: str | None = head.backend.name if head else None
 
     @cached_property
     def _kept(self) -> KeptRows:
@@ -62,11 +62,10 @@ class PredictionSets:
 
     @cached_property
     def _witnesses(self) -> Witnesses | None:
-        half, engine = self._calibration.labels, self._engine
-        if not (half and engine and self._of_labels and (search := half.rule._search(engine))):
+        half, head = self._calibration.labels, self._head
+        if not (half and head and self._of_labels and (search := half.witness_search)):
             return None
-        # Only the fixed-radius search reads the radius, and it always has a single one.
-        return Witnesses(engine, search, self._kept, self._labels, self._of_labels.single or 0.0)
+        return Witnesses(head, search, self._kept, self._labels, self._of_labels.at)
 
     @property
     def radius(self) -> float | Array | None:
@@ -96,7 +95,7 @@ class PredictionSets:
         Concepts that the change leaves alone keep their exact values. The result is float32 or
         float64, since half precision cannot hold so fine a change.
         """
-        self._label_engine()
+        self._label_head()
         if self._witnesses is None:
             raise ValueError("this label rule searches for no change; use label_rule='radius'")
         row = position(row, len(self), "row")
@@ -135,7 +134,7 @@ class PredictionSets:
         )
         if calibration.labels is None:
             return account
-        logits, is_unbounded = self._label_engine().logits(batch), self._is_unbounded(row)
+        logits, is_unbounded = self._label_head().logits(batch), self._is_unbounded(row)
         order = np.argsort(-logits[0], kind="stable")
         for label in order[to_numpy(self._labels[row])[order]].tolist():
             changed = None
@@ -166,14 +165,15 @@ class PredictionSets:
             self._kept.check(batch)
             assert self._of_concepts is not None
             given, thresholds = truth.matrix(batch), self._of_concepts.at(batch.rows)
-            result[batch.rows] = half.contains(batch.values, given, thresholds)
+            result[batch.rows] = half.contains(batch, given, thresholds)
 
-        rows.run(test, "contains")
+        half.check_custom(rows)
+        rows.run(test, "contains", threaded=not half.custom)
         return rows.kind.rows(result)
 
-    def _label_engine(self) -> Engine:
+    def _label_head(self) -> PreparedHead:
         """Raise unless labels were calibrated, and the head is still the calibrated one."""
-        return self._calibration.label_half().engine(self.backend or "auto")
+        return self._calibration.label_half().prepared(self.backend or "auto")
 
     def __repr__(self) -> str:
         halves = ("concepts", self._concepts), ("labels", self._labels)

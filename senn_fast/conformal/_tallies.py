@@ -10,7 +10,7 @@ from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.population import Group, Population
 from senn_fast._inputs.targets import Concepts
-from senn_fast._ops.engine import Engine
+from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._strata import Thresholds
 
@@ -54,7 +54,7 @@ class Tallies(NamedTuple):
 
 def count(
     calibration: Calibration,
-    engine: Engine | None,
+    head: PreparedHead | None,
     rows: Activations,
     thresholds: tuple[Thresholds | None, Thresholds | None],
     true_concepts: Concepts | None,
@@ -69,7 +69,7 @@ def count(
             return [None] * len(parts)
         half, own = calibration.concept_half(), thresholds[0].at(batch.rows)
         truth, known = true_concepts.matrix(batch), true_concepts.known(batch.rows)
-        tables = half.sets(batch.values, own), truth, half.contains(batch.values, truth, own)
+        tables = half.sets(batch, own), truth, half.contains(batch, truth, own)
         sets, truth, contains = map(to_numpy, tables)
         return [
             Tally.of(
@@ -82,9 +82,9 @@ def count(
         ]
 
     def of_labels(batch: Batch, parts: list[slice | np.ndarray]) -> list[Tally | None]:
-        if true_labels is None or engine is None or thresholds[1] is None:
+        if true_labels is None or head is None or thresholds[1] is None:
             return [None] * len(parts)
-        sets = to_numpy(calibration.label_half().sets(engine, batch, thresholds[1].at(batch.rows)))
+        sets = to_numpy(calibration.label_half().sets(head, batch, thresholds[1].at(batch.rows)))
         truth = to_numpy(true_labels[batch.rows, None]) == np.arange(sets.shape[1])
         hits = sets[truth]
         return [Tally.of(sets[p], truth[p], (hits[p].sum(), len(hits[p]))) for p in parts]
@@ -96,5 +96,5 @@ def count(
             map(Tallies, groups, sizes, of_concepts(batch, parts), of_labels(batch, parts))
         )
 
-    calibration.run(add, rows, engine, "evaluate")
+    calibration.run(add, rows, head, "evaluate")
     return tallies

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from senn_fast._ball import Ball
-from senn_fast.conformal._concept_rules import WeightedL1
-from senn_fast.conformal._label_rules import Transfer
 from senn_fast.conformal._predictor import ConformalPredictor
+from senn_fast.conformal.scores._concepts import WeightedL1
+from senn_fast.conformal.scores._unsenn import Transfer
 
 
 class UnSENN(ConformalPredictor):

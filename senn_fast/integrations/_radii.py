@@ -6,16 +6,17 @@ from senn_fast import _kernels
 from senn_fast._ball import Ball, as_ball
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
-from senn_fast._heads import as_stack, check_callable
+from senn_fast._heads import check_head
+from senn_fast._heads.mlp import as_stack
 from senn_fast._ops.label_radius import label_radius
-from senn_fast._ops.searches import METHODS
+from senn_fast._search.versions import METHODS
 
 
 class Radii:
     """A plain stack is read now, so that no call has to trace it again."""
 
     def __init__(self, head: Any, ball: Ball | None, method: str, backend: str) -> None:
-        check_callable(head)
+        check_head(head)
         self._head, self._ball = as_stack(head) or head, as_ball(ball)
         self._method = options.choice(method, "method", METHODS)
         self._backend = options.choice(backend, "backend", _kernels.NAMES)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from senn_fast import _kernels
 from senn_fast._core import categories, options, tensors
 from senn_fast._core.arrays import Array
 from senn_fast._core.extras import needs_extra
+from senn_fast._paths.solver import load_lasso
 from senn_fast.knockoffs import _random, _samplers, _statistics
 from senn_fast.knockoffs._columns import Columns, standardise
 from senn_fast.knockoffs._draw import contest
@@ -43,7 +43,7 @@ class Statistic(FeatureStatistic):  # type: ignore[misc]
         names = categories.labels(self.groups, "groups", x.shape[1], "column")
         codes = np.unique(names, return_inverse=True)[1]
         response = Response.of(y, self._y_type, len(x), x.device)
-        candidates, kernels = _statistics.named(self._statistic), _kernels.load_lasso("auto")
+        candidates, kernels = _statistics.named(self._statistic), load_lasso("auto")
         (draw,) = contest([stack], codes, response, candidates, kernels, self._seeds.spawn(1))
         self.Z, self.W = draw.importances.ravel(), draw.statistics
         self.score, self.score_type = draw.losses.get(draw.model), "held-out loss"

@@ -12,7 +12,7 @@ from senn_fast._core.extras import needs_extra
 from senn_fast._core.quantile import conformal_quantile
 from senn_fast._heads.stack import Head, softmax
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._ops.engine import Engine
+from senn_fast._search.call import prepare
 from senn_fast.integrations._radii import Radii
 
 with needs_extra("mapie"):
@@ -45,15 +45,15 @@ class HeadClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Array) -> np.ndarray:
         rows = Activations(X)
-        engine = Engine.for_call(self.head, rows, None, "auto")
-        if engine.head.n_labels != self.n_labels:
-            raise ValueError(f"the head has {engine.head.n_labels} labels, not {self.n_labels}")
+        head = prepare(self.head, rows, None, "auto")
+        if head.n_labels != self.n_labels:
+            raise ValueError(f"the head has {head.n_labels} labels, not {self.n_labels}")
         result = np.empty((rows.n_rows, self.n_labels))
 
         def fill(batch: Batch) -> None:
-            result[batch.rows] = softmax(engine.logits(batch.on_host()))
+            result[batch.rows] = softmax(head.logits(batch.on_host()))
 
-        engine.run(fill, rows, 1, "predict_proba")
+        head.for_each_batch(fill, rows, 1, "predict_proba")
         return result
 
     def predict(self, X: Array) -> np.ndarray:

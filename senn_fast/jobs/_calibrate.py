@@ -12,12 +12,13 @@ import numpy as np
 from senn_fast import _kernels
 from senn_fast._ball import Ball
 from senn_fast._core import files
+from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts
 from senn_fast._kernels import gpu
-from senn_fast._ops.engine import work_of
+from senn_fast._search.versions import kernel_request
 from senn_fast.conformal import _merge, _storage
 from senn_fast.conformal._calibration import Calibration, signatures_of
 from senn_fast.conformal._predictor import ConformalPredictor
@@ -137,7 +138,7 @@ def _has_gpu(head: Head) -> bool:
         return False
     if gpu.missing("search"):
         return False
-    return _kernels.resolve("auto", work_of(head, gpu.current())) == "cuda"
+    return _kernels.resolve("auto", kernel_request(MlpHead(head), gpu.current())).on_gpu
 
 
 def _blank(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:

@@ -11,7 +11,7 @@ from senn_fast._core import files, options
 from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.population import Population
-from senn_fast._ops.engine import Engine
+from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal import _storage
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._strata import Strata, Thresholds
@@ -58,9 +58,9 @@ class Cutoffs:
             self, calibration=replace(self.calibration, labels=replace(half, backend=backend))
         )
 
-    def engine(self) -> Engine | None:
+    def engine(self) -> PreparedHead | None:
         half = self.calibration.labels
-        return half.engine(half.backend) if half else None
+        return half.prepared(half.backend) if half else None
 
     def settings(self) -> dict[str, Any]:
         """What fixes the sets."""

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from senn_fast._core.batches import progress
-from senn_fast._kernels import LassoBackend
 from senn_fast._kernels.quadratic import Penalty, Quadratic
 from senn_fast._paths import gram, newton
 from senn_fast._paths.losses import Loss, Squared
 from senn_fast._paths.regression import Regression
+from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs._response import N_FOLDS
 
 _SHARES = 0.7 ** np.arange(1, 27)
@@ -47,7 +47,7 @@ class Design(NamedTuple):
 
 
 def best_fits(
-    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoBackend, title: str
+    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoSolver, title: str
 ) -> list[Fit]:
     """Return, for each design, the fit whose penalty gives the least held-out loss."""
     with torch.inference_mode(), progress(None, title, "penalty") as advance:
@@ -77,7 +77,7 @@ def _largest_alpha(penalty: Penalty, correlations: Tensor) -> Tensor:
 
 
 def _newton_fits(
-    design: Design, penalty: Penalty, loss: Loss, kernels: LassoBackend
+    design: Design, penalty: Penalty, loss: Loss, kernels: LassoSolver
 ) -> Iterator[Fit]:
     """The folds and the whole are one batch, whose passes score the held-out rows too."""
     columns, folds = design
@@ -93,7 +93,7 @@ def _newton_fits(
 
 
 def _gram_fits(
-    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoBackend
+    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoSolver
 ) -> Iterator[list[Fit]]:
     """Yield each design's fit at each penalty. All their folds are one batch of the kernel."""
     size, n_tasks = len(designs[0].columns), len(loss.targets)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._kernels import LassoBackend
 from senn_fast._paths.gram import row_blocks
+from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs import _filter
 from senn_fast.knockoffs._random import Stream
 from senn_fast.knockoffs._response import N_FOLDS, Response
@@ -27,10 +27,10 @@ class Draw(NamedTuple):
     losses: dict[str, float]
 
 
-def draws_at_once(width: int, q: int, n: int, kernels: LassoBackend) -> int:
+def draws_at_once(width: int, q: int, n: int, kernels: LassoSolver) -> int:
     """One draw keeps a CPU busy. A GPU takes as many stacks and Gram blocks as fit about 2 GB."""
     values = width * q * (2 * n + 5 * N_FOLDS * width * q)
-    return max(1, 2**28 // values) if kernels.NAME == "cuda" else 1
+    return max(1, 2**28 // values) if kernels.backend.on_gpu else 1
 
 
 def contest(
@@ -38,7 +38,7 @@ def contest(
     groups: np.ndarray,
     response: Response,
     candidates: Mapping[str, Statistic],
-    kernels: LassoBackend,
+    kernels: LassoSolver,
     seeds: Sequence[np.random.SeedSequence],
 ) -> list[Draw]:
     """Let each group compete with its copies, in each of some draws.

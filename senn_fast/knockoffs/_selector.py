@@ -10,12 +10,12 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from senn_fast import _kernels
 from senn_fast._core import options, tables
 from senn_fast._core.arrays import Array, Kind, sliceable
 from senn_fast._core.batches import progress
 from senn_fast._core.devices import device_of, to_numpy
 from senn_fast._core.quantile import exactly
+from senn_fast._paths.solver import LassoSolver, load_lasso
 from senn_fast.knockoffs import _diagnostics, _filter, _random, _samplers, _statistics, _summary
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._draw import Draw, contest, draws_at_once
@@ -185,7 +185,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         enough = 1 if name == "deep" else _filter.auto_copies(n_groups, exactly(fdr), n_draws)
         n_copies = enough if self.n_copies == "auto" else int(self.n_copies)
         candidates = self._candidates(columns)
-        kernels = _kernels.load_lasso(self.backend, device_of(columns.values))
+        kernels = load_lasso(self.backend, device_of(columns.values))
         first, *seeds = _random.root(self.random_state).spawn(1 + n_draws)
         stream = _random.Stream(first, columns.values.device)
         sampler = _samplers.fitted(name, columns, self.s_method, n_copies, stream, self.covariance)
@@ -230,7 +230,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         sampler: _samplers.Sampler,
         response: Response,
         candidates: Mapping[str, _statistics.Statistic],
-        kernels: _kernels.LassoBackend,
+        kernels: LassoSolver,
         seeds: Sequence[np.random.SeedSequence],
     ) -> list[Draw]:
         return contest(stacks, columns.groups, response, candidates, kernels, seeds)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from senn_fast._core import tensors
-from senn_fast._kernels import LassoBackend
 from senn_fast._kernels.quadratic import Penalty, Quadratic
 from senn_fast._paths.gram import gram
 from senn_fast._paths.losses import Loss
+from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs import _additive, _network
 from senn_fast.knockoffs._columns import Columns, standardise
 from senn_fast.knockoffs._cross_validation import Design, best_fits
@@ -35,7 +35,7 @@ class Task:
     stack: Tensor
     response: Response
     folds: Tensor
-    kernels: LassoBackend
+    kernels: LassoSolver
     seed: np.random.SeedSequence
 
     @cached_property

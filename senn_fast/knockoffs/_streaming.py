@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from senn_fast._core.arrays import Array
-from senn_fast._kernels import LassoBackend
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import newton
 from senn_fast._paths.gram import gram, row_blocks
 from senn_fast._paths.losses import Loss
 from senn_fast._paths.regression import Point, Regression
+from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs import _additive
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._copula import CopulaSampler
@@ -153,7 +153,7 @@ class StreamingSelector(KnockoffSelector):
         sampler: Sampler,
         response: Response,
         candidates: Mapping[str, Statistic],
-        kernels: LassoBackend,
+        kernels: LassoSolver,
         seeds: Sequence[np.random.SeedSequence],
     ) -> list[Draw]:
         if self._add_up is None:
@@ -176,7 +176,7 @@ class StreamingSelector(KnockoffSelector):
         return [Draw(*unseated(seated, seating, columns.groups), draw.model, draw.losses)]
 
     def _corrected(
-        self, one_pass: Pass, design: Design, penalty: Penalty, kernels: LassoBackend
+        self, one_pass: Pass, design: Design, penalty: Penalty, kernels: LassoSolver
     ) -> tuple[Tensor, Tensor]:
         """Return the coefficients that fit all rows, and the other rows' moments."""
         assert self._add_up is not None
@@ -215,7 +215,7 @@ class StreamingSelector(KnockoffSelector):
 
 
 def _minimiser(
-    model: Regression, tilt: Tensor, start: Tensor, alpha: float, kernels: LassoBackend
+    model: Regression, tilt: Tensor, start: Tensor, alpha: float, kernels: LassoSolver
 ) -> Tensor:
     """Minimise the sample's loss plus ``<tilt, parameters>``.
 

@@ -6,8 +6,8 @@ import torch
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from senn_fast._kernels.reference.bound import sigmoid_chord
-from senn_fast._kernels.reference.geometry import project
+from senn_fast._search.bound import sigmoid_chord
+from senn_fast._search.projection import project
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -5,10 +5,12 @@ import pytest
 from scipy.special import softmax
 
 import senn_fast as sf
-from senn_fast._kernels import native, reference
-from senn_fast.conformal._softmax import SoftmaxScore
+from senn_fast._kernels import native
+from senn_fast._kernels.table import REFERENCE, Backend
+from senn_fast.conformal.scores._softmax import SoftmaxScore
 from tests.support import make_rows
 
+NATIVE = Backend("native")
 SCORES = {
     "lac": SoftmaxScore(False),
     "aps": SoftmaxScore(True),
@@ -31,13 +33,13 @@ def test_scores_match_and_sets_are_exactly_the_scores_within_a_threshold(
     uniform, labels = rng.random(120), rng.integers(n_labels, size=120)
     uniform[::5], uniform[1::5] = 0, 1
     with native.forced(instruction_set):
-        scores = score.scores(native, logits, uniform, None)
-        own = score.scores(native, logits, uniform, labels)
+        scores = score.scores(NATIVE, logits, uniform, None)
+        own = score.scores(NATIVE, logits, uniform, labels)
         assert (own == scores[rows, labels]).all()
         for thresholds in own, np.nextafter(own, -1), rng.random(120), own + np.inf, own - np.inf:
-            sets = score.sets(native, logits, uniform, thresholds[:, None])
+            sets = score.sets(NATIVE, logits, uniform, thresholds[:, None])
             assert (sets == (scores <= thresholds[:, None])).all()
-    expected = score.scores(reference, logits, uniform, None)
+    expected = score.scores(REFERENCE, logits, uniform, None)
     np.testing.assert_allclose(scores, expected, atol=1e-6)
 
 
@@ -47,7 +49,7 @@ def test_scores_near_their_limits_keep_their_digits(rule):
     logits = np.array([[0, -20, -22, -25, -28]], np.float32)
     scores, expected = (
         SCORES[rule].scores(backend, logits, np.array([0.5]), None)
-        for backend in (native, reference)
+        for backend in (NATIVE, REFERENCE)
     )
     np.testing.assert_allclose(1 - scores, 1 - expected, rtol=1e-2)
     np.testing.assert_allclose(scores, expected, rtol=1e-5)

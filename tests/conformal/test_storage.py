@@ -10,6 +10,7 @@ import torch
 
 import senn_fast as sf
 from senn_fast import _kernels
+from senn_fast._search import adaptive
 from senn_fast.conformal import _storage
 from tests.support import BALLS, make_module, make_task
 
@@ -99,7 +100,7 @@ def test_another_backend_warns(path, monkeypatch):
 
 def test_another_search_raises(path, monkeypatch):
     with monkeypatch.context() as later_release:
-        later_release.setattr(_storage, "SCHEDULE", _storage.SCHEDULE._replace(steps=5))
+        later_release.setattr(adaptive, "SCHEDULE", adaptive.SCHEDULE._replace(steps=5))
         saved(path)
     with pytest.raises(ValueError, match="another search"):
         sf.ConformalPredictor.load(path)

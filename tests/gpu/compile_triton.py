@@ -73,7 +73,7 @@ def search():
             weights = tuple(np.ones(shape, np.float32) for shape in shapes)
             limits = weights[0][0], weights[0][0]
             biases = tuple(weight[:, 0] for weight in weights)
-            model = cuda.prepare(Problem(weights, biases, None, n > 1, n == 1, *limits))
+            model = cuda.prepare(Problem(weights, biases, n > 1, n == 1, *limits))
             rows, index = torch.ones(n + 1, shapes[0][1])[1:], torch.zeros(n, dtype=torch.int64)
             pairs = Pairs(rows, rows, index, index)
             cuda.screen(model, rows, rows, 1.0)

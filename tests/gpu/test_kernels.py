@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import senn_fast as sf
-from senn_fast import _kernels
 from senn_fast._kernels.quadratic import Penalty, Quadratic
+from senn_fast._paths.solver import load_lasso
 from tests.regressions import make_columns, make_numbers
 from tests.support import BALLS, make_module, make_rows
 
@@ -96,10 +96,10 @@ def test_a_batch_of_paths_matches_the_cpu_in_any_order_of_threads(
 ):
     """On a GPU the order is not ours to set, so there this only shows that a launch repeats."""
     arguments = problems(n_tasks, group_size, shared)
-    ours, expected = (_kernels.load_lasso(name).lasso(*arguments) for name in ("cuda", "numba"))
+    ours, expected = (load_lasso(name).lasso(*arguments) for name in ("cuda", "numba"))
     torch.testing.assert_close(ours.coefs, expected.coefs, atol=1e-6, rtol=0)
     gaps = [arguments[0].gaps(ours.coefs[:, i], alpha) for i, alpha in enumerate(arguments[1])]
     torch.testing.assert_close(ours.gaps, torch.stack(gaps, 1), atol=1e-12, rtol=0)
     assert 6 < ours.iterations.max() < 500
     monkeypatch.setattr("tests.gpu.pretend_cupy.RawKernel.backwards", True)
-    assert all(map(torch.equal, ours, _kernels.load_lasso("cuda").lasso(*arguments)))
+    assert all(map(torch.equal, ours, load_lasso("cuda").lasso(*arguments)))

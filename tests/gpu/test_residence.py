@@ -70,7 +70,7 @@ def test_every_rule_gives_the_hosts_sets(gpu, concept_rule, label_rule):
 
 @pytest.mark.parametrize("copied", [True, False])
 def test_witnesses_come_back_on_the_gpu(gpu, monkeypatch, copied):
-    monkeypatch.setattr("senn_fast._ops.witnesses._MOST_VALUES_COPIED", 10**6 * copied)
+    monkeypatch.setattr("senn_fast._search.witnesses._MOST_VALUES_COPIED", 10**6 * copied)
     ball, options = BALLS["all"], {"steps": 4, "step_size": 0.05}
     result = sf.pgd_search(HEAD, up(ROWS[:9]).requires_grad_(), 0.5, ball=ball, **options)
     assert down(result.found).sum() > 9

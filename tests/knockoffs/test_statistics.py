@@ -4,9 +4,9 @@ import torch
 from sklearn.linear_model import Lasso, LogisticRegression, lars_path
 
 import senn_fast as sf
-from senn_fast import _kernels
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import losses
+from senn_fast._paths.solver import load_lasso
 from senn_fast.knockoffs import _cross_validation, _random, _statistics
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._draw import contest
@@ -35,7 +35,7 @@ def stack_of(n_copies, groups=None):
 
 
 def statistics(stack, y, candidates, groups=None, backend="auto", seed=0):
-    response, kernels = Response.of(y, "auto", len(y), CPU), _kernels.load_lasso(backend)
+    response, kernels = Response.of(y, "auto", len(y), CPU), load_lasso(backend)
     codes = np.arange(8) if groups is None else groups
     return contest([stack.clone()], codes, response, candidates, kernels, [_random.root(seed)])[0][
         0
@@ -82,7 +82,7 @@ def cross_validated(y, n_alphas):
     loss = losses.Squared(torch.tensor(y[None]))
     loss = losses.of_classes(torch.tensor(y), torch.float64) if y.dtype.kind == "i" else loss
     design = _cross_validation.Design(columns, folds)
-    rest = Penalty.singletons(8, CPU), loss, _kernels.load_lasso("auto")
+    rest = Penalty.singletons(8, CPU), loss, load_lasso("auto")
     if y.dtype.kind == "i":
         fits = _cross_validation._newton_fits(design, *rest)
     else:  # beside another draw, whose scale must not matter
@@ -114,7 +114,7 @@ def test_a_folds_log_loss_is_that_of_a_fit_without_its_rows():
 def test_path_entry_is_near_the_exact_path():
     stack, y = stack_of(1), TARGETS["numbers"]
     response = Response.of(y, "auto", 200, CPU)
-    task = _statistics.Task(stack, response, torch.zeros(200), _kernels.load_lasso("auto"), None)
+    task = _statistics.Task(stack, response, torch.zeros(200), load_lasso("auto"), None)
     columns, targets = task.standardised.double().numpy().T, response.loss.targets[0].double()
     alphas, _, coefs = lars_path(columns, targets.numpy(), method="lasso")
     exact = alphas[(coefs != 0).argmax(1) - 1]

@@ -130,7 +130,7 @@ def test_labels_without_a_witness():
 def test_overwriting_the_input_cannot_give_a_wrong_witness(monkeypatch):
     module, rows = make_module("mlp"), make_rows(4)
     copied = sf.label_search(module, rows, 100)
-    monkeypatch.setattr("senn_fast._ops.witnesses._MOST_VALUES_COPIED", 10)
+    monkeypatch.setattr("senn_fast._search.witnesses._MOST_VALUES_COPIED", 10)
     shared = sf.label_search(module, rows, 100)
     rows[2, 5] += 1
     assert (copied.witness(2, 0) == sf.label_search(module, make_rows(4), 100).witness(2, 0)).all()

@@ -1,7 +1,7 @@
 """The GPU kernels, over torch tensors: Triton, and in ``lasso`` CUDA C++ through CuPy.
 
-Each follows the reference's module of the same name, which holds the explanations. A launch goes to
-the device of its tensors, on torch's current stream there.
+Each follows its torch version in ``senn_fast._search``, which holds the explanations. A launch goes
+to the device of its tensors, on torch's current stream there.
 """
 
 from senn_fast._kernels.cuda.adaptive import adaptive
@@ -13,5 +13,3 @@ from senn_fast._kernels.cuda.prototype import prototype
 from senn_fast._kernels.cuda.score import topk_score
 
 __all__ = ["adaptive", "exact", "logits", "pgd", "prepare", "prototype", "screen", "topk_score"]
-
-NAME = "cuda"

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from senn_fast._kernels.constants import LARGEST_DIRECTION, SCHEDULE
 from senn_fast._kernels.cuda.contest import Contest, lead_gradient, run, standing
 from senn_fast._kernels.cuda.functions import (
     INF,
@@ -17,14 +18,14 @@ from senn_fast._kernels.cuda.functions import (
 )
 from senn_fast._kernels.cuda.geometry import change_to, limited, project, slope_of
 from senn_fast._kernels.cuda.model import Model
-from senn_fast._kernels.problem import SCHEDULE, Pairs
+from senn_fast._kernels.problem import Pairs
 
 _STARTS, _MOVES = tl.constexpr(SCHEDULE.starts), tl.constexpr(SCHEDULE.moves)
 _OVERSHOOT, _HEADROOM = tl.constexpr(SCHEDULE.overshoot), tl.constexpr(SCHEDULE.headroom)
 _LEAST_SHARE, _FIRST_STEP = tl.constexpr(SCHEDULE.least_share), tl.constexpr(SCHEDULE.first_step)
 _NEAR_LIMIT, _MOMENTUM = tl.constexpr(SCHEDULE.near_limit), tl.constexpr(SCHEDULE.momentum)
 _PUSH, _SETTLED = tl.constexpr(SCHEDULE.push), tl.constexpr(SCHEDULE.settled)
-_BISECTIONS = tl.constexpr(SCHEDULE.bisections)
+_BISECTIONS, _LARGEST = tl.constexpr(SCHEDULE.bisections), tl.constexpr(LARGEST_DIRECTION)
 _DECAY = tl.constexpr((SCHEDULE.last_step / SCHEDULE.first_step) ** (1 / (SCHEDULE.steps - 1)))
 
 
@@ -113,7 +114,7 @@ def _descend(
             rises, falls = change < _NEAR_LIMIT * box.up, change > _NEAR_LIMIT * box.down
             free = tl.where(tl.where(gradient > 0, rises, falls), tl.abs(gradient), 0.0)
             steepest = tl.maximum(largest(free), TINY)
-            direction = clamp(gradient / steepest, -4.0, 4.0)
+            direction = clamp(gradient / steepest, -_LARGEST, _LARGEST)
             heading = direction + tl.where(step > 0, _MOMENTUM, 0.0) * (heading - direction)
             radius = _next_radius(size, -lead / steepest, best_size, rate)
             change = project(change + rate * radius * heading, radius, box, 1.0, going)

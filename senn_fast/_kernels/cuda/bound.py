@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from senn_fast._kernels.constants import BOUND_SLACK, CHORD_FAR, CHORD_NEAR, CHORD_SLOPE, RIVALS
 from senn_fast._kernels.cuda import tiles
 from senn_fast._kernels.cuda.contest import cost_stride
 from senn_fast._kernels.cuda.functions import (
@@ -30,9 +31,10 @@ from senn_fast._kernels.cuda.model import (
     net_of,
     rounding,
 )
-from senn_fast._kernels.problem import BOUND_SLACK, RIVALS, Screening
+from senn_fast._kernels.problem import Screening
 
 _RIVALS, _SLACK, _PRICES = tl.constexpr(RIVALS), tl.constexpr(BOUND_SLACK), tl.constexpr(7)
+_FAR, _NEAR, _SLOPE = map(tl.constexpr, (CHORD_FAR, CHORD_NEAR, CHORD_SLOPE))
 
 
 def screen(
@@ -119,7 +121,7 @@ def _sigmoid_chord(start: tl.tensor, length: tl.tensor) -> tuple:
     # A GPU's exp is off by up to 5e-6 in the far tail, so this leaves more room than the CPU's.
     reach = sigmoid(end) * (1 + 1e-5) - sigmoid(start)
     last = reach / tl.maximum(length, TINY)
-    peak = 1 / tl.maximum(tl.maximum(2.8 - start, 3.5 - 0.66 * start), 4.0)
+    peak = 1 / tl.maximum(tl.maximum(_FAR - start, _NEAR - _SLOPE * start), 4.0)
     chord = tl.where((end <= 0) | (bell(end) >= last), last, peak)
     return reach, tl.minimum(chord, bell(clamp(0.0, start, end)))
 

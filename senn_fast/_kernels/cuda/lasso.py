@@ -13,7 +13,6 @@ from senn_fast._core.devices import device_of
 from senn_fast._kernels import gpu
 from senn_fast._kernels.quadratic import Quadratic, Solutions
 
-NAME = "cuda"
 OPTIONS = ("--std=c++17",)
 
 _WARP, _MOST_THREADS, _ITERATES = 32, 512, 8  # as in the source

@@ -9,5 +9,3 @@ from senn_fast._kernels.numba.prototype import prototype
 from senn_fast._kernels.numba.score import topk_score
 
 __all__ = ["adaptive", "exact", "logits", "pgd", "prepare", "prototype", "screen", "topk_score"]
-
-NAME = "numba"

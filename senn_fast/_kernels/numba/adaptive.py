@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from senn_fast._kernels.constants import LARGEST_DIRECTION, SCHEDULE, Schedule
 from senn_fast._kernels.numba.box import changes_to
 from senn_fast._kernels.numba.contest import (
     Contest,
@@ -37,7 +38,7 @@ from senn_fast._kernels.numba.functions import (
 from senn_fast._kernels.numba.jit import helper, kernel
 from senn_fast._kernels.numba.network import Model, vectors
 from senn_fast._kernels.numba.projection import project
-from senn_fast._kernels.problem import SCHEDULE, Pairs, Schedule
+from senn_fast._kernels.problem import Pairs
 
 _SCHEDULE = Schedule._make(f32(value) if isinstance(value, float) else value for value in SCHEDULE)
 
@@ -161,7 +162,7 @@ def _descend(contest: Contest, search: _Search, label: int, best_size: Float) ->
 
         momentum = schedule.momentum if step else ZERO
         for j in range(len(change)):
-            direction = clamp(gradient[j] * scale, f32(-4), f32(4))
+            direction = clamp(gradient[j] * scale, f32(-LARGEST_DIRECTION), f32(LARGEST_DIRECTION))
             heading[j] = direction + momentum * (heading[j] - direction)
             change[j] += rate * radius * heading[j]
         project(change, radius, box, search.ones, contest.spare)

@@ -1,4 +1,4 @@
-"""Proves labels unreachable within a radius; see ``reference/bound.py``.
+"""Proves labels unreachable within a radius; see ``_search/bound.py``.
 
 With a hidden layer, an interval for each unit first settles most labels at a fraction of the cost.
 """
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from senn_fast._kernels.constants import BOUND_SLACK, RIVALS
 from senn_fast._kernels.numba.box import Box, load_box, new_box
 from senn_fast._kernels.numba.functions import (
     INF,
@@ -26,7 +27,7 @@ from senn_fast._kernels.numba.greedy import reaches
 from senn_fast._kernels.numba.jit import helper, kernel, scalar
 from senn_fast._kernels.numba.network import Model, Network, load, new_network, read_only, vectors
 from senn_fast._kernels.numba.vertices import Vertices, load_vertices
-from senn_fast._kernels.problem import BOUND_SLACK, RIVALS, Screening
+from senn_fast._kernels.problem import Screening
 
 
 class _Bound(NamedTuple):

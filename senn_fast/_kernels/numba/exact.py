@@ -1,12 +1,14 @@
 """The exact radius of a linear head, in float64. The native backend uses it too."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from senn_fast._kernels.numba.box import Box, activation, load_box, new_box
 from senn_fast._kernels.numba.contest import Job, new_job
 from senn_fast._kernels.numba.functions import assign, f32
 from senn_fast._kernels.numba.jit import helper, kernel
-from senn_fast._kernels.numba.network import Model, vectors
+from senn_fast._kernels.numba.network import Model, read_only, vectors
 from senn_fast._kernels.numba.simplex import (
     INFEASIBLE,
     SOLVED,
@@ -19,33 +21,46 @@ from senn_fast._kernels.numba.simplex import (
 from senn_fast._kernels.problem import Columns, Pairs, Problem
 
 
+class _Layer(NamedTuple):
+    weight: np.ndarray
+    bias: np.ndarray
+    columns: Columns
+
+
 def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
     return solve(model.problem, pairs, lead, witnesses)
 
 
 def solve(problem: Problem, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
-    weight, bias = problem.double_layer
-    box, job = new_box(problem, *vectors(1, weight.shape[1])), new_job(pairs, witnesses)
-    tableau, logits = new_tableau(*weight.shape), np.empty(len(bias))
-    _exact(weight, problem.columns, bias, box, tableau, job, float(lead), logits)
+    theta, row_biases = map(read_only, problem.row_layers)
+    if len(theta):  # dense arrays, for each row to fill
+        ones = np.ones(theta.shape[1:], np.float32)
+        layer = _Layer(np.empty(ones.shape[::-1]), np.empty(problem.n_labels), Columns.of(ones))
+    else:
+        layer = _Layer(*problem.double_layer, problem.columns)
+    box, job = new_box(problem, *vectors(1, len(problem.low))), new_job(pairs, witnesses)
+    tableau, logits = new_tableau(*layer.weight.shape), np.empty(problem.n_labels)
+    _exact(layer, theta, row_biases, box, tableau, job, float(lead), logits)
     return job.sizes
 
 
 @kernel
 def _exact(
-    weight: np.ndarray,
-    columns: Columns,
-    bias: np.ndarray,
+    layer: _Layer,
+    theta: np.ndarray,
+    row_biases: np.ndarray,
     box: Box,
     tableau: Tableau,
     job: Job,
     lead: float,
     logits: np.ndarray,
 ) -> None:
-    pairs = job.pairs
+    pairs, (weight, bias, columns) = job.pairs, layer
     for pair in range(len(job.sizes)):
         row = pairs.rows[pair]
         if pair == 0 or row != pairs.rows[pair - 1]:
+            if len(theta):
+                _fill(layer, theta[row], row_biases[row])
             assign(box.start, pairs.activations[row])
             load_box(box, pairs.cost, row)
             _forward(columns, bias, box, logits)
@@ -60,6 +75,15 @@ def _exact(
         job.sizes[pair] = size
         for j in range(len(box.start) if len(job.witnesses) else 0):
             job.witnesses[pair, j] = activation(box, j, f32(box.cost[j] * tableau.delta[j]))
+
+
+@helper
+def _fill(layer: _Layer, theta: np.ndarray, bias: np.ndarray) -> None:
+    for j in range(len(theta)):
+        for m in range(len(bias)):
+            layer.weight[m, j] = layer.columns.values[j * len(bias) + m] = theta[j, m]
+    for m in range(len(bias)):
+        layer.bias[m] = bias[m]
 
 
 @helper

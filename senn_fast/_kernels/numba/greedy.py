@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from senn_fast._kernels.constants import BOUND_SLACK
 from senn_fast._kernels.numba.box import Box
 from senn_fast._kernels.numba.functions import (
     INF,
@@ -17,7 +18,6 @@ from senn_fast._kernels.numba.functions import (
 )
 from senn_fast._kernels.numba.jit import helper
 from senn_fast._kernels.numba.network import Network
-from senn_fast._kernels.problem import BOUND_SLACK
 
 _MOVES, _SPARE, _INSIDE = 10, f32(0.15), f32(1 - BOUND_SLACK)
 

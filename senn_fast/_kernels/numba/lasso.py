@@ -23,8 +23,6 @@ from senn_fast._kernels.numba.least_squares import (
 )
 from senn_fast._kernels.quadratic import Quadratic, Solutions
 
-NAME = "numba"
-
 _QUICK = 3
 """Up to this many sweeps for a penalty cost less than the active set."""
 

@@ -1,9 +1,10 @@
-"""The vertices and shares that enclose a row's reachable features; see ``reference/bound.py``."""
+"""The vertices and shares that enclose a row's reachable features; see ``_search/bound.py``."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from senn_fast._kernels.constants import CHORD_FAR, CHORD_NEAR, CHORD_SLOPE
 from senn_fast._kernels.numba.box import Box, activation
 from senn_fast._kernels.numba.functions import (
     INF,
@@ -64,6 +65,7 @@ def _sigmoid_chord(start: Float, delta: Float) -> tuple[Float, Float]:
     (p, q), (end_p, end_q) = odds_of(start), odds_of(end)
     reach, tangent = end_p * f32(1 + 5e-7) - p, end_p * end_q
     last = reach / higher(delta, TINY)
-    peak = ONE / higher(higher(f32(2.8) - start, f32(3.5) - f32(0.66) * start), f32(4))
+    lines = higher(f32(CHORD_FAR) - start, f32(CHORD_NEAR) - f32(CHORD_SLOPE) * start)
+    peak = ONE / higher(lines, f32(4))
     chord = last if (end <= 0) | (tangent >= last) else peak
     return reach, lower(chord, p * q if start >= 0 else tangent if end <= 0 else f32(0.25))

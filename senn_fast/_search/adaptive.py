@@ -2,37 +2,68 @@
 
 Projected gradient follows the decision boundary with a radius that adapts, after Pintor et al.
 (2021). Gradients vanish behind a saturated sigmoid, so it runs from several starts, built by
-moving one concept at a time. Nothing here reads ``enough`` except to stop.
+moving one concept at a time. Nothing here reads ``stop_radius`` except to stop.
 """
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
-import torch
-from torch import Tensor
 
-from senn_fast._kernels.problem import SCHEDULE, Pairs
-from senn_fast._kernels.reference.contest import Contest, run_in_tiles
-from senn_fast._kernels.reference.geometry import TINY, bell, project, shifted
-from senn_fast._kernels.reference.model import Model
+from senn_fast._core.devices import Values
+from senn_fast._core.lazy import torch
+from senn_fast._kernels.constants import LARGEST_DIRECTION, ROUNDING, SCHEDULE
+from senn_fast._search.base import LabelPairs, Search, StopRadius
+from senn_fast._search.objective import MarginObjective, run_in_tiles
+from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.projection import project
+from senn_fast._search.region import TINY, Region, shifted, sigmoid_grad
 
-_UNSATURATED = 6.0
+UNSATURATED = 6.0
 """Within this activation a float32 sigmoid still has an accurate gradient."""
 
 
-def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | None) -> np.ndarray:
-    """Return the smallest size found for each pair, or any size found that is ``<= enough``."""
-    return run_in_tiles(lambda contest: _Search(contest, enough).run(), model, pairs, witnesses)
+@dataclass(frozen=True)
+class Adaptive(Search):
+    """Projected gradient with a radius that adapts, from several starts."""
+
+    name, version, method = "adaptive", 1, "adaptive"
+    passes = (SCHEDULE.starts + 1) * SCHEDULE.steps + SCHEDULE.moves
+
+    @classmethod
+    def settings(cls) -> dict[str, Any]:
+        return {**super().settings(), "rounding": ROUNDING, **SCHEDULE._asdict()}
+
+    def run(
+        self,
+        head: PreparedHead,
+        region: Region,
+        pairs: LabelPairs,
+        stop_radius: StopRadius,
+        out: Values | None = None,
+    ) -> Values:
+        within = stop_radius.least
+        if kernel := head.backend.kernel(self.name):
+            return kernel(head.model(region), pairs.for_kernel(region), within, out)
+        return run_in_tiles(lambda own: AdaptiveRun(own, within).run(), head, region, pairs, out)
 
 
-class _Search:
-    def __init__(self, contest: Contest, enough: float) -> None:
-        self.contest, self.box, self.enough = contest, contest.box, enough
+class AdaptiveRun:
+    """The search on one batch of pairs."""
+
+    def __init__(self, objective: MarginObjective, stop_radius: float | torch.Tensor) -> None:
+        self.objective, self.stop_radius = objective, stop_radius
+        self.head, self.box = objective.head, objective.box
+        self.down, self.up = self.box.change_limits()
         self.best = torch.zeros_like(self.box.start)
         self.radius = torch.full_like(self.best[:, 0], torch.inf)
 
-    def run(self) -> tuple[Tensor, Tensor]:
-        problem = self.contest.model.problem
+    def run(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return each pair's radius and change."""
         # A head that cannot be looked into may hide a sigmoid: plan moves for both cases.
-        for sigmoid in (problem.sigmoid,) if problem.function is None else (False, True):
+        for sigmoid in (False, True) if self.head.may_hide_sigmoid else (bool(self.head.link),):
             opened = torch.zeros_like(self.best, dtype=torch.bool)
             for _ in range(SCHEDULE.starts):
                 if not self.finished():
@@ -43,19 +74,19 @@ class _Search:
         return self.radius, self.best
 
     def finished(self) -> bool:
-        return bool((self.radius <= self.enough).all())
+        return bool((self.radius <= self.stop_radius).all())
 
-    def build_start(self, opened: Tensor, sigmoid: bool) -> Tensor:
+    def build_start(self, opened: torch.Tensor, sigmoid: bool) -> torch.Tensor:
         """Move one concept at a time until the label wins. No two starts open with the same."""
         change = torch.zeros_like(self.best)
         for move in range(SCHEDULE.moves):
             activations = self.box.activations(change)
-            lead, gradient = self.contest.standing(activations)
-            if sigmoid and not self.box.problem.sigmoid:
+            margin, gradient = self.objective.margin_and_grad(activations)
+            if sigmoid and not self.head.link:
                 gradient = self.behind_sigmoid(activations)
-            target, merit = self.single_moves(change, activations, -lead, gradient, sigmoid)
+            target, merit = self.single_moves(change, activations, -margin, gradient, sigmoid)
             merit, concept = (merit if move else merit * ~opened).max(1, keepdim=True)
-            moves = (lead < 0)[:, None] & (merit > 0)
+            moves = (margin < 0)[:, None] & (merit > 0)
             if not moves.any():
                 break
             chosen = torch.zeros_like(opened).scatter(1, concept, moves)
@@ -64,14 +95,19 @@ class _Search:
                 opened |= chosen
         return change
 
-    def behind_sigmoid(self, activations: Tensor) -> Tensor:
+    def behind_sigmoid(self, activations: torch.Tensor) -> torch.Tensor:
         """Return the gradient by the outputs of a sigmoid that the head may hide."""
-        nearby = activations.clamp(-_UNSATURATED, _UNSATURATED)
-        return self.contest.standing(nearby).gradient / bell(nearby)
+        nearby = activations.clamp(-UNSATURATED, UNSATURATED)
+        return self.objective.margin_and_grad(nearby).gradient / sigmoid_grad(nearby)
 
     def single_moves(
-        self, change: Tensor, activations: Tensor, gap: Tensor, gradient: Tensor, sigmoid: bool
-    ) -> tuple[Tensor, Tensor]:
+        self,
+        change: torch.Tensor,
+        activations: torch.Tensor,
+        gap: torch.Tensor,
+        gradient: torch.Tensor,
+        sigmoid: bool,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return where each concept would go to close the gap alone, and that move's merit.
 
         The merit is gain per cost, marked down for a move that closes little of the gap. No
@@ -89,43 +125,46 @@ class _Search:
         target = self.box.change_to(goal)
         price = (target - change).abs()
         merit = gain / price * gain / (gain + SCHEDULE.least_share * gap)
-        return target, torch.where((gain > 0) & (price > 0) & (change * gradient >= 0), merit, 0)
+        is_allowed = (gain > 0) & (price > 0) & (change * gradient >= 0)
+        return target, torch.where(is_allowed, merit, 0)
 
-    def descend(self, change: Tensor) -> None:
-        """Step along the gradient, and project onto the radius at which the lead should be 0."""
+    def descend(self, change: torch.Tensor) -> None:
+        """Step along the gradient, and project onto the radius at which the margin should be 0."""
         box, ones = self.box, torch.ones_like(change)
-        heading, going = torch.zeros_like(change), self.radius > self.enough
-        down, up = SCHEDULE.near_limit * box.down, SCHEDULE.near_limit * box.up
+        heading, going = torch.zeros_like(change), self.radius > self.stop_radius
+        down, up = SCHEDULE.near_limit * self.down, SCHEDULE.near_limit * self.up
         rates = np.geomspace(SCHEDULE.first_step, SCHEDULE.last_step, SCHEDULE.steps).tolist()
         for step, rate in enumerate(rates):
             activations = box.activations(change)
-            lead, gradient = self.contest.standing(activations)
+            margin, gradient = self.objective.margin_and_grad(activations)
             size, distance = change.abs().sum(1), (change - self.best).abs().sum(1)
-            self.keep(change, size, going & (lead >= 0))
-            going &= self.radius > self.enough
+            self.keep(change, size, going & (margin >= 0))
+            going &= self.radius > self.stop_radius
             if step:  # a descent that has come back to the best change has no more to find
                 going &= ~(distance < SCHEDULE.settled * rate * size)
             if not going.any():
                 return
 
-            is_lost = (gradient == 0) & (activations > _UNSATURATED)  # where a sigmoid rounds to 1
-            if box.problem.function is not None and is_lost.any():
-                restored = self.behind_sigmoid(activations) * bell(activations)
+            is_lost = (gradient == 0) & (activations > UNSATURATED)  # where a sigmoid rounds to 1
+            if self.head.may_hide_sigmoid and is_lost.any():
+                restored = self.behind_sigmoid(activations) * sigmoid_grad(activations)
                 gradient = torch.where(is_lost, restored, gradient)
-            gradient = gradient * box.slope(activations)
+            gradient = gradient * box.slope(activations, self.head.link)
             # Concepts that press on a limit cannot move, so they must not set the step.
             free = torch.where(gradient > 0, change < up, change > down)
             steepest = (gradient.abs() * free).amax(1).clamp_min(TINY)
-            direction = (gradient / steepest[:, None]).clamp(-4, 4)
+            direction = (gradient / steepest[:, None]).clamp(-LARGEST_DIRECTION, LARGEST_DIRECTION)
             heading = direction.lerp(heading, SCHEDULE.momentum if step else 0.0)
 
-            shortfall = -lead / steepest
+            shortfall = -margin / steepest
             radius = size + shortfall.clamp(-size / 2, 2 * size)
-            radius += (lead < 0) * torch.where(self.radius.isinf(), 1, SCHEDULE.push) * rate * size
+            radius += (
+                (margin < 0) * torch.where(self.radius.isinf(), 1, SCHEDULE.push) * rate * size
+            )
             first_radius = torch.minimum(shortfall, self.radius / 4)
             radius = torch.where(size > 0, radius, first_radius).clamp(0, 1 / TINY)
             point = change + rate * radius[:, None] * heading
-            change = project(point, radius, box.down, box.up, ones)
+            change = project(point, radius, self.down, self.up, ones)
 
     def pull_back(self) -> None:
         """Bisect for the point at which the best change, scaled down, stops winning."""
@@ -134,11 +173,11 @@ class _Search:
         for _ in range(SCHEDULE.bisections):
             middle = (loses + wins) / 2
             scaled = middle[:, None] * change
-            won = self.contest.standing(self.box.activations(scaled)).lead >= 0
+            won = self.objective.margin_and_grad(self.box.activations(scaled)).margin >= 0
             self.keep(scaled, middle * size, won)
             loses, wins = torch.where(won, loses, middle), torch.where(won, middle, wins)
 
-    def keep(self, change: Tensor, size: Tensor, won: Tensor) -> None:
+    def keep(self, change: torch.Tensor, size: torch.Tensor, won: torch.Tensor) -> None:
         better = won & (size < self.radius)
         self.best = torch.where(better[:, None], change, self.best)
         self.radius = torch.where(better, size, self.radius)

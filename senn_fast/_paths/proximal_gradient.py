@@ -7,8 +7,6 @@ from torch import Tensor
 
 from senn_fast._kernels.quadratic import Penalty, Quadratic, Solutions
 
-NAME = "reference"
-
 _STEPS_PER_ITERATION = 10
 
 

@@ -1,32 +1,48 @@
 """The ways to build a concept set. In each, a lower score is a more plausible concept."""
 
+from __future__ import annotations
+
 import bisect
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from senn_fast._ball import leading
 from senn_fast._core import categories, options
 from senn_fast._core.devices import Values, beside, converted, namespace, to_numpy
+from senn_fast._core.lazy import torch
 from senn_fast._core.quantile import exactly, too_few_rows
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal._scores import Entries, Scores
+from senn_fast.conformal.scores._base import BuiltIn, ConceptScore
+from senn_fast.conformal.scores._batch import ScoreBatch
+
+WHOLE_VECTORS = (
+    "WeightedL1 scores a row's whole vector of concepts, not each one. Subclass ConceptScore"
+)
 
 
-class ConceptRule(ABC):
-    """``truth`` is a bool ``(N, C)`` matrix; thresholds are ``(N or 1, bins)``.
+class ConceptRule(BuiltIn, ConceptScore):
+    """A concept score, and the guarantee that its calibration gives.
 
-    Both are beside the activations, which may be on a GPU. Scores are kept on the host.
+    ``truth`` is a bool ``(N, C)`` matrix; thresholds are ``(N or 1, bins)``. Both are beside the
+    activations, which may be on a GPU. Calibration scores are kept on the host.
     """
 
-    _name: ClassVar[str]
+    def scores(self, batch: ScoreBatch) -> torch.Tensor:
+        """Return the ``(N, C)`` scores."""
+        return batch._tensor(self._scores(batch._rows.values))
+
+    def _scores(self, activations: Values) -> Values:
+        return -activations
 
     @abstractmethod
-    def _scores(self, activations: Values, truth: Values) -> Entries: ...
+    def _entries(self, scores: Values, truth: Values) -> Entries:
+        """Return the calibration scores of these rows."""
 
     def _gather(self, entries: Entries, weights: np.ndarray | None) -> Scores:
         return Scores.of(entries, weights)
@@ -40,11 +56,12 @@ class ConceptRule(ABC):
     def _n_rows(self, scores: Scores) -> int:
         return len(scores.values)
 
+    def _by_concept(self, threshold: Values, n_concepts: int) -> Values:
+        """Return thresholds that broadcast to ``(N, C)``."""
+        return threshold
+
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         return activations >= -threshold
-
-    def _contains(self, activations: Values, truth: Values, threshold: Values) -> Values:
-        return ~(truth & ~self._sets(activations, threshold, False)).any(axis=1)
 
     def _coverage(
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
@@ -64,9 +81,9 @@ class Recall(ConceptRule):
 
     _name = "recall"
 
-    def _scores(self, activations: Values, truth: Values) -> Entries:
+    def _entries(self, scores: Values, truth: Values) -> Entries:
         # Bin b holds the scores of rows with b true concepts: each is 1/b of its row.
-        sizes, scores = to_numpy(truth.sum(axis=1)), -to_numpy(activations[truth])
+        sizes, scores = to_numpy(truth.sum(axis=1)), to_numpy(scores[truth])
         rows = np.arange(len(sizes)).repeat(sizes)
         return Entries(scores, rows, sizes[rows], truth.shape[1] + 1)
 
@@ -115,10 +132,10 @@ class Joint(ConceptRule):
 
     _name = "joint"
 
-    def _scores(self, activations: Values, truth: Values) -> Entries:
-        xp = namespace(activations)
-        weakest = to_numpy(xp.amin(xp.where(truth, activations, np.inf), 1))
-        return Entries.one_per_row(-weakest).at(weakest < np.inf)
+    def _entries(self, scores: Values, truth: Values) -> Entries:
+        xp = namespace(scores)
+        worst = to_numpy(xp.amax(xp.where(truth, scores, -np.inf), 1))
+        return Entries.one_per_row(worst).at(to_numpy(truth.any(axis=1)))
 
 
 @dataclass(frozen=True)
@@ -130,9 +147,9 @@ class PerConcept(ConceptRule):
 
     _name = "per_concept"
 
-    def _scores(self, activations: Values, truth: Values) -> Entries:
+    def _entries(self, scores: Values, truth: Values) -> Entries:
         rows, concepts = map(to_numpy, namespace(truth).where(truth))
-        return Entries(-to_numpy(activations[truth]), rows, concepts, truth.shape[1])
+        return Entries(to_numpy(scores[truth]), rows, concepts, truth.shape[1])
 
     def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
         return scores.rare_bins(alpha, "concepts", names)
@@ -176,23 +193,25 @@ class Exclusive(ConceptRule):
         codes = self._codes(beside_this.shape[1])
         return [beside(np.flatnonzero(codes == g), beside_this) for g in range(codes.max() + 1)]
 
-    def _lags(self, activations: Values) -> Values:
+    def _scores(self, activations: Values) -> Values:
         xp, lags = namespace(activations), -activations
         for members in self._members(activations):
             if len(members) > 1:
                 lags[:, members] += xp.amax(activations[:, members], 1)[:, None]
         return lags
 
-    def _scores(self, activations: Values, truth: Values) -> Entries:
-        xp = namespace(activations)
-        lags = xp.where(truth, self._lags(activations), -np.inf)
-        worst = to_numpy(xp.stack([xp.amax(lags[:, own], 1) for own in self._members(lags)], 1))
-        rows, groups = (worst > -np.inf).nonzero()
-        return Entries(worst[rows, groups], rows, groups, worst.shape[1])
+    def _entries(self, scores: Values, truth: Values) -> Entries:
+        xp, members = namespace(scores), self._members(scores)
+        scores = xp.where(truth, scores, -np.inf)
+        worst = to_numpy(xp.stack([xp.amax(scores[:, own], 1) for own in members], 1))
+        rows, groups = to_numpy(xp.stack([truth[:, own].any(1) for own in members], 1)).nonzero()
+        return Entries(worst[rows, groups], rows, groups, len(members))
+
+    def _by_concept(self, threshold: Values, n_concepts: int) -> Values:
+        return threshold[:, beside(self._codes(n_concepts), threshold)]
 
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
-        codes = beside(self._codes(activations.shape[1]), activations)
-        return self._lags(activations) <= threshold[:, codes]
+        return self._scores(activations) <= self._by_concept(threshold, activations.shape[1])
 
     def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
         groups = tuple(map(str, dict.fromkeys(self.groups or ())))
@@ -244,8 +263,15 @@ class WeightedL1(ConceptRule):
     def _row_scores(self, activations: Values, truth: Values) -> Values:
         return namespace(truth).where(truth, *self._terms(activations)).sum(axis=1)
 
-    def _scores(self, activations: Values, truth: Values) -> Entries:
-        return Entries.one_per_row(to_numpy(self._row_scores(activations, truth)))
+    def scores(self, batch: ScoreBatch) -> torch.Tensor:
+        """Raise: this rule scores a row's whole vector of concepts."""
+        raise TypeError(WHOLE_VECTORS)
+
+    def _scores(self, activations: Values) -> Values:
+        return activations  # which are scored once the truth is known
+
+    def _entries(self, scores: Values, truth: Values) -> Entries:
+        return Entries.one_per_row(to_numpy(self._row_scores(scores, truth)))
 
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         (present, absent), xp = self._terms(activations), namespace(activations)
@@ -264,8 +290,3 @@ class WeightedL1(ConceptRule):
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
     ) -> tuple[Fraction | int, int]:
         return contains.sum(), len(contains)
-
-
-CONCEPT_RULES: dict[str, type[ConceptRule]] = {
-    rule._name: rule for rule in (Recall, Joint, PerConcept, Exclusive, WeightedL1)
-}

@@ -1,0 +1,55 @@
+// The model at one row. Where each row has a layer of its own, that is copied in.
+#pragma once
+
+#include "simd.h"
+
+namespace senn::SENN_ISA {
+
+class RowModel {
+  public:
+    explicit RowModel(const Model& model)
+        : given_(model), own_(model.row_weights ? 1 : 0, model) {}
+
+    const Model& current() const { return differs_by_row() ? own_[0] : given_; }
+    bool differs_by_row() const { return !own_.empty(); }
+
+    SENN_INLINE void load(Index row) {
+        if (differs_by_row()) copy_layer(own_[0], row);
+    }
+
+  private:
+    static void copy_layer(Model& model, Index row) {
+        Layer& layer = model.layers[0];
+        const int concepts = model.concepts(), labels = model.labels();
+        const float* weights = model.row_weights + row * concepts * labels;
+        for (int j = 0; j < concepts; ++j)
+            std::copy_n(weights + j * labels, labels, layer.by_input.row(j));
+        for (int m = 0; m < labels; ++m) {
+            float* column = layer.by_output.row(m);
+            for (int j = 0; j < concepts; ++j) column[j] = weights[j * labels + m];
+        }
+        std::copy_n(model.row_biases + row * labels, labels, layer.bias.data());
+
+        Floats largest_bias{};
+        for (int b = 0; b < blocks_for(labels); ++b) {
+            blocks(layer.largest)[b] = largest_in_columns(layer.by_input, b);
+            largest_bias = max(largest_bias, abs(blocks(layer.bias)[b]));
+        }
+        for (int b = 0; b < blocks_for(concepts); ++b)
+            blocks(model.rounding_scale)[b] =
+                model.relative_rounding * largest_in_columns(layer.by_output, b);
+        model.rounding_offset = model.relative_rounding * max_of(largest_bias);
+    }
+
+    static SENN_INLINE Floats largest_in_columns(const Matrix& matrix, int block) {
+        Floats largest{};
+        for (int i = 0; i < matrix.rows; ++i)
+            largest = max(largest, abs(blocks(matrix.row(i))[block]));
+        return largest;
+    }
+
+    const Model& given_;
+    std::vector<Model> own_;  // one copy, or none
+};
+
+}  // namespace senn::SENN_ISA

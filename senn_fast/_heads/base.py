@@ -1,0 +1,109 @@
+"""What the searches and the scores ask of a head."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from senn_fast._core.devices import Device
+from senn_fast._core.lazy import torch
+from senn_fast._kernels.constants import ROUNDING
+from senn_fast._kernels.problem import Layers
+
+CONSTANT = (
+    "no change of the activations moves the head's logits, so there is nothing to search. "
+    "Check its weights, and that it reads its first argument"
+)
+
+
+class BaseHead(ABC):
+    """A snapshot of a user's head: activations -> features (the link) -> logits.
+
+    Attributes:
+        kind: its name in a saved calibration.
+        description: its name in a predictor's ``repr``.
+        link: ``"sigmoid"`` if the head is known to start with one.
+        is_opaque: whether it is known only by calling it, and so may hide a sigmoid or change.
+        saturates: whether it acts as if it hid a sigmoid of each concept; ``None`` if in part.
+        is_tiled: whether its logits are computed in tiles, to be the same in any batch.
+        gives_probabilities: whether its logits are the logarithms of what the user's head gives.
+        has_gradient: whether autograd gives its gradient by the activations.
+        unsearchable: why no search can work on it, if none can.
+        prepare_kernel: the operation that turns ``as_mlp`` into a kernel's model, if one does.
+        dtype, device: the only ones that it takes, if it does not follow its input.
+        classes, columns: a classifier's own names for its labels and its concepts.
+    """
+
+    kind: ClassVar[str]
+    description: str
+    n_concepts: int
+    n_labels: int
+    link: str | None = None
+    is_opaque: ClassVar[bool] = False
+    is_tiled: ClassVar[bool] = True
+    saturates: bool | None = False
+    gives_probabilities = False
+    has_gradient = True
+    unsearchable: str | None = None
+    prepare_kernel: str | None = None
+    dtype: np.dtype | None = None
+    device: Device = None
+    classes: tuple[Any, ...] | None = None
+    columns: tuple[str, ...] | None = None
+
+    @abstractmethod
+    def after_link(self, features: torch.Tensor, context: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Return the ``(rows, M)`` logits, given the features."""
+
+    def features(self, activations: torch.Tensor) -> torch.Tensor:
+        return activations.sigmoid() if self.link else activations
+
+    def logits(self, activations: torch.Tensor, context: Sequence[torch.Tensor]) -> torch.Tensor:
+        return self.after_link(self.features(activations), context)
+
+    def rounding(
+        self, magnitudes: torch.Tensor, logits: torch.Tensor, gradient: torch.Tensor
+    ) -> torch.Tensor:
+        """Return how far each row's logits may be off, given the magnitudes of its features.
+
+        Where the head's terms cannot be seen, this leaves more room on what shows of them.
+        """
+        return 16 * ROUNDING * (logits.abs().amax(1) + (gradient.abs() * magnitudes).sum(1))
+
+    def as_mlp(self, context: Sequence[np.ndarray]) -> Layers | None:
+        """Return its layers, if it has at most one hidden layer. These give a bound and kernels."""
+        return None
+
+    @property
+    def may_hide_sigmoid(self) -> bool:
+        return self.is_opaque and not self.link
+
+    @property
+    def operations(self) -> int:
+        """About how many multiplications a forward pass takes, or at least takes."""
+        return self.n_concepts * self.n_labels
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether its logits are affine in the features."""
+        return False
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the activations are the logits, which is how users hand over logits."""
+        return False
+
+    def astype(self, dtype: np.dtype) -> Self:
+        """Return the head with any weights that it holds in ``dtype``."""
+        return self
+
+    def without_duplicates(self) -> tuple[Self, np.ndarray | None]:
+        """Merge labels that tie everywhere. Return each label's output too, if any were merged."""
+        return self, None
+
+    def public(self) -> Any:
+        """Return a head that users may pass in its place, if it holds all of one."""
+        return None

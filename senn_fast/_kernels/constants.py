@@ -1,0 +1,43 @@
+"""The constants that kernels share with the torch versions in ``senn_fast._search``."""
+
+from typing import NamedTuple
+
+ROUNDING = 2.0**-21
+"""How far float32 logits may be off, relative to the sum of their terms' magnitudes."""
+
+RIVALS = 4
+"""The bound tries each label against the mean of the row's leading 1, 2, ... this many labels."""
+
+BOUND_SLACK = 1e-3
+"""The relative room for rounding that the bound leaves in the radius and in the gap."""
+
+CHORD_FAR, CHORD_NEAR, CHORD_SLOPE = 2.8, 3.5, 0.66
+"""From ``x``, no chord of the sigmoid is steeper than ``1 / max(FAR - x, NEAR - SLOPE * x, 4)``."""
+
+LARGEST_DIRECTION = 4.0
+"""The adaptive search clips its gradient at this multiple of the steepest free concept's."""
+
+
+class Schedule(NamedTuple):
+    """The settings of the adaptive search; ``_search/adaptive.py`` shows what each does.
+
+    Saved calibrations rely on these values, on ``ROUNDING`` and on ``LARGEST_DIRECTION``: other
+    ones make another version of the search.
+    """
+
+    starts: int = 2
+    moves: int = 32
+    overshoot: float = 1.1
+    headroom: float = 0.8
+    least_share: float = 0.05
+    steps: int = 32
+    first_step: float = 0.4
+    last_step: float = 0.05
+    near_limit: float = 0.999
+    momentum: float = 0.4
+    push: float = 0.05
+    settled: float = 0.03
+    bisections: int = 10
+
+
+SCHEDULE = Schedule()

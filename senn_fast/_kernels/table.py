@@ -1,0 +1,80 @@
+"""Which backend has a kernel for which operation. Where none has, the torch version runs."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from senn_fast._core.devices import Device
+from senn_fast._kernels import gpu
+
+_EVERYWHERE = {"native": "native", "numba": "numba", "cuda": "cuda"}
+
+KERNELS: dict[str, dict[str, str]] = {
+    "topk_score": _EVERYWHERE,
+    "softmax_scores": {"native": "native"},
+    "softmax_sets": {"native": "native"},
+    "prepare": _EVERYWHERE,
+    "prepare_per_row": {"native": "native"},
+    "logits": _EVERYWHERE,
+    "screen": _EVERYWHERE,
+    "adaptive": _EVERYWHERE,
+    "exact": _EVERYWHERE,
+    "pgd": _EVERYWHERE,
+    "prototype": _EVERYWHERE,
+    "lasso": {"native": "numba.lasso", "numba": "numba.lasso", "cuda": "cuda.lasso"},
+}
+"""For each operation and backend, the module that has a function of the operation's name.
+
+``prepare`` and ``prepare_per_row`` turn a ``Problem`` into the first argument of the six after
+them. Kernels take and return NumPy arrays, but those of ``cuda`` and ``lasso`` tensors.
+"""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A set of kernels. That of ``"reference"`` is empty."""
+
+    name: str
+
+    def has(self, operation: str) -> bool:
+        return self.name in KERNELS.get(operation, ())
+
+    def kernel(self, operation: str) -> Callable[..., Any] | None:
+        module = KERNELS.get(operation, {}).get(self.name)
+        return None if module is None else getattr(_imported(module), operation)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.name != "reference"
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.name == "cuda"
+
+    @property
+    def is_threaded(self) -> bool:
+        """Whether batches go to several threads. A CUDA stream and a user's head stay on one."""
+        return self.name in ("native", "numba")
+
+    def dtype_for(self, given: np.dtype) -> np.dtype:
+        """Return the dtype to compute in: float32, but torch keeps float64 if given it."""
+        return np.dtype(np.float32) if self.is_compiled else given
+
+    def device_for(self, given: Device) -> Device:
+        """Return where to put the arrays of an input that is on ``given``."""
+        if self.on_gpu:
+            return given or gpu.current()
+        return None if self.is_compiled else given
+
+
+REFERENCE, CUDA = Backend("reference"), Backend("cuda")
+
+
+@functools.cache
+def _imported(module: str) -> ModuleType:
+    return importlib.import_module(f"senn_fast._kernels.{module}")

@@ -1,0 +1,42 @@
+"""From the arguments that the label operations share to a prepared head."""
+
+from typing import Any
+
+from senn_fast import _kernels
+from senn_fast._ball import Ball, as_ball
+from senn_fast._heads import capture
+from senn_fast._heads.base import BaseHead
+from senn_fast._inputs.activations import Activations, check_same_columns
+from senn_fast._search.base import Search
+from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.versions import kernel_request, radius_search
+
+
+def capture_for(head: Any, rows: Activations) -> BaseHead:
+    """Return a snapshot of the user's head that is known to take these rows."""
+    captured = capture(head, rows.sample())
+    check_same_columns(rows.columns, captured.columns, "activations", "those that fitted the head")
+    return captured
+
+
+def prepare(head: Any, rows: Activations, ball: Ball | None, backend: str) -> PreparedHead:
+    """Prepare for logits, or for a search that every backend has."""
+    captured, ball = _checked(head, rows, ball)
+    chosen = _kernels.resolve(backend, kernel_request(captured, rows.device))
+    return PreparedHead(captured, ball, chosen, rows.dtype)
+
+
+def prepare_for_radii(
+    head: Any, rows: Activations, ball: Ball | None, method: str, backend: str
+) -> tuple[PreparedHead, Search]:
+    captured, ball = _checked(head, rows, ball)
+    chosen = _kernels.resolve(backend, kernel_request(captured, rows.device, method))
+    search = radius_search(method, captured, ball, chosen)
+    return PreparedHead(captured, ball, chosen, rows.dtype, tiled=search.is_repeatable), search()
+
+
+def _checked(head: Any, rows: Activations, ball: Ball | None) -> tuple[BaseHead, Ball]:
+    captured, ball = capture_for(head, rows), as_ball(ball)
+    if captured.link or ball.space == "probability":
+        rows.warn_if_probabilities()
+    return captured, ball

@@ -1,0 +1,177 @@
+"""The greedy search, for any head that has a gradient. ``walk.py`` has its loop.
+
+From one gradient it proposes the best move if the head were linear in the activations, the same by
+a shorter step, and the best move if it were linear in their sigmoid. A head that is known to
+saturate, or not to, gets only the moves that suit it. A concept whose move gains nothing is frozen,
+and a pair that stalls goes to the adaptive search.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from senn_fast._core.devices import Values, beside, to_numpy
+from senn_fast._core.lazy import torch
+from senn_fast._core.tiles import as_tensor, default_modes
+from senn_fast._search import walk
+from senn_fast._search.adaptive import UNSATURATED, Adaptive, AdaptiveRun
+from senn_fast._search.base import LabelPairs, Search, StopRadius
+from senn_fast._search.objective import MarginObjective, gradient_of
+from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.region import Box, Region, sigmoid_grad
+from senn_fast._search.walk import Margins, Plan, Planner, Walk
+
+_OVERSHOOT = 1.1
+"""A move aims at this multiple of the gap, taken halfway between the margin and the soft margin."""
+
+_SHORT_STEP = 0.4
+_HEADROOM = 0.8
+"""A move behind a sigmoid goes at most this part of the way to 0 or 1."""
+
+_UNDERFLOWS, _ROUNDS_TO_1 = -80.0, 15.0
+"""Beyond these activations a float32 sigmoid loses its gradient."""
+
+_VALUES_PER_CHUNK, _GPU_SCALE = 2**19, 64
+
+
+@dataclass(frozen=True)
+class Greedy(Search):
+    """Runs on torch's threads and drops finished pairs, so its rounding depends on the batch."""
+
+    name, version, method = "greedy", 1, "greedy"
+    passes, is_repeatable, uses_bound, default_patience = 16, False, False, 3
+
+    @classmethod
+    def settings(cls) -> dict[str, Any]:
+        own = {"overshoot": _OVERSHOOT, "short_step": _SHORT_STEP, "headroom": _HEADROOM}
+        return {**super().settings(), **walk.SETTINGS, **own, "stalls": Adaptive.settings()}
+
+    def run(
+        self,
+        head: PreparedHead,
+        region: Region,
+        pairs: LabelPairs,
+        stop_radius: StopRadius,
+        out: Values | None = None,
+    ) -> Values:
+        (rows, labels), device = map(to_numpy, pairs), head.device(region)
+        width = head.given.n_concepts + head.n_labels + sum(x[0].size for x in region.context) // 8
+        size = 1 + _VALUES_PER_CHUNK * (1 if device.type == "cpu" else _GPU_SCALE) // width
+
+        def chunks(indices: np.ndarray) -> Iterator[tuple[np.ndarray, MarginObjective]]:
+            for own in np.array_split(indices, -(-len(indices) // size)) if len(indices) else ():
+                yield own, MarginObjective.of(head, region, rows[own], labels[own])
+
+        with default_modes(device), torch.no_grad():
+            within, beyond, radii = (
+                as_tensor(np.full(len(rows), x, head.dtype), head.dtype, device)
+                for x in (*stop_radius, 0)
+            )
+            spent, stalled = radii.clone(), np.zeros(len(rows), bool)
+            for own, objective in chunks(np.arange(len(rows))):
+                ended = Walk(objective, within[own], beyond[own])
+                ended.run(self._planner(objective, rows[own]))
+                radii[own], spent[own] = ended.radii, ended.spent
+                stalled[own] = to_numpy(ended.stalled) & head.given.has_gradient
+                if out is not None:
+                    out[own] = beside(ended.activations, out)
+            for own, objective in chunks(np.flatnonzero(stalled)):
+                with torch.enable_grad():
+                    sizes, change = AdaptiveRun(objective, walk.rounded_down(within[own])).run()
+                radii[own] = walk.rounded_up(torch.maximum(sizes, spent[own]))
+                if out is not None:
+                    out[own] = beside(objective.box.activations(change), out)
+            return beside(radii, region.activations)
+
+    def _planner(self, objective: MarginObjective, rows: np.ndarray) -> Planner:
+        return _GradientPlanner()
+
+
+class _GradientPlanner(Planner):
+    def propose(self, moving: MarginObjective, pairs: torch.Tensor) -> Plan:
+        head, box = moving.head, moving.box
+        features = head.features(box.start)
+        logits, gradient = _logits_and_gradient(moving, features)
+        now = Margins.of(logits, moving.labels)
+        rounding = 2 * head.rounding(features.abs(), logits, gradient)
+        gap = 4 * (rounding + now.rounding) - now.hard.clamp_max(0)
+        aim, moves = (gap + (now.hard - now.soft) / 2)[:, None], []
+        if not (head.link or head.saturates):
+            concept, goal = _linear_move(box, gradient, aim)
+            shorter = box.start.gather(1, concept).lerp(goal, _SHORT_STEP)
+            moves += [(concept, goal), (concept, shorter)]
+        if head.link or head.saturates is not False:
+            slopes = gradient if head.link else _behind_sigmoid(moving, gradient)
+            moves.append(_sigmoid_move(box, slopes, aim))
+        concepts, goals = (torch.cat(parts, 1) for parts in zip(*moves, strict=True))
+        return Plan(concepts, goals, gap, now.soft, rounding)
+
+    def learn(
+        self,
+        moving: MarginObjective,
+        pairs: torch.Tensor,
+        plan: Plan,
+        tried: Margins,
+        merits: torch.Tensor,
+    ) -> torch.Tensor:
+        is_move = plan.goals != moving.box.start.gather(1, plan.concepts)
+        rows, failed = (is_move & (merits == 0)).nonzero().T
+        if len(rows):
+            moving.box.freeze(rows, plan.concepts[rows, failed])
+        return is_move.any(1)
+
+
+def _linear_move(
+    box: Box, gradient: torch.Tensor, gap: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Let each concept go as far as would close the gap alone, and return the best."""
+    goals = torch.addcdiv(box.start, _OVERSHOOT * gap, gradient).clamp_(box.low, box.high)
+    return _best_move(box, goals, (goals - box.start).mul_(gradient), gap)
+
+
+def _sigmoid_move(
+    box: Box, gradient: torch.Tensor, gap: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Likewise, given the gradient by the sigmoid. Each concept is mirrored so that it rises."""
+    sign = gradient.sign()
+    along, slope = sign * box.start, gradient.abs()
+    behind, ahead = along.sigmoid(), along.neg_().sigmoid_()
+    step = torch.minimum(_OVERSHOOT * gap / slope, _HEADROOM * ahead)
+    goals = (behind + step).div_(ahead.sub_(step)).log_().mul_(sign).clamp_(box.low, box.high)
+    return _best_move(box, goals, (sign * goals).sigmoid_().sub_(behind).mul_(slope), gap)
+
+
+def _best_move(
+    box: Box, goals: torch.Tensor, gains: torch.Tensor, gap: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the concept and its goal. If no move has merit, the goal is where it is."""
+    merit, concept = walk.merit(gains.clamp_min_(0), box.change_to(goals).abs_(), gap).max(1, True)
+    return concept, torch.where(merit > 0, goals.gather(1, concept), box.start.gather(1, concept))
+
+
+def _logits_and_gradient(
+    objective: MarginObjective, features: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the logits, and the soft margin's gradient by the features."""
+    with torch.enable_grad():
+        features, own = features.detach().requires_grad_(), objective.labels[:, None]
+        logits = objective.head.after_link(features, objective.context)
+        weights = logits.detach().scatter(1, own, -torch.inf).softmax(1).neg_().scatter_(1, own, 1)
+        return logits.detach(), gradient_of(logits * weights, features)
+
+
+def _behind_sigmoid(objective: MarginObjective, gradient: torch.Tensor) -> torch.Tensor:
+    """Return the gradient by the outputs of a sigmoid that the head may hide."""
+    activations = objective.box.start
+    slopes, (lowest, highest) = gradient / sigmoid_grad(activations), activations.aminmax()
+    if lowest < _UNDERFLOWS or highest > _ROUNDS_TO_1:  # there, look from nearer by
+        is_lost = (activations < _UNDERFLOWS) | ((activations > _ROUNDS_TO_1) & (gradient == 0))
+        if len(pairs := is_lost.any(1).nonzero()[:, 0]):
+            nearby = activations[pairs].clamp(-UNSATURATED, UNSATURATED)
+            restored = _logits_and_gradient(objective.at(pairs), nearby)[1] / sigmoid_grad(nearby)
+            slopes[pairs] = torch.where(is_lost[pairs], restored, slopes[pairs])
+    return slopes

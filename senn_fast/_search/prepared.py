@@ -1,0 +1,167 @@
+"""A head and a ball, made ready for a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from senn_fast._ball import Ball, leading, per_concept
+from senn_fast._core.batches import batch_size, for_each_batch
+from senn_fast._core.devices import (
+    Values,
+    beside,
+    converted,
+    device_of,
+    moved,
+    namespace,
+    positions,
+    to_numpy,
+)
+from senn_fast._core.lazy import torch
+from senn_fast._core.rows import RowError
+from senn_fast._core.tiles import as_tensor, default_modes, repeatable, tiles
+from senn_fast._heads.base import BaseHead
+from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._kernels.fingerprint import fingerprints
+from senn_fast._kernels.problem import Problem
+from senn_fast._kernels.table import Backend
+from senn_fast._search.region import Region
+
+
+class PreparedHead:
+    """Turns batches into what the backend takes, and gives their logits.
+
+    Labels whose last-layer weights are equal tie everywhere. Ties count, so searches see such
+    duplicates as one label. A batch may be on the host or on a GPU: it is moved to where the
+    backend wants it, and the results come back beside it.
+
+    Args:
+        dtype: that of the activations.
+        tiled: whether torch computes logits in tiles, so that they are the same in any batch.
+
+    Attributes:
+        given: the head, with all its labels.
+        distinct: the head that searches see.
+        duplicate_labels: each label's output of ``distinct``, if any labels were merged.
+    """
+
+    def __init__(
+        self,
+        head: BaseHead,
+        ball: Ball,
+        backend: Backend,
+        dtype: np.dtype,
+        *,
+        tiled: bool = True,
+        merge_duplicates: bool = True,
+    ) -> None:
+        self.given, self.ball, self.backend = head, ball, backend
+        self.dtype = backend.dtype_for(dtype) if head.dtype is None else head.dtype
+        self.distinct, self.duplicate_labels = head.astype(self.dtype), None
+        if merge_duplicates:
+            self.distinct, self.duplicate_labels = self.distinct.without_duplicates()
+        cost, self._low, self._high = per_concept(ball, head.n_concepts, self.dtype)
+        self._cost, self._probability = cost[None], ball.space == "probability"
+        self._tiled = tiled and head.is_tiled
+        self._is_identity = self.duplicate_labels is None and self.distinct.is_identity
+        self._model: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_model": None}
+
+    @property
+    def n_labels(self) -> int:
+        return self.given.n_labels
+
+    def region(self, batch: Batch) -> Region:
+        place = self.backend.device_for(device_of(batch.values))
+        values = converted(moved(batch.values, place), self.dtype)
+        cost = beside(self._cost, values)
+        if self.ball.k is not None:
+            tail = cost * self.ball.tail_weight
+            cost = namespace(values).where(leading(values, self.ball.k), cost, tail)
+        return Region(values, batch.context, cost, self._low, self._high, self._probability)
+
+    def model(self, region: Region) -> Any:
+        """Return the first argument of the backend's kernels."""
+        if self._model is not None:
+            return self._model
+        head = self.distinct
+        layers, prepare = (
+            head.as_mlp(region.context),
+            self.backend.kernel(head.prepare_kernel or ""),
+        )
+        assert layers is not None
+        assert prepare is not None
+        model = prepare(Problem(*layers, bool(head.link), self._probability, self._low, self._high))
+        self._model = None if region.context else model  # weights that come with the rows
+        return model
+
+    def device(self, region: Region) -> torch.device:
+        """Return where torch computes: where the head is, or else where the rows are."""
+        return self.given.device or device_of(region.activations) or torch.device("cpu")
+
+    def logits(self, batch: Batch) -> Values:
+        """Return the checked ``(N, M)`` logits."""
+        region = self.region(batch)
+        if self._is_identity:
+            return beside(region.activations, batch.values)
+        logits = self.distinct_logits(region)
+        check_finite(logits, batch)
+        return self.for_all_labels(logits, batch)
+
+    def distinct_logits(self, region: Region) -> Values:
+        if kernel := self.backend.kernel("logits"):
+            return kernel(self.model(region), region.activations)
+        device, head = self.device(region), self.distinct
+        arrays = region.activations, *region.context
+        if not self._tiled and len(region.activations):
+            with default_modes(device), torch.no_grad():
+                values, *context = (as_tensor(x, self.dtype, device, copy=False) for x in arrays)
+                return beside(head.logits(values, context), region.activations)
+        logits = np.empty((len(region.activations), head.n_labels), self.dtype)
+        with repeatable(device), torch.no_grad():
+            for tile in tiles(fingerprints(region.activations)):
+                values, *context = (as_tensor(x[tile.items], self.dtype, device) for x in arrays)
+                tile.store(logits, head.logits(values, context))
+        return beside(logits, region.activations)
+
+    def distinct_labels(self, labels: Values) -> Values:
+        duplicates = self.duplicate_labels
+        return labels if duplicates is None else beside(duplicates, labels)[labels]
+
+    def for_all_labels(self, table: Values, batch: Batch) -> Values:
+        """Return a table of the distinct labels with a column for every label, beside the batch."""
+        table = beside(table, batch.values)
+        if self.duplicate_labels is None:
+            return table
+        return table[positions(table)[:, None], beside(self.duplicate_labels, table)]
+
+    def for_each_batch(
+        self,
+        work: Callable[[Batch], None],
+        rows: Activations,
+        passes: int,
+        title: str,
+        *,
+        threaded: bool = True,
+    ) -> None:
+        """Call ``work`` on every batch, given the most passes through the head that a row takes."""
+        head = self.given
+        width = max(head.n_concepts, head.n_labels) + rows.context.width // 32
+        for_each_batch(
+            lambda batch: work(rows.read(batch)),
+            rows.n_rows,
+            batch_size(width, passes * head.operations, on_gpu=self.backend.on_gpu),
+            title=title,
+            threaded=threaded and self.backend.is_threaded and rows.on_host,
+        )
+
+
+def check_finite(logits: Values, batch: Batch) -> None:
+    if not namespace(logits).isfinite(logits).all():
+        row = batch.rows.start + np.isfinite(to_numpy(logits)).all(axis=1).argmin()
+        found = "the head's logits are NaN or infinite in row "
+        raise RowError("activations", found, row, "; check its weights and that row")

@@ -1,0 +1,63 @@
+"""Every search that a saved calibration may name, and the choice of one for a new calibration."""
+
+from typing import Any
+
+from senn_fast import _kernels
+from senn_fast._ball import Ball
+from senn_fast._core import options
+from senn_fast._core.devices import Device
+from senn_fast._heads.base import BaseHead
+from senn_fast._heads.mlp import MlpHead
+from senn_fast._kernels.table import Backend
+from senn_fast._search import self_check
+from senn_fast._search.adaptive import Adaptive
+from senn_fast._search.base import Search
+from senn_fast._search.exact import Exact
+from senn_fast._search.gradient_free import GradientFreeGreedy
+from senn_fast._search.greedy import Greedy
+from senn_fast._search.pgd import Pgd
+
+SEARCHES: dict[tuple[str, int], type[Search]] = {
+    (search.name, search.version): search
+    for search in (Adaptive, Exact, GradientFreeGreedy, Greedy, Pgd)
+}
+
+_BY_METHOD: dict[str, type[Search]] = {"adaptive": Adaptive, "exact": Exact, "greedy": Greedy}
+METHODS = ("auto", *_BY_METHOD)
+
+
+def saved_search(settings: dict[str, Any]) -> type[Search]:
+    """Return the search that wrote these settings."""
+    search = SEARCHES.get((settings["name"], settings["version"]))
+    if search is None or search.settings() != settings:
+        raise ValueError(
+            f"the calibration was made with another search than this release has: {settings}. "
+            "Upgrade senn_fast, or calibrate again"
+        )
+    return search
+
+
+def radius_search(method: str, head: BaseHead, ball: Ball, backend: Backend) -> type[Search]:
+    """Return the search that a ``method`` stands for, or raise if it cannot search this head."""
+    if options.choice(method, "method", METHODS) == "auto":
+        if not (backend.is_compiled or (isinstance(head, MlpHead) and head.prepare_kernel)):
+            method = "greedy"
+        else:  # the simplex runs on the host alone
+            method = "exact" if Exact.applies(head, ball) and not backend.on_gpu else "adaptive"
+    search = _BY_METHOD[method]
+    if search is Greedy and not head.has_gradient:
+        search = GradientFreeGreedy
+    search.check(head, ball)
+    return search
+
+
+def kernel_request(head: BaseHead, device: Device, method: str = "auto") -> _kernels.KernelRequest:
+    """Return what a backend needs, to run a method on a head."""
+    needs = {
+        head.prepare_kernel or head.kind: "runs only fused heads: an optional Sigmoid, then Linear "
+        "or Linear-ReLU-Linear; and 'native' also a PerRowHead"
+    }
+    if options.choice(method, "method", METHODS) != "auto":
+        needs[method] = f"has no kernel for method={method!r}, which runs in torch"
+    width = max(head.n_concepts, head.n_labels)
+    return _kernels.KernelRequest("search", self_check.kernels_agree, device, width, needs)

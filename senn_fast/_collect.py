@@ -55,33 +55,53 @@ def collect(
         unpack: turns any other batch into one of those forms. Either truth may be ``None``.
     """
     head = _submodule(model, head)
-    device = next((x.device for x in (*model.parameters(), *model.buffers())), None)
+    device = model_device(model)
+
+    def run(batch: Any) -> tuple[Any, ...]:
+        inputs, *truth = _read(unpack(batch) if unpack else batch)
+        outputs = _call(model, inputs, device)
+        activations, *context, logits = watch.take()
+        _check_head_is_last(outputs, logits, activations)
+        return activations, logits, *truth, *context
+
+    with _Watch(head) as watch:
+        activations, logits, concepts, labels, *context = run_batches(model, loader, run)
+    return Collected(activations, logits, concepts, labels, tuple(context), watch.names)
+
+
+def run_batches(
+    model: nn.Module, loader: Iterable[Any], run: Callable[[Any], tuple[Any, ...]]
+) -> list[Any]:
+    """Call ``run`` on each batch with the model in eval mode, and concatenate what it returns.
+
+    It returns a batch's activations, logits, concepts, labels and then any side inputs.
+    """
     parts: list[tuple[Any, ...]] = []
     total = None
     with contextlib.suppress(TypeError):  # a loader of a stream has a __len__ that raises
         total = len(loader) if isinstance(loader, Sized) else None
-    with (
-        _Watch(head) as watch,
-        _in_eval_mode(model),
-        progress(total, "collect", "batch") as advance,
-    ):
-        for batch in loader:
-            inputs, *truth = _read(unpack(batch) if unpack else batch)
-            outputs = _call(model, inputs, device)
-            activations, *context, logits = watch.take()
-            _check_head_is_last(outputs, logits, activations)
-            parts.append((activations, logits, *truth, *context))
-            if {len(x) for x in parts[-1] if x is not None} != {len(activations)}:
-                shapes = [tuple(x.shape) for x in parts[-1] if x is not None]
+    with in_eval_mode(model), progress(total, "collect", "batch") as advance:
+        for index, batch in enumerate(loader):
+            parts.append(run(batch))
+            shapes = [tuple(x.shape) for x in parts[-1] if x is not None]
+            if len({shape[:1] for shape in shapes}) > 1:
                 raise ValueError(
-                    f"in batch {len(parts) - 1}, the activations, logits, truth and side inputs do "
-                    f"not have the same number of rows: their shapes are {shapes}"
+                    f"in batch {index}, the activations, logits, truth and side inputs do not "
+                    f"have the same number of rows: their shapes are {shapes}"
+                )
+            if [x is None for x in parts[-1][2:4]] != [x is None for x in parts[0][2:4]]:
+                raise ValueError(
+                    f"of batches 0 and {index}, only one has the true concepts or labels. Give "
+                    "them for every batch, or for none"
                 )
             advance(1)
     if not parts:
         raise ValueError("the loader gave no batch")
-    activations, logits, concepts, labels, *context = map(_concatenated, zip(*parts, strict=True))
-    return Collected(activations, logits, concepts, labels, tuple(context), watch.names)
+    return [_concatenated(column) for column in zip(*parts, strict=True)]
+
+
+def model_device(model: nn.Module) -> torch.device | None:
+    return next((x.device for x in (*model.parameters(), *model.buffers())), None)
 
 
 def _submodule(model: nn.Module, head: nn.Module | str) -> nn.Module:
@@ -95,7 +115,8 @@ def _submodule(model: nn.Module, head: nn.Module | str) -> nn.Module:
 
 
 @contextlib.contextmanager
-def _in_eval_mode(model: nn.Module) -> Iterator[None]:
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Turn off training and gradients, then give each submodule its own mode back."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
@@ -154,7 +175,7 @@ def _read(batch: Any) -> tuple[Any, Array | None, Array | None]:
             "a batch must be (inputs, labels) or (inputs, concepts, labels), got a "
             f"{type(batch).__name__}{size}. Pass unpack= to bring it into that form"
         )
-    concepts, labels = _truth(batch[1] if len(batch) == 3 else None), _truth(batch[-1])
+    concepts, labels = copied_truth(batch[1] if len(batch) == 3 else None), copied_truth(batch[-1])
     if labels is not None and labels.shape[1:] == (1,):
         labels = labels[:, 0]
     if labels is not None and labels.ndim != 1:
@@ -165,7 +186,8 @@ def _read(batch: Any) -> tuple[Any, Array | None, Array | None]:
     return batch[0], concepts, labels
 
 
-def _truth(values: Any) -> Array | None:
+def copied_truth(values: Any) -> Array | None:
+    """Return a batch's concepts or labels as one array on the CPU."""
     values = unwrapped(values)
     if isinstance(values, list | tuple) and all(isinstance(x, Tensor) for x in values):
         values = torch.column_stack(list(values))  # how a loader collates a list for each row

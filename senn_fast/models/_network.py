@@ -1,12 +1,12 @@
 """What the self-explaining networks have in common."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from senn_fast._collect import in_eval_mode
 from senn_fast._core.arrays import Array, sliceable
 from senn_fast._core.batches import progress
 
@@ -32,7 +32,7 @@ class Network(nn.Module, ABC):
 
     def _in_batches(self, function: Callable[[Tensor], Tensor], inputs: Array) -> Tensor:
         inputs, parts = checked_inputs(inputs), []
-        with self._evaluating(), progress(len(inputs), "activations", "row") as advance:
+        with in_eval_mode(self), progress(len(inputs), "activations", "row") as advance:
             for first in range(0, len(inputs), _ROWS_PER_BATCH):
                 parts.append(function(self._placed(inputs[first : first + _ROWS_PER_BATCH])))
                 advance(len(parts[-1]))
@@ -40,20 +40,9 @@ class Network(nn.Module, ABC):
 
     def _sizes(self, inputs: Array) -> tuple[int, int]:
         """Return the number of concepts and of labels."""
-        with self._evaluating():
-            activations = self.h(self._placed(inputs[:1]))
-            return activations.shape[1], max(2, self.g(activations).shape[1])
-
-    @contextlib.contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        modes = {part: part.training for part in self.modules()}
-        try:
-            with torch.no_grad():
-                self.eval()
-                yield
-        finally:
-            for part, training in modes.items():
-                part.training = training
+        with in_eval_mode(self):
+            logits = self(self._placed(inputs[:1]))
+            return self.h(self._placed(inputs[:1])).shape[1], max(2, logits.shape[1])
 
     def _placed(self, values: Array) -> Tensor:
         """Return values on the model's device, and in its dtype."""

@@ -54,7 +54,8 @@ clean:
 # never imports. Its torchsort builds against the torch that is here, and for CUDA if it finds nvcc.
 NO_NVCC = $(subst $(dir $(shell command -v nvcc || echo /none/)):,,$(subst :,/:,$(PATH):))
 .venv/neighbours: .venv/knockpy | .venv/built
-	$(INSTALL) .venv/wheels/knockpy*.whl mapie torch_geometric transformers
+	$(INSTALL) .venv/wheels/knockpy*.whl mapie torch_geometric transformers \
+		pytorch-concepts==1.0.0a7
 	PATH="$(NO_NVCC)" CXXFLAGS="-O0 -g0" $(INSTALL) --no-build-isolation torchsort
 	$(INSTALL) --no-deps torchcp
 	touch $@

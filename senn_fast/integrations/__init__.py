@@ -2,7 +2,7 @@
 
 import importlib
 
-_MODULES = "knockpy", "mapie", "torchcp"
+_MODULES = "knockpy", "mapie", "pytorch_concepts", "torchcp"
 
 
 def __getattr__(name: str) -> object:

@@ -1,7 +1,5 @@
 """Small models in the shape of those that users bring. Each calls its ``head`` once."""
 
-from types import SimpleNamespace
-
 import torch
 from torch import nn
 
@@ -86,27 +84,6 @@ class Distances(nn.Module):
         )
 
 
-class Named:
-    """A tensor in a wrapper that names its columns, as pytorch-concepts 1.0 has it."""
-
-    def __init__(self, tensor):
-        self.tensor, self.shape = tensor, tensor.shape
-
-    @property
-    def annotations(self):
-        return SimpleNamespace(labels=[f"part {j}" for j in range(self.shape[1])])
-
-
-class NamingEncoder(nn.Linear):
-    def forward(self, x):
-        return Named(super().forward(x))
-
-
-class NamingHead(nn.Linear):
-    def forward(self, concepts):
-        return Named(super().forward(getattr(concepts, "tensor", concepts).sigmoid()))
-
-
 MODELS = {
     "bottleneck": Bottleneck,
     "label-free": lambda: TwoSteps(nn.Linear(N_INPUTS, C), Standardised()),
@@ -123,7 +100,6 @@ MODELS = {
     ),
     "ProtoPNet": lambda: TwoSteps(Distances(True), nn.Linear(C, M, bias=False)),
     "prototypes": lambda: TwoSteps(Distances(False), nn.Sequential(nn.Linear(C, M), nn.Softmax(1))),
-    "named": lambda: TwoSteps(NamingEncoder(N_INPUTS, C), NamingHead(C, M)),
     "one logit": lambda: TwoSteps(
         nn.Linear(N_INPUTS, C), nn.Sequential(nn.Linear(C, 1), nn.Flatten(0))
     ),

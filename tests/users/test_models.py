@@ -8,17 +8,16 @@ from sklearn.cluster import FeatureAgglomeration
 from torch import nn
 
 import senn_fast as sf
-from senn_fast._core.arrays import unwrapped
 from senn_fast._ops import witnesses
 from tests.support import randomise
-from tests.users.stand_ins import MODELS, N_INPUTS, C, Named
+from tests.users.stand_ins import MODELS, N_INPUTS
 
 INPUTS = torch.randn(1000, N_INPUTS, generator=torch.Generator().manual_seed(0))
 HELD, NEW = slice(0, 600), slice(600, None)
 
 
 def predicted(head, activations, *context):
-    outputs = unwrapped(head(activations, *context)).reshape(len(activations), -1)
+    outputs = head(activations, *context).reshape(len(activations), -1)
     if outputs.shape[1] > 1:
         return outputs.argmax(1)
     return (outputs[:, 0] > 0.5 * isinstance(head[-1], nn.Sigmoid)).long()
@@ -136,16 +135,6 @@ def test_context_is_saved_for_the_check_and_kept_for_witnesses(tmp_path, monkeyp
     assert [small.explain(row) for row in range(20)] == [expected.explain(row) for row in range(20)]
     with pytest.raises(ValueError, match="row 3 of activations or context has changed"):
         large.explain(3)
-
-
-def test_names_come_with_a_named_tensor():
-    model, held, new = prepared("named")
-    assert held.concept_names == tuple(f"part {j}" for j in range(C))
-    predictor = sf.ConformalPredictor(model.head).calibrate(
-        model.h(INPUTS[HELD]), labels=held.labels
-    )
-    sets = predictor.predict(Named(new.activations))
-    assert " if part " in sets.explain(int(sets.labels.sum(1).argmax()))
 
 
 def test_near_duplicate_prototypes_are_selected_as_groups():

@@ -11,8 +11,8 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
-    def output_of(name):
-        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    def output_of(name, **settings):
+        runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](**settings)
         return capsys.readouterr().out
 
     monkeypatch.chdir(tmp_path)
@@ -20,15 +20,28 @@ def run(tmp_path, monkeypatch, capsys):
     pyplot.close("all")
 
 
-def assert_covers(output):
-    for coverage in re.search(r"^coverage +(\S+) +(\S+)", output, re.MULTILINE).groups():
-        assert float(coverage) >= 0.85
+def assert_covers(output, n_kinds=2):
+    coverages = re.search(r"^coverage +(.+)", output, re.MULTILINE)[1].split()
+    assert len(coverages) >= n_kinds
+    assert min(map(float, coverages[:n_kinds])) >= 0.85
     assert ": predicted" in output
 
 
 def test_own_model(run):
     assert_covers(run("own_model"))
     assert Path("own_model.png").stat().st_size
+
+
+def test_senn(run):
+    output = run("senn", epochs=1, n_held=150, alpha=0.05)
+    assert_covers(output, n_kinds=1)
+    assert re.search(r": if c\d+ \(like \d\) ", output)
+
+
+def test_concept_embeddings(run):
+    output = run("concept_embeddings", epochs=2, n_held=150, alpha=0.1)
+    assert_covers(output)
+    assert re.search(r": if (loop=|top=|stem|flat base)", output)
 
 
 def test_select_concepts(run):

@@ -4,6 +4,7 @@ import numpy as np
 
 from senn_fast._core.arrays import Array, Kind, check_real, sliceable
 from senn_fast._core.devices import Values, to_numpy
+from senn_fast._core.rows import RowError
 
 
 class Context:
@@ -40,7 +41,6 @@ class Context:
         for index, part in enumerate(parts):
             if not np.isfinite(part).all():
                 row = rows.start + np.argwhere(~np.isfinite(part))[0, 0]
-                raise ValueError(
-                    f"context[{index}] has NaN or infinity in row {row}; drop or repair that row"
-                )
+                name, advice = f"context[{index}]", "; drop or repair that row"
+                raise RowError(name, f"{name} has NaN or infinity in row ", row, advice)
         return parts

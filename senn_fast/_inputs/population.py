@@ -7,6 +7,7 @@ import numpy as np
 
 from senn_fast._core import categories
 from senn_fast._core.arrays import Array, real_array
+from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations
 
 Group: TypeAlias = str | int | None
@@ -66,8 +67,7 @@ def _weights(array: Array, rows: Activations) -> np.ndarray:
             f"weights must have shape ({rows.n_rows},), one for each row, got {weights.shape}"
         )
     if not (good := (weights >= 0) & (weights <= LARGEST_WEIGHT)).all():
-        raise ValueError(
-            f"weights has {weights[good.argmin()]} in row {good.argmin()}. A weight is a ratio of "
-            f"densities, from 0 to {LARGEST_WEIGHT:g}"
-        )
+        row = int(good.argmin())
+        advice = f". A weight is a ratio of densities, from 0 to {LARGEST_WEIGHT:g}"
+        raise RowError("weights", f"weights has {weights[row]} in row ", row, advice)
     return weights

@@ -1,5 +1,6 @@
 """Scores by group of rows, and the thresholds that they give to new rows."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -104,6 +105,15 @@ class Thresholds:
         """The threshold, if all rows and bins share one."""
         table = self._table
         return table.item() if table is not None and table.size == 1 else None
+
+    def for_rows(self, population: Population) -> "Thresholds":
+        """Return the thresholds of other rows in the same groups, without warning again."""
+        other = copy.copy(self)
+        other._population = population
+        if self._table is not None:
+            places = {group: place for place, group in enumerate(self._population.groups)}
+            other._table = self._table[[places[group] for group in population.groups]]
+        return other
 
     def at(self, rows: slice) -> np.ndarray:
         """Return ``(rows, bins)``, or ``(1, bins)`` if the rows share them."""

@@ -9,10 +9,18 @@ _INPUTS = (
     "An input is a file, a folder or a glob of .npy, .npz, safetensors, Parquet or CSV files,\n"
     "read in natural order. A job that was stopped goes on where it was when it is run again."
 )
+_CHOOSING = "\nIn --context, --groups and --weights, PATH:NAME chooses an array or a column."
 
 
 def _copies(text: str) -> int | str:
     return text if text == "auto" else int(text)
+
+
+class _AppendToTuple(argparse.Action):
+    """The jobs take a tuple for several inputs, and a list for the files of one."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, (*getattr(namespace, self.dest, ()), values))
 
 
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -23,7 +31,19 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "one a row, or (rows, concepts) of 0 and 1",
     },
     "labels": {"nargs": "+", "metavar": "PATH", "help": "one a row: indices or names"},
-    "head": {"metavar": "FILE", "help": ".npz or safetensors with W0, b0[, W1, b1] and sigmoid"},
+    "context": {
+        "nargs": "+",
+        "action": _AppendToTuple,
+        "metavar": "PATH",
+        "help": "an array that the head takes after the activations; repeat the flag for each",
+    },
+    "groups": {"nargs": "+", "metavar": "PATH", "help": "one a row: names or whole numbers"},
+    "weights": {"nargs": "+", "metavar": "PATH", "help": "one a row, for covariate shift"},
+    "head": {
+        "metavar": "HEAD",
+        "help": "package.module:factory, a function that returns any head; or .npz or safetensors "
+        "with W0, b0[, W1, b1] and sigmoid",
+    },
     "calibration": {"metavar": "FILE", "help": "what calibrate wrote"},
     "out": {"metavar": "PATH", "help": "what to write"},
     "work": {"metavar": "FOLDER", "help": "where to keep finished shards, to be able to resume"},
@@ -54,20 +74,20 @@ _JOBS = {
     "calibrate": (
         "calibrate concept sets and label sets on held-out rows",
         "activations out",
-        "concepts labels head alpha concept-rule label-rule class-conditional concept-names "
-        "label-names seed backend",
+        "concepts labels context groups weights head alpha concept-rule label-rule "
+        "class-conditional concept-names label-names seed backend",
         "--activations held/ --concepts c.npy --labels y.npy --head head.npz --out cal.safetensors",
     ),
     "predict": (
         "write each row's sets to a folder of Parquet files",
         "calibration activations out",
-        "alpha backend",
+        "context groups weights head alpha backend",
         "--calibration cal.safetensors --activations 'new/part-*.npy' --out sets",
     ),
     "evaluate": (
         "measure the coverage and size of the sets",
         "calibration activations",
-        "concepts labels alpha work backend",
+        "concepts labels context groups weights head alpha work backend",
         "--calibration cal.safetensors --activations test/ --concepts c.npy --labels y.npy",
     ),
     "select": (
@@ -105,6 +125,7 @@ def parser() -> argparse.ArgumentParser:
     add("demo", "train a small concept model on digits, calibrate it and select its concepts")
     add("bench", "time each operation on each backend here, in about a minute", optional="json")
     for name, (summary, required, optional, example) in _JOBS.items():
-        epilog = f"{_INPUTS}\n\nexample:\n  senn-fast {name} {example}"
+        inputs = _INPUTS + _CHOOSING * ("context" in optional)
+        epilog = f"{inputs}\n\nexample:\n  senn-fast {name} {example}"
         add(name, summary, required, f"{optional} workers scheduler json", epilog)
     return whole

@@ -4,6 +4,9 @@ An input is a path, a folder, a glob or a list of them. Files are ``.npy``, ``.n
 Parquet or CSV, and are read in natural order: ``part-2`` before ``part-10``. Rows are matched by
 position. A job that was stopped goes on where it was when it is run again.
 
+``context``, ``groups`` and ``weights`` are inputs too. ``head`` is a file, any head, or
+``"package.module:factory"``: a function that returns one.
+
 By default a job streams in this process. ``workers=N`` starts a local Dask cluster for it, and
 ``client=`` takes a Dask client or a scheduler's address; their workers must see the same paths.
 """

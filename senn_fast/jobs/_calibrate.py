@@ -1,7 +1,6 @@
 """The calibration job: each shard's sorted scores, then a merge on disk."""
 
 import ctypes
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,23 +11,26 @@ import numpy as np
 from senn_fast import _kernels
 from senn_fast._ball import Ball
 from senn_fast._core import files
+from senn_fast._heads import as_stack
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.population import Population
 from senn_fast._inputs.targets import Concepts
 from senn_fast._kernels import gpu
 from senn_fast._ops.engine import work_of
 from senn_fast.conformal import _merge, _storage
 from senn_fast.conformal._calibration import Calibration, signatures_of
 from senn_fast.conformal._predictor import ConformalPredictor
-from senn_fast.conformal._scores import Scores
-from senn_fast.conformal._strata import Strata
-from senn_fast.jobs import _workspace
-from senn_fast.jobs._head_file import read_head
+from senn_fast.jobs import _sorting, _workspace
+from senn_fast.jobs._given_head import GivenHead, PortableCalibration, check_head_resumes
+from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import Runner, runner
-from senn_fast.jobs._shards import HALVES, Inputs, Shard
-from senn_fast.jobs._sorting import Binned, merge_to_file
+from senn_fast.jobs._shards import HALVES, Shard
 from senn_fast.jobs._source import PathLike, Paths
+from senn_fast.jobs._survey import Survey
+from senn_fast.jobs._thresholds import thresholds_for
+
+_WEIGHTS = "weights.scores"
+"""An array whose name ends in ``.scores`` stays in its file when a shard is read."""
 
 
 def calibrate(
@@ -37,6 +39,9 @@ def calibrate(
     out: PathLike,
     concepts: Paths | None = None,
     labels: Paths | None = None,
+    context: ContextPaths | None = None,
+    groups: Paths | None = None,
+    weights: Paths | None = None,
     head: Any = None,
     alpha: float = 0.1,
     concept_rule: Any = "recall",
@@ -53,8 +58,12 @@ def calibrate(
     """Write to ``out`` the calibration that ``ConformalPredictor`` would make of all the rows.
 
     Args:
+        context: one input, or a tuple of them, whose rows may have any shape.
+        groups, weights: one for each row. These and ``context`` may end in ``:NAME``, which
+            chooses an array or a column in their files.
         head: a file with ``W0, b0[, W1, b1]``, ``sigmoid`` and any ``concept_names`` and
-            ``label_names``; or a ``Head``, or a module that is a plain stack of layers.
+            ``label_names``; or ``"package.module:factory"``, a function without arguments that
+            returns a head, which each worker calls for itself; or any head.
         backend: ``"auto"`` is ``"cuda"`` if every worker has a GPU.
 
     The other arguments are those of ``ConformalPredictor``.
@@ -66,47 +75,39 @@ def calibrate(
         raise ValueError("pass concepts, labels or both")
     if labels is not None and head is None:
         raise ValueError("label sets need the head; pass it too")
-    given_head = head
-    if isinstance(head, str | os.PathLike):
-        head, *names = read_head(Path(head).expanduser())
-        concept_names = names[0] if concept_names is None else concept_names
-        label_names = names[1] if label_names is None else label_names
-    elif head is not None and not isinstance(head, Head):
-        head = Head.from_module(head)
+    given = GivenHead.of(head)
     predictor = ConformalPredictor(
-        head,
+        given.head,
         alpha,
         concept_rule=concept_rule,
         label_rule=label_rule,
         class_conditional=class_conditional,
         ball=ball,
-        concept_names=concept_names,
-        label_names=label_names,
+        concept_names=given.concept_names if concept_names is None else concept_names,
+        label_names=given.label_names if label_names is None else label_names,
         random_state=random_state,
         backend=backend,
     )
     paths = {"activations": activations, "concepts": concepts, "labels": labels}
     with runner(workers, client) as tasks:
         known = {"concepts": predictor.concept_names, "labels": predictor.label_names}
-        inputs = Inputs(tasks, paths, known)
+        inputs = Inputs(tasks, paths | side_paths(context, groups, weights), known)
         inputs.check_has_rows()
-        path = _workspace.destination(out, inputs, given_head)
+        path = _workspace.destination(out, inputs, head)
         _workspace.check_file_is_ours(path, "calibration")
-        return _run(predictor, inputs, path, tasks)
+        return _run(predictor, given, inputs, path, tasks)
 
 
 def _run(
-    predictor: ConformalPredictor, inputs: Inputs, path: Path, tasks: Runner
+    predictor: ConformalPredictor, given: GivenHead, inputs: Inputs, path: Path, tasks: Runner
 ) -> dict[str, Any]:
     opening = inputs.opening()
-    if (
-        predictor.backend == "auto"
-        and predictor.head
-        and all(tasks.ask_all(_has_gpu, predictor.head))
-    ):
-        predictor.backend = "cuda"
-    ((_, blank),) = tasks.map(_blank, (predictor, opening), [inputs.shards[0]])
+    blank = _blank_for_job(predictor, opening, inputs, tasks)
     blank.warn_if_probabilities(opening)
+    survey = Survey.of(inputs, tasks)
+    if blank.labels:
+        blank.labels.check_allows(survey.overview)
+    shared = PortableCalibration(blank, given, tasks), survey
 
     unprobed = blank.labels and replace(
         blank.labels, probe=opening.read(slice(0, 0)), probe_logits=np.empty(0)
@@ -114,13 +115,14 @@ def _run(
     settings = {
         "head, rules or names": files.digest(*_storage.parts(replace(blank, labels=unprobed), 0.5))
     }
-    manifest = _workspace.manifest_of("calibrate", inputs, settings)
+    manifest = _workspace.manifest_of("calibrate", inputs, settings | given.settings(blank))
     workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
-    results = workspace.results(_score, blank, inputs.shards, "calibrate")
+    check_head_resumes(blank, inputs, workspace.folder)
+    results = workspace.results(_score, shared, inputs.shards, "calibrate", survey.key())
 
     calibration = _merged(blank, results, workspace.folder)
     calibration.check_has_scores()
-    calibration.thresholds(predictor.alpha, Population(opening))  # warns of too few rows
+    thresholds_for(calibration, predictor.alpha, survey.overview)  # warns of too few rows
     signatures = signatures_of(opening.sample(), inputs.activations.n_rows)
     _storage.save(path, replace(calibration, signatures=signatures), predictor.alpha)
     del calibration  # and with it the maps of the files
@@ -128,6 +130,22 @@ def _run(
     sizes = {"n_rows": inputs.activations.n_rows, "n_shards": len(results)}
     backend = blank.labels and blank.labels.backend
     return {"out": str(path), **sizes, "n_reused": workspace.n_reused, "backend": backend}
+
+
+def _blank_for_job(
+    predictor: ConformalPredictor, opening: Activations, inputs: Inputs, tasks: Runner
+) -> Calibration:
+    """Return the job's settings, as a calibration without scores."""
+    shard = inputs.shard(0, 0, opening.n_rows)
+    if predictor.head is not None:
+        stack = None if inputs.context else as_stack(predictor.head, opening.sample().values)
+        if stack is None:
+            return _blank((predictor, opening), shard)
+        predictor.head = stack
+        if predictor.backend == "auto" and all(tasks.ask_all(_has_gpu, stack)):
+            predictor.backend = "cuda"
+    ((_, blank),) = tasks.map(_blank, (predictor, opening), [shard])
+    return blank
 
 
 def _has_gpu(head: Head) -> bool:
@@ -141,23 +159,30 @@ def _has_gpu(head: Head) -> bool:
 
 
 def _blank(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
-    """It runs on a worker, which may have a backend that the driver lacks."""
+    """For a plain stack it runs on a worker, which may have a backend that the driver lacks."""
     with shard.naming_rows(0):
         return given[0]._blank(given[1], *(half in shard.sources for half in HALVES))
 
 
-def _score(blank: Calibration, shard: Shard) -> _workspace.Result:
+def _score(shared: tuple[PortableCalibration, Survey], shard: Shard) -> _workspace.Result:
+    blank, survey = shared[0].get(), shared[1]
     parts, backend = [], blank.labels.backend if blank.labels else "auto"
-    for first, rows, concepts, labels in shard.chunks(blank.names):
-        with shard.naming_rows(first):
+    for chunk in shard.chunks(blank.names):
+        rows, concepts = chunk.activations, chunk.concepts
+        with shard.naming_rows(chunk.first):
             truth = None if concepts is None else concepts_of(concepts, rows, shard, blank)
-            parts.append(blank.on(rows, truth, labels, Population(rows), backend))
+            parts.append(blank.on(rows, truth, chunk.labels, survey.population(chunk), backend))
     whole, arrays = _merge.merge(parts), dict[str, np.ndarray]()
+    facts: dict[str, Any] = {"one_per_row": bool(whole.concepts and whole.concepts.one_per_row)}
     for name in HALVES:
-        if half := getattr(whole, name):
-            scores = half.strata.of_group(None)
-            arrays |= {f"{name}.scores": scores.values, f"{name}.offsets": scores.offsets}
-    return {"one_per_row": bool(whole.concepts and whole.concepts.one_per_row)}, arrays
+        if (half := getattr(whole, name)) and half.strata.scores:
+            values, offsets, weights = _sorting.laid_out(half.strata)
+            arrays |= {f"{name}.scores": values, f"{name}.offsets": offsets}
+            if weights is not None:
+                arrays[f"{name}.{_WEIGHTS}"] = weights
+            if half.strata.is_grouped:
+                facts[f"{name}.groups"] = list(half.strata.scores)
+    return facts, arrays
 
 
 def concepts_of(
@@ -170,16 +195,17 @@ def concepts_of(
 
 
 def _merged(blank: Calibration, results: list[Path], folder: Path) -> Calibration:
-    parts: dict[str, list[Binned]] = {name: [] for name in HALVES if getattr(blank, name)}
+    parts: dict[str, list[_sorting.Binned]] = {name: [] for name in HALVES}
     for path in results:
         facts, arrays = _workspace.read_result(path, mapped=True)
         for name, own in parts.items():
-            own.append(Binned.of(arrays[f"{name}.scores"], arrays[f"{name}.offsets"]))
-    scores: dict[str, Scores] = {
-        name: merge_to_file(own, folder / name) for name, own in parts.items()
-    }
+            if f"{name}.scores" in arrays:  # a shard may have no true concept in any group
+                values, offsets = arrays[f"{name}.scores"], arrays[f"{name}.offsets"]
+                weights, groups = arrays.get(f"{name}.{_WEIGHTS}"), facts.get(f"{name}.groups")
+                own.append(_sorting.Binned.of(values, offsets, weights, groups or [None]))
+    strata = {name: _sorting.merge_to_files(own, folder / name) for name, own in parts.items()}
     concepts = blank.concepts and replace(
-        blank.concepts, strata=Strata({None: scores["concepts"]}), one_per_row=facts["one_per_row"]
+        blank.concepts, strata=strata["concepts"], one_per_row=facts["one_per_row"]
     )
-    labels = blank.labels and replace(blank.labels, strata=Strata({None: scores["labels"]}))
+    labels = blank.labels and replace(blank.labels, strata=strata["labels"])
     return replace(blank, concepts=concepts, labels=labels)

@@ -1,69 +1,142 @@
 """A saved calibration at one ``alpha``: what a worker needs to build sets, without the scores."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors
 
 from senn_fast import _kernels
 from senn_fast._core import files, options
 from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.population import Population
-from senn_fast._ops.engine import Engine
+from senn_fast._inputs.targets import Names
 from senn_fast.conformal import _storage
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._strata import Strata, Thresholds
+from senn_fast.jobs._given_head import GivenHead, PortableCalibration, needs_head
+from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import Inputs
+from senn_fast.jobs._shards import HALVES
 from senn_fast.jobs._source import PathLike
+from senn_fast.jobs._survey import Survey
+from senn_fast.jobs._thresholds import thresholds_for
+
+_MOST_MAPS = 200
+"""Each map holds a file open, and a process may be allowed only 256."""
 
 
 @dataclass(frozen=True)
 class Cutoffs:
-    calibration: Calibration
-    alpha: float
+    """``settings`` is what fixes the sets, for the job's manifest."""
+
+    calibration: PortableCalibration
     thresholds: tuple[Thresholds | None, Thresholds | None]
+    is_grouped: bool
+    survey: Survey
+    settings: dict[str, Any]
+
+    def thresholds_of(self, population: Population) -> tuple[Thresholds | None, Thresholds | None]:
+        """Return the thresholds of some of the job's rows."""
+        population = population if self.is_grouped else _without_groups(population)
+        concepts, labels = (own and own.for_rows(population) for own in self.thresholds)
+        return concepts, labels
+
+
+class SavedCalibration(NamedTuple):
+    """A calibration whose scores stay in their file, and the options that a job uses it with."""
+
+    whole: Calibration
+    given: GivenHead
+    alpha: float
     backend: str
 
     @classmethod
-    def read(cls, path: PathLike, alpha: float | None, backend: str) -> "Cutoffs":
-        whole, own_alpha = _storage.load(Path(path).expanduser(), None, mapped=True)
-        if whole.strata.is_grouped or whole.strata.is_weighted:
-            raise ValueError(
-                f"{path} was calibrated with groups or weights, which a job does not read. Load it "
-                "with ConformalPredictor.load, and predict a batch at a time"
-            )
+    def read(
+        cls, path: PathLike, head: Any, alpha: float | None, backend: str
+    ) -> "SavedCalibration":
+        path, given = Path(path).expanduser(), GivenHead.of(head)
+        try:
+            whole, own_alpha = _storage.load(path, given.head, mapped=_can_be_mapped(path))
+        except ValueError as error:
+            advice = "--head module:factory, or head= in Python"
+            raise ValueError(str(error).replace("load(path, head=...)", advice)) from error
         alpha = options.miscoverage(own_alpha if alpha is None else alpha)
-        thresholds = whole.thresholds(alpha, Population(Activations(np.empty((0, 1)))))
+        return cls(whole, given, alpha, options.choice(backend, "backend", _kernels.NAMES))
+
+    @property
+    def names(self) -> dict[str, Names]:
+        """The names that each input's values may use."""
+        groups = tuple(group for group in self._groups() if isinstance(group, str))
+        return self.whole.names | {"groups": groups}
+
+    def check_has(self, groups: Any, weights: Any) -> None:
+        """Raise unless the job has groups and weights just where the calibration had them."""
+        given = (None if paths is None else np.empty(0) for paths in (groups, weights))
+        self.whole.population(Activations(np.empty((0, 1))), *given)
+
+    def cutoffs(self, inputs: Inputs, tasks: Runner, *, runs_head: bool) -> Cutoffs:
+        """Check the inputs, find their thresholds, and settle on one backend for all workers."""
+        whole, strata = self.whole, self.whole.strata
+        if whole.labels:
+            inputs.match_context(whole.labels.probe.context)
+        if inputs.activations.n_rows:
+            opening = inputs.opening()
+            with inputs.naming_opening():
+                whole.check_rows(opening)
+                if whole.labels and runs_head:
+                    whole.labels.check_context(opening)
+        survey = Survey.of(inputs, tasks, self._groups())
+        overview = survey.overview if strata.is_grouped else _without_groups(survey.overview)
+        thresholds = thresholds_for(whole, self.alpha, overview)
+
         concepts = whole.concepts and replace(whole.concepts, strata=Strata())
         labels = whole.labels and replace(whole.labels, strata=Strata())
         light = replace(whole, concepts=concepts, labels=labels)
-        return cls(light, alpha, thresholds, options.choice(backend, "backend", _kernels.NAMES))
+        if labels:
+            light = replace(light, labels=replace(labels, backend=self._backend(light, tasks)))
 
-    def for_job(self, inputs: Inputs, tasks: Runner) -> "Cutoffs":
-        """Check the activations, and settle on one backend for all workers."""
-        if inputs.activations.n_rows:
-            opening = inputs.opening()
-            with inputs.shards[0].naming_rows(0):
-                self.calibration.check_rows(opening)
-        if (half := self.calibration.labels) is None:
-            return self
-        chosen = set(tasks.ask_all(half.backend_for, self.backend))
+        settings, arrays = _storage.parts(light, 0.5)
+        if strata.is_grouped or strata.is_weighted:  # the thresholds depend on the job's rows
+            settings["scores"] = files.digest(*_storage.parts(whole, 0.5))
+        else:
+            arrays |= {f"threshold{i}": t.at(slice(0, 1)) for i, t in enumerate(thresholds) if t}
+        fixed = {"alpha": self.alpha, "calibration": files.digest(settings, arrays)}
+        portable = PortableCalibration(light, self.given, tasks)
+        fixed |= self.given.settings(light)
+        return Cutoffs(portable, thresholds, strata.is_grouped, survey, fixed)
+
+    def _groups(self) -> list[Any]:
+        halves = filter(None, (getattr(self.whole, name) for name in HALVES))
+        return [group for half in halves for group in half.strata.scores]
+
+    def _backend(self, light: Calibration, tasks: Runner) -> str:
+        half = light.label_half()
+        if needs_head(light):  # which the workers do not have yet
+            chosen = {half.backend_for(self.backend)}
+        else:
+            chosen = set(tasks.ask_all(half.backend_for, self.backend))
         backend = chosen.pop() if len(chosen) == 1 else "numba" if "numba" in chosen else "native"
         if backend != half.backend:
             warn(half.caution(backend))
-        return replace(
-            self, calibration=replace(self.calibration, labels=replace(half, backend=backend))
-        )
+        return backend
 
-    def engine(self) -> Engine | None:
-        half = self.calibration.labels
-        return half.engine(half.backend) if half else None
 
-    def settings(self) -> dict[str, Any]:
-        """What fixes the sets."""
-        settings, arrays = _storage.parts(self.calibration, 0.5)
-        own = {f"threshold{i}": t.at(slice(0, 1)) for i, t in enumerate(self.thresholds) if t}
-        return {"alpha": self.alpha, "calibration": files.digest(settings, arrays | own)}
+def _without_groups(population: Population) -> Population:
+    """Return the weights alone: rows may be reported by groups that no calibration had."""
+    if population.codes is None:
+        return population
+    weights = population.weights
+    return Population(Activations(np.empty((len(population.codes), 1))), None, weights)
+
+
+def _can_be_mapped(path: Path) -> bool:
+    with (
+        contextlib.suppress(OSError, safetensors.SafetensorError),  # loading it says what is wrong
+        safetensors.safe_open(path, "numpy") as file,
+    ):
+        return sum(not key.endswith(".offsets") for key in file.keys()) <= _MOST_MAPS  # noqa: SIM118
+    return True

@@ -2,18 +2,23 @@
 
 import contextlib
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from senn_fast._inputs.population import Population
+import numpy as np
+
 from senn_fast.conformal import _metrics, _tallies
 from senn_fast.conformal._tallies import Tallies, Tally
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._calibrate import concepts_of
-from senn_fast.jobs._cutoffs import Cutoffs
+from senn_fast.jobs._cutoffs import Cutoffs, SavedCalibration
+from senn_fast.jobs._given_head import check_head_resumes, prepared
+from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._shards import HALVES, Inputs, Shard
+from senn_fast.jobs._shards import HALVES, Shard
 from senn_fast.jobs._source import PathLike, Paths
 
 
@@ -23,6 +28,10 @@ def evaluate(
     calibration: PathLike,
     concepts: Paths | None = None,
     labels: Paths | None = None,
+    context: ContextPaths | None = None,
+    groups: Paths | None = None,
+    weights: Paths | None = None,
+    head: Any = None,
     alpha: float | None = None,
     work: PathLike | None = None,
     backend: str = "auto",
@@ -32,6 +41,7 @@ def evaluate(
     """Return what ``ConformalPredictor.evaluate`` would for all the rows.
 
     Args:
+        groups: gives the figures of each group too, whether the calibration had groups or not.
         work: a folder for the shards' counts, which is removed at the end. This job has no output
             to keep them beside, so it can resume only if it is given one.
 
@@ -39,55 +49,88 @@ def evaluate(
     """
     if concepts is None and labels is None:
         raise ValueError("pass concepts, labels or both")
-    cutoffs = Cutoffs.read(calibration, alpha, backend)
+    saved = SavedCalibration.read(calibration, head, alpha, backend)
+    saved.check_has(groups if saved.whole.strata.is_grouped else None, weights)
     if concepts is not None:
-        cutoffs.calibration.concept_half()
+        saved.whole.concept_half()
     if labels is not None:
-        cutoffs.calibration.label_half()
+        saved.whole.label_half()
     paths = {"activations": activations, "concepts": concepts, "labels": labels}
     with runner(workers, client) as tasks, contextlib.ExitStack() as stack:
-        inputs = Inputs(tasks, paths, cutoffs.calibration.names)
+        inputs = Inputs(tasks, paths | side_paths(context, groups, weights), saved.names)
         inputs.check_has_rows()
-        cutoffs = cutoffs.for_job(inputs, tasks)
+        cutoffs = saved.cutoffs(inputs, tasks, runs_head=labels is not None)
         work = work or Path(stack.enter_context(tempfile.TemporaryDirectory()), "work")
-        manifest = _workspace.manifest_of("evaluate", inputs, cutoffs.settings())
+        manifest = _workspace.manifest_of("evaluate", inputs, cutoffs.settings)
         workspace = _workspace.Workspace(
-            _workspace.destination(work, inputs, calibration), manifest, tasks
+            _workspace.destination(work, inputs, calibration, head), manifest, tasks
         )
-        results = workspace.results(_count, cutoffs, inputs.shards, "evaluate")
-        tallies = [_tallies_of(*_workspace.read_result(path)) for path in results]
+        if labels is not None:
+            check_head_resumes(cutoffs.calibration.get(), inputs, workspace.folder)
+        key = cutoffs.survey.key()
+        tallies: list[Tallies] = []
+        for path in workspace.results(_count, cutoffs, inputs.shards, "evaluate", key):
+            tallies = _by_group([*tallies, *_tallies_of(*_workspace.read_result(path))])
         workspace.remove()
-    return _metrics.summarise(cutoffs.calibration, cutoffs.alpha, tallies)
+    if any(isinstance(part.group, str) for part in tallies):  # beside the calibration's numbers
+        tallies = [part._replace(group=str(part.group)) for part in tallies]
+    return _metrics.summarise(saved.whole, saved.alpha, tallies)
 
 
 def _count(cutoffs: Cutoffs, shard: Shard) -> _workspace.Result:
-    calibration, tallies = cutoffs.calibration, []
-    engine = cutoffs.engine() if "labels" in shard.sources else None
-    for first, rows, concepts, labels in shard.chunks(calibration.names):
-        with shard.naming_rows(first):
+    calibration, tallies = cutoffs.calibration.get(), list[Tallies]()
+    head = prepared(calibration.label_half()) if "labels" in shard.sources else None
+    for chunk in shard.chunks(calibration.names):
+        rows, concepts, labels = chunk.activations, chunk.concepts, chunk.labels
+        with shard.naming_rows(chunk.first):
             truth = (
                 None if concepts is None else concepts_of(concepts, rows, shard, calibration),
                 None if labels is None else calibration.label_indices(labels, rows),
             )
-            tallies += _tallies.count(
-                calibration, engine, rows, cutoffs.thresholds, *truth, Population(rows)
-            )
-    facts: dict[str, Any] = {"n_rows": shard.stop - shard.start}
-    arrays: dict[str, Any] = {}
-    for name in filter(shard.sources.__contains__, HALVES):
-        total = Tally.sum([getattr(part, name) for part in tallies])
-        facts[name] = [str(total.hits), *map(int, total[1:5])]
-        arrays |= {f"{name}.hits": total.class_hits, f"{name}.rows": total.class_rows}
-    return facts, arrays
+            population = cutoffs.survey.population(chunk)
+            thresholds = cutoffs.thresholds_of(population)
+            counted = _tallies.count(calibration, head, rows, thresholds, *truth, population)
+        tallies = _by_group([*tallies, *counted])
+    return _result_of(tallies)
 
 
-def _tallies_of(facts: dict[str, Any], arrays: dict[str, Any]) -> Tallies:
-    def tally(name: str) -> Tally | None:
-        if name not in facts:
+def _by_group(tallies: Iterable[Tallies]) -> list[Tallies]:
+    """Return one sum for each group."""
+    parts, sums = defaultdict(list), []
+    for part in tallies:
+        parts[part.group].append(part)
+    for group, own in parts.items():
+        halves = ([getattr(part, name) for part in own] for name in HALVES)
+        totals = (half[0] and Tally.sum(half) for half in halves)
+        sums.append(Tallies(group, sum(part.n_rows for part in own), *totals))
+    return sums
+
+
+def _result_of(tallies: list[Tallies]) -> _workspace.Result:
+    """Return a shard's counts as they are stored. Without groups, they stand at the top."""
+    names = [name for name in HALVES if getattr(tallies[0], name)]
+    facts: list[dict[str, Any]] = [{"group": x.group, "n_rows": x.n_rows} for x in tallies]
+    arrays = {}
+    for name in names:
+        halves = [getattr(part, name) for part in tallies]
+        for own, half in zip(facts, halves, strict=True):
+            own[name] = [str(half.hits), *map(int, half[1:5])]
+        arrays[f"{name}.hits"] = np.stack([half.class_hits for half in halves])
+        arrays[f"{name}.rows"] = np.stack([half.class_rows for half in halves])
+    if tallies[0].group is None:
+        return facts[0], {name: array[0] for name, array in arrays.items()}
+    return {"groups": facts}, arrays
+
+
+def _tallies_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[Tallies]:
+    def tally(place: int, own: dict[str, Any], name: str) -> Tally | None:
+        if name not in own:
             return None
-        hits, *counts = facts[name]
-        return Tally._make(
-            [Fraction(hits), *counts, arrays[f"{name}.hits"], arrays[f"{name}.rows"]]
-        )
+        hits, *counts = own[name]
+        by_class = (np.atleast_2d(arrays[f"{name}.{kind}"])[place] for kind in ("hits", "rows"))
+        return Tally._make([Fraction(hits), *counts, *by_class])
 
-    return Tallies(None, facts["n_rows"], *map(tally, HALVES))
+    return [
+        Tallies(own.get("group"), own["n_rows"], *(tally(place, own, name) for name in HALVES))
+        for place, own in enumerate(facts.get("groups", [facts]))
+    ]

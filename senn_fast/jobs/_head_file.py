@@ -50,7 +50,8 @@ def _arrays(path: Path) -> tuple[list[str], dict[str, np.ndarray]]:
             return list(archive), {k.lower(): archive[k] for k in archive if _WANTED.fullmatch(k)}
     if path.suffix.lower() != ".safetensors":
         raise ValueError(
-            "a head must be .npz or .safetensors; a pickle, such as .pt, is never read"
+            "a head must be .npz or .safetensors, or a function's name as package.module:factory; "
+            "a pickle, such as .pt, is never read"
         )
     with safetensors.safe_open(path, "numpy") as file:
         dtypes = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118

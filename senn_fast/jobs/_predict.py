@@ -9,9 +9,11 @@ import numpy as np
 from senn_fast._core import files
 from senn_fast.conformal._plan import Plan
 from senn_fast.jobs import _workspace
-from senn_fast.jobs._cutoffs import Cutoffs
+from senn_fast.jobs._cutoffs import Cutoffs, SavedCalibration
+from senn_fast.jobs._given_head import check_head_resumes, prepared
+from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._shards import HALVES, Inputs, Shard
+from senn_fast.jobs._shards import HALVES, Shard
 from senn_fast.jobs._source import PathLike, Paths
 
 _STAMP = b"senn_fast.stamp"
@@ -22,6 +24,10 @@ def predict(
     *,
     calibration: PathLike,
     out: PathLike,
+    context: ContextPaths | None = None,
+    groups: Paths | None = None,
+    weights: Paths | None = None,
+    head: Any = None,
     alpha: float | None = None,
     backend: str = "auto",
     workers: int | None = None,
@@ -34,21 +40,24 @@ def predict(
 
     Args:
         calibration: a saved one.
+        context, groups, weights: as in ``calibrate``, and needed if its rows had them.
+        head: as in ``calibrate``. It is needed if it was not a plain stack of layers, and so was
+            not stored, and is checked against the calibration.
         alpha: by default, the calibration's.
         backend: by default the one that calibrated, if every worker has it.
 
     Returns:
         ``out``, ``n_rows``, ``n_shards``, ``n_reused``, ``backend`` and ``alpha``, by name.
     """
-    cutoffs = Cutoffs.read(calibration, alpha, backend)
+    saved = SavedCalibration.read(calibration, head, alpha, backend)
+    saved.check_has(groups, weights)
+    paths = {"activations": activations, **side_paths(context, groups, weights)}
     with runner(workers, client) as tasks:
-        inputs = Inputs(tasks, {"activations": activations}, {})
-        cutoffs, path = (
-            cutoffs.for_job(inputs, tasks),
-            _workspace.destination(out, inputs, calibration),
-        )
+        inputs = Inputs(tasks, paths, saved.names)
+        path = _workspace.destination(out, inputs, calibration, head)
+        cutoffs = saved.cutoffs(inputs, tasks, runs_head=True)
         shards = inputs.shards or [inputs.shard(0, 0, 0)]
-        manifest = _workspace.manifest_of("predict", inputs, cutoffs.settings())
+        manifest = _workspace.manifest_of("predict", inputs, cutoffs.settings)
         finished = manifest | {
             "input sizes or times": _workspace.digest([s.stamp() for s in shards])
         }
@@ -56,6 +65,7 @@ def predict(
         n_reused = len(shards)
         if folder != path:
             workspace = _workspace.Workspace(folder, manifest, tasks)
+            check_head_resumes(cutoffs.calibration.get(), inputs, folder)
             list(
                 workspace.run(
                     _write, (cutoffs, folder), shards, lambda s: _is_done(folder, s), "predict"
@@ -64,12 +74,13 @@ def predict(
             wanted = {_part(folder, shard) for shard in shards}
             for stray in {*folder.glob("part-*.parquet"), *folder.glob(".*.part")} - wanted:
                 stray.unlink()
+            (folder / _workspace.PROBE).unlink(missing_ok=True)
             workspace.write_manifest(finished)
             folder.rename(path)
             n_reused = workspace.n_reused
-    half = cutoffs.calibration.labels
+    half = cutoffs.calibration.get().labels
     sizes = {"n_rows": inputs.activations.n_rows, "n_shards": len(shards), "n_reused": n_reused}
-    return {"out": str(path), **sizes, "backend": half and half.backend, "alpha": cutoffs.alpha}
+    return {"out": str(path), **sizes, "backend": half and half.backend, "alpha": saved.alpha}
 
 
 def _reopen(path: Path, finished: dict[str, Any], shards: list[Shard]) -> Path:
@@ -103,17 +114,20 @@ def _write(job: tuple[Cutoffs, Path], shard: Shard) -> None:
     from pyarrow import parquet
 
     cutoffs, folder = job
-    plan = Plan(cutoffs.calibration, cutoffs.engine(), cutoffs.thresholds)
-    names = [name for name in ("labels", "concepts") if getattr(cutoffs.calibration, name)]
+    calibration = cutoffs.calibration.get()
+    head = prepared(calibration.labels) if calibration.labels else None
+    names = [name for name in ("labels", "concepts") if getattr(calibration, name)]
     schema, stamp = pa.schema([(name, pa.list_(pa.int32())) for name in names]), shard.stamp()
     options = {"write_statistics": False, "use_dictionary": True}
     with (
         files.replacing(_part(folder, shard)) as file,
         parquet.ParquetWriter(file, schema, **options) as writer,
     ):
-        for first, rows, _, _ in shard.chunks({}):
-            with shard.naming_rows(first):
-                sets = dict(zip(HALVES, plan.masks(rows), strict=True))
+        for chunk in shard.chunks({}):
+            with shard.naming_rows(chunk.first):
+                thresholds = cutoffs.thresholds_of(cutoffs.survey.population(chunk))
+                masks = Plan(calibration, head, thresholds).masks(chunk.activations)
+            sets = dict(zip(HALVES, masks, strict=True))
             columns = [pa.ListArray.from_arrays(*_as_lists(sets[name])) for name in names]
             writer.write_batch(pa.record_batch(columns, schema))
         writer.add_key_value_metadata({_STAMP: _workspace.digest(stamp)})

@@ -1,6 +1,7 @@
 """Where a job's tasks run: in this process, or on a Dask cluster."""
 
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,9 @@ class Runner(Protocol):
     def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Return each worker's answer."""
 
+    def pack(self, value: Any) -> Callable[[], Any]:
+        """Return a function that gives a task the value, or raise if it cannot be sent."""
+
 
 class _Here:
     def map(
@@ -34,6 +38,9 @@ class _Here:
 
     def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [question(*arguments)]
+
+    def pack(self, value: Any) -> Callable[[], Any]:
+        return lambda: value
 
 
 class _Cluster:
@@ -75,6 +82,11 @@ class _Cluster:
     def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
         self._client.wait_for_workers(1)
         return list(self._client.run(question, *arguments).values())
+
+    def pack(self, value: Any) -> Callable[[], Any]:
+        import cloudpickle  # type: ignore[import-untyped]  # it comes with Dask
+
+        return functools.partial(cloudpickle.loads, cloudpickle.dumps(value))
 
 
 class _Opaque:

@@ -10,8 +10,9 @@ import numpy as np
 from senn_fast._core import categories, files, options
 from senn_fast._core.rows import RowError
 from senn_fast.jobs import _workspace
+from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._shards import Chunk, Inputs, Shard
+from senn_fast.jobs._shards import Chunk, Shard
 from senn_fast.jobs._source import PathLike, Paths
 
 if TYPE_CHECKING:

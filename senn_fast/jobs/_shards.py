@@ -1,8 +1,8 @@
-"""A job's inputs, cut into shards: ranges of rows that one task reads, a chunk at a time."""
+"""Shards: ranges of a job's rows that one task reads, a chunk at a time."""
 
 import contextlib
-import functools
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,22 +12,33 @@ import numpy as np
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Names
-from senn_fast.jobs._formats import scan
-from senn_fast.jobs._formats.table import Role, Table
-from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._source import Paths, Source, find_files
+from senn_fast.jobs._formats.table import Table, rows_per_chunk
+from senn_fast.jobs._source import Source
 
 VALUES_PER_SHARD = 2**24
 HALVES = "concepts", "labels"
 
 
 class Chunk(NamedTuple):
-    """Some rows, of which the first is row ``first`` of the whole input."""
+    """Some rows, from row ``first`` of the whole input on. The activations hold their context."""
 
     first: int
     activations: Activations
     concepts: np.ndarray | None
     labels: np.ndarray | None
+    groups: np.ndarray | None
+    weights: np.ndarray | None
+
+
+class ContextForm(NamedTuple):
+    """The shape of a row of one context array, and the dtype that all its files share."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        dtype = np.result_type(values, self.dtype)  # a missing integer stays NaN
+        return values.astype(dtype, copy=False).reshape(len(values), *self.shape)
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,10 @@ class Shard:
     sources: Mapping[str, Source]
     is_double: bool
     columns: Names
+    context: Mapping[str, ContextForm]
 
     def __str__(self) -> str:
-        path, row = self.sources["activations"].locate(self.start)
+        path, row = next(iter(self.sources.values())).locate(self.start)
         return f"{path}, from row {row}"
 
     def stamp(self) -> list[Any]:
@@ -48,24 +60,34 @@ class Shard:
         paths = [table.path for source in self.sources.values() for table in source.tables]
         files = [[str(path), path.stat().st_size, path.stat().st_mtime_ns] for path in paths]
         firsts = [source.starts[0] for source in self.sources.values()]
-        return [self.start, self.stop, self.is_double, firsts, files]
+        dtypes = [form.dtype.name for form in self.context.values()]
+        return [self.start, self.stop, self.is_double, firsts, files, *dtypes]
 
     def chunks(self, names: Mapping[str, Names]) -> Iterator[Chunk]:
         """``names`` are those by which the concepts and the labels may be given."""
-        truths = {
-            name: _Stream(source.chunks(self.start, self.stop), names.get(name))
-            for name, source in self.sources.items()
-            if name != "activations"
-        }
+        streams = {name: self.stream(name) for name in self.sources if name != "activations"}
         first = self.start
-        for values in self.sources["activations"].chunks(self.start, self.stop):
+        for values in self._activations():
+            taken = {name: stream.take(len(values)) for name, stream in streams.items()}
             with self.naming_rows(first):
                 is_widened = self.is_double and values.dtype.kind in "biuf"
-                rows = Activations(values.astype(np.float64, copy=False) if is_widened else values)
+                rows = Activations(
+                    values.astype(np.float64, copy=False) if is_widened else values,
+                    tuple(form.of(taken[name]) for name, form in self.context.items()),
+                )
             rows.columns = self.columns
-            taken = (truths[n].take(len(values)) if n in truths else None for n in HALVES)
-            yield Chunk(first, rows, *taken)
+            concepts, labels = (_spelled(taken.get(name), names.get(name)) for name in HALVES)
+            yield Chunk(first, rows, concepts, labels, taken.get("groups"), taken.get("weights"))
             first += len(values)
+
+    def stream(self, name: str) -> "Stream":
+        return Stream(self.sources[name].chunks(self.start, self.stop), is_exact=name == "groups")
+
+    def _activations(self) -> Iterator[np.ndarray]:
+        """Yield the activations, in chunks whose context fits in memory too."""
+        size = rows_per_chunk(context_width(self.context))
+        for values in self.sources["activations"].chunks(self.start, self.stop):
+            yield from (values[first : first + size] for first in range(0, len(values), size))
 
     @contextlib.contextmanager
     def naming_rows(self, first: int) -> Iterator[None]:
@@ -80,94 +102,52 @@ class Shard:
             raise ValueError(f"{', '.join(paths)}: {error}") from error
 
 
-class _Stream:
-    """Hands out a truth's rows in the sizes of the activations' chunks."""
+class Stream:
+    """Hands out an input's rows in the sizes of another's chunks. One column becomes a vector.
 
-    def __init__(self, chunks: Iterator[np.ndarray], names: Names) -> None:
-        self._chunks, self._held = chunks, list[np.ndarray]()
-        folded = {name.casefold(): name for name in names or ()}
-        self._spellings = folded if len(folded) == len(names or ()) else {}
+    With ``is_exact``, files of different dtypes are joined as objects, and so are not rounded.
+    """
+
+    def __init__(self, chunks: Iterator[np.ndarray], *, is_exact: bool) -> None:
+        self._chunks, self._is_exact, self._held = chunks, is_exact, list[np.ndarray]()
 
     def take(self, n_rows: int) -> np.ndarray:
-        while sum(map(len, self._held)) < n_rows:
+        held = self._held
+        while sum(map(len, held)) < n_rows:
             chunk = next(self._chunks)
-            self._held.append(chunk.astype(str) if chunk.dtype.kind == "S" else chunk)
-        has_names = any(part.dtype.kind in "OU" for part in self._held)
-        rows = np.concatenate([part.astype(object) if has_names else part for part in self._held])
-        self._held = [rows[n_rows:]] if len(rows) > n_rows else []
-        rows = rows[:n_rows, 0] if rows.shape[1] == 1 else rows[:n_rows]
-        return np.vectorize(self._spelled, [object])(rows) if has_names else rows
-
-    def _spelled(self, name: Any) -> Any:
-        return self._spellings.get(name.casefold(), name) if isinstance(name, str) else name
-
-
-class Inputs:
-    """The activations and their truth, which have been found to have the same number of rows."""
-
-    def __init__(
-        self, runner: Runner, paths: Mapping[str, Paths | None], names: Mapping[str, Names]
-    ) -> None:
-        self.sources: dict[str, Source] = {}
-        for name, given in paths.items():
-            if given is not None:
-                files = find_files(given, name)
-                if name == "concepts":  # which a table of activations may have named
-                    names = {**names, name: names.get(name) or self.activations.columns}
-                tables = dict(runner.map(_scan, Role(name, names.get(name)), files))
-                self.sources[name] = Source.checked(name, [tables[file] for file in files])
-                _check_lengths(self.sources[name], self.activations)
-        if "labels" in self.sources and (labels := self.sources["labels"]).width > 1:
-            raise ValueError(
-                f"{labels.locate(0)[0]} has {labels.width} columns. Pass one label for each row, "
-                "or name its column 'label'"
-            )
-
-    @property
-    def activations(self) -> Source:
-        return self.sources["activations"]
-
-    @property
-    def files(self) -> dict[str, list[str]]:
-        return {name: [str(t.path) for t in source.tables] for name, source in self.sources.items()}
-
-    def check_has_rows(self) -> None:
-        if not self.activations.n_rows:
-            raise ValueError(f"activations has no rows, in {self.activations.tables[0].path}")
-
-    @functools.cached_property
-    def shards(self) -> list[Shard]:
-        """They depend on the files alone, not on the workers."""
-        source = self.activations
-        size = max(1, VALUES_PER_SHARD // max(16, source.width))
-        cuts = {source.n_rows}
-        for table, first in zip(source.tables, source.starts, strict=False):
-            cuts.update(first + cut for cut in _cuts(table, size))
-        return [self.shard(i, *rows) for i, rows in enumerate(itertools.pairwise(sorted(cuts)))]
-
-    def shard(self, number: int, start: int, stop: int) -> Shard:
-        parts = {name: source.part(start, stop) for name, source in self.sources.items()}
-        return Shard(number, start, stop, parts, *self._form)
-
-    @functools.cached_property
-    def _form(self) -> tuple[bool, Names]:
-        source = self.activations
-        return any(table.is_double for table in source.tables if table.shape[0]), source.columns
-
-    def opening(self, n_rows: int = 256) -> Activations:
-        """Return the first rows, checked, on which to try the head and the names."""
-        shard = self.shard(0, 0, min(n_rows, self.activations.n_rows))
-        parts = []
-        for chunk in shard.chunks({}):
-            with shard.naming_rows(chunk.first):
-                parts.append(chunk.activations.read(slice(0, chunk.activations.n_rows)).values)
-        rows = Activations(np.concatenate(parts))
-        rows.columns = shard.columns
-        return rows
+            held.append(chunk.astype(str) if chunk.dtype.kind == "S" else chunk)
+        n_last = n_rows - sum(map(len, held[:-1]))
+        parts, rest = [*held[:-1], held[-1][:n_last]], held[-1][n_last:]
+        self._held = [rest] if len(rest) else []
+        kinds = {part.dtype.kind for part in parts}
+        as_objects = len(kinds) > 1 and (self._is_exact or "U" in kinds)
+        rows = np.concatenate(parts, dtype=object if as_objects else None)
+        return rows[:, 0] if rows.shape[1] == 1 else rows
 
 
-def _scan(role: Role, path: Any) -> Table:
-    return scan(path, role)
+def _spelled(values: np.ndarray | None, names: Names) -> np.ndarray | None:
+    """Return a truth whose names have the case that they have in ``names``."""
+    if values is None or values.dtype.kind not in "OU":
+        return values
+    folded = {name.casefold(): name for name in names or ()}
+    spellings = folded if len(folded) == len(names or ()) else {}
+
+    def spelled(name: Any) -> Any:
+        return spellings.get(name.casefold(), name) if isinstance(name, str) else name
+
+    return np.vectorize(spelled, [object])(values.astype(object))
+
+
+def context_width(context: Mapping[str, ContextForm]) -> int:
+    return sum(math.prod(form.shape) for form in context.values())
+
+
+def spans(source: Source, width: int) -> Iterator[tuple[int, int]]:
+    """Yield the first row and the end of each shard, for rows of so many values."""
+    size, cuts = max(1, VALUES_PER_SHARD // max(16, width)), {source.n_rows}
+    for table, first in zip(source.tables, source.starts, strict=False):
+        cuts.update(first + cut for cut in _cuts(table, size))
+    return itertools.pairwise(sorted(cuts))
 
 
 def _cuts(table: Table, size: int) -> Iterator[int]:
@@ -175,22 +155,3 @@ def _cuts(table: Table, size: int) -> Iterator[int]:
     for cut in range(0, table.shape[0], size) if table.cuts is None else (0, *table.cuts):
         if cut >= last + size:
             yield (last := cut)
-
-
-def _check_lengths(truth: Source, activations: Source) -> None:
-    if truth.n_rows == activations.n_rows:
-        return
-    pairs = zip(truth.tables, activations.tables, strict=False)
-    own, other = next(((t, a) for t, a in pairs if t.shape[0] != a.shape[0]), (None, None))
-    if own and other and len(truth.tables) == len(activations.tables):
-        where = f"{own.path} has {own.shape[0]} rows, but {other.path} has {other.shape[0]}"
-    else:
-        short, long = sorted((truth, activations), key=lambda source: source.n_rows)
-        path, row = long.locate(short.n_rows)
-        where = f"{short.tables[-1].path} ends before row {row} of {path}"
-    is_text = any(hasattr(t, "layout") for t in (*truth.tables, *activations.tables))
-    advice = ". If a header was taken for a row, or a row for one, title that column 'label'"
-    raise ValueError(
-        f"{truth.name} has {truth.n_rows} rows, but activations has {activations.n_rows}: {where}"
-        + advice * (is_text and abs(truth.n_rows - activations.n_rows) <= len(truth.tables))
-    )

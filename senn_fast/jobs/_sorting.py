@@ -1,58 +1,160 @@
 """Merges sorted runs of scores that are on disk, in bounded memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast.conformal._scores import Scores
+from senn_fast._inputs.population import Group
+from senn_fast.conformal._scores import Entries, Scores
+from senn_fast.conformal._strata import Strata
 
 VALUES_AT_ONCE = 2**20
 
 
-class Run(NamedTuple):
-    """Sorted values in a file."""
+class Span(NamedTuple):
+    """Values in a file."""
 
     path: str
     offset: int
     dtype: np.dtype
     size: int
 
-    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        count = (self.size if stop is None else stop) - start
-        return np.fromfile(
-            self.path, self.dtype, count, offset=self.offset + start * self.dtype.itemsize
-        )
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Span":
+        """``values`` is mapped from its file, unless it is empty."""
+        place = (str(values.filename), values.offset) if isinstance(values, np.memmap) else ("", 0)
+        return cls(*place, values.dtype, len(values))
+
+    def part(self, start: int, stop: int) -> "Span":
+        return self._replace(offset=self.offset + start * self.dtype.itemsize, size=stop - start)
+
+    def read(self) -> np.ndarray:
+        if not self.size:
+            return np.empty(0, self.dtype)
+        return np.fromfile(self.path, self.dtype, self.size, offset=self.offset)
+
+
+def read(values: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Return a copy of a slice. It goes round a map, whose pages would stay in memory."""
+    if isinstance(values, np.memmap):
+        return Span.of(values).part(int(start), int(stop)).read()
+    return values[start:stop].copy()
+
+
+class Run(NamedTuple):
+    """Scores in a file, and their weights if they have any."""
+
+    values: Span
+    weights: Span | None
+
+    @property
+    def size(self) -> int:
+        return self.values.size
+
+    def part(self, start: int, stop: int) -> "Run":
+        return Run(self.values.part(start, stop), self.weights and self.weights.part(start, stop))
+
+    def read(self) -> np.ndarray:
+        """A weight is its score's imaginary part: NumPy sorts by the real part, then by that."""
+        if self.weights is None:
+            return self.values.read()
+        pairs = self.values.read().astype(np.complex128)
+        pairs.imag = self.weights.read()
+        return pairs
 
 
 class Binned(NamedTuple):
-    """One shard's scores: a run whose bins are each sorted."""
+    """One shard's scores: a run whose bins are each sorted, with ``n_bins`` for each group.
+
+    ``filled`` lists the bins that hold scores, and ``offsets`` where they start.
+    """
 
     run: Run
+    groups: Sequence[Group]
+    n_bins: int
+    filled: np.ndarray
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, offsets: np.ndarray) -> "Binned":
-        """``values`` is mapped from its file, unless it is empty."""
-        place = (str(values.filename), values.offset) if isinstance(values, np.memmap) else ("", 0)
-        return cls(Run(*place, values.dtype, len(values)), np.array(offsets))
+    def of(
+        cls,
+        values: np.ndarray,
+        offsets: np.ndarray,
+        weights: np.ndarray | None,
+        groups: Sequence[Group],
+    ) -> "Binned":
+        run = Run(Span.of(values), None if weights is None else Span.of(weights))
+        filled, n_bins = np.flatnonzero(np.diff(offsets)), (len(offsets) - 1) // len(groups)
+        return cls(run, groups, n_bins, filled, np.append(offsets[filled], offsets[-1]))
 
-    def bin(self, bin_: int) -> Run:
-        start, stop = self.offsets[bin_ : bin_ + 2].tolist()
-        return self.run._replace(
-            offset=self.run.offset + start * self.run.dtype.itemsize, size=stop - start
-        )
+    def group(self, place: int) -> tuple[Run, np.ndarray]:
+        """Return a group's scores, and the offsets of its bins among them."""
+        bins = np.arange(place * self.n_bins, (place + 1) * self.n_bins + 1)
+        offsets = self.offsets[self.filled.searchsorted(bins)]
+        return self.run.part(int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
 
 
-def merge_to_file(parts: Sequence[Binned], path: Path) -> Scores:
-    """Return what ``Scores.merge`` would, mapped from a new file."""
-    offsets, dtype = np.sum([part.offsets for part in parts], axis=0), parts[0].run.dtype
-    with path.open("wb") as file:
-        for bin_ in np.flatnonzero(np.diff(offsets)).tolist():
-            for values in _merged([run for part in parts if (run := part.bin(bin_)).size]):
-                file.write(values.data)
-    return Scores(np.memmap(path, dtype, "r") if offsets[-1] else np.empty(0, dtype), offsets)
+def laid_out(strata: Strata) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Return the values, offsets and weights of all groups end to end, for ``Binned.of``."""
+    parts = list(strata.scores.values())
+    offsets = np.append(0, np.concatenate([part.sizes() for part in parts]).cumsum())
+    weights = [part.weights for part in parts if part.weights is not None]
+    values = np.concatenate([part.values for part in parts]) if parts[1:] else parts[0].values
+    return values, offsets, np.concatenate(weights) if weights else None
+
+
+def merge_to_files(parts: Sequence[Binned], path: Path) -> Strata:
+    """Return what ``Strata.merge`` would, mapped from new files whose names start with ``path``."""
+    if not parts:
+        return Strata()
+    places, offsets = defaultdict(list), {}
+    for part in parts:
+        for place, group in enumerate(part.groups):
+            places[group].append((part, place))
+    dtype, is_weighted = parts[0].run.values.dtype, parts[0].run.weights is not None
+    weights_path = path.with_suffix(".weights")
+    with path.open("wb") as file, weights_path.open("wb") as weights_file:
+        for group in sorted(places, key=repr):
+            own = [part.group(place) for part, place in places[group]]
+            offsets[group] = np.sum([starts for _, starts in own], axis=0)
+            for values in _merged_bins(own, offsets[group]):
+                file.write(np.ascontiguousarray(values.real, dtype).data)
+                if is_weighted:
+                    weights_file.write(np.ascontiguousarray(values.imag).data)
+    sizes = [int(own[-1]) for own in offsets.values()]
+    weights = _mapped(weights_path, np.float64, sizes) if is_weighted else [None] * len(sizes)
+    scores = map(Scores, _mapped(path, dtype, sizes), offsets.values(), weights)
+    return Strata(dict(zip(offsets, scores, strict=True)))
+
+
+def _mapped(path: Path, dtype: Any, sizes: list[int]) -> list[Any]:
+    """Return a file as consecutive arrays. They share a map, as each map holds a file open."""
+    if not sum(sizes):
+        return [np.empty(0, dtype)] * len(sizes)
+    whole, start, parts = np.memmap(path, dtype, "r"), 0, []
+    for size in sizes:
+        part: Any = whole[start : start + size]
+        if size:
+            part.offset = start * whole.itemsize  # by which it is read from the file
+        parts.append(part)
+        start += size
+    return parts
+
+
+def _merged_bins(parts: list[tuple[Run, np.ndarray]], offsets: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield one group's scores in order. If they fit in memory, each run is read only once."""
+    if offsets[-1] <= VALUES_AT_ONCE:
+        values = np.concatenate([run.read() for run, _ in parts])
+        numbers = np.arange(len(offsets) - 1)
+        bins = np.concatenate([numbers.repeat(np.diff(own)) for _, own in parts])
+        yield Scores.of(Entries(values, bins, bins, len(numbers)), None).values
+        return
+    for bin_ in np.flatnonzero(np.diff(offsets)).tolist():
+        runs = (run.part(*own[bin_ : bin_ + 2].tolist()) for run, own in parts)
+        yield from _merged([run for run in runs if run.size])
 
 
 def _merged(runs: Sequence[Run]) -> Iterator[np.ndarray]:
@@ -62,14 +164,15 @@ def _merged(runs: Sequence[Run]) -> Iterator[np.ndarray]:
     """
     stride = max(1, VALUES_AT_ONCE // (2 * len(runs)))
     sample = np.sort(np.concatenate([run.read()[stride::stride].copy() for run in runs]))
-    cuts = np.unique(np.append(sample[len(runs) :: len(runs)], np.inf).astype(sample.dtype))
+    last = np.inf if runs[0].weights is None else complex(np.inf, np.inf)
+    cuts = np.unique(np.append(sample[len(runs) :: len(runs)], last).astype(sample.dtype))
     places = np.array(
         [[x.searchsorted(cuts), x.searchsorted(cuts, "right")] for x in map(Run.read, runs)]
     )
     starts = np.zeros(len(runs), np.int64)
     for cut, (stops, ends) in zip(cuts, places.T, strict=True):
         spans = zip(runs, starts.tolist(), stops.tolist(), strict=True)
-        between = [run.read(start, stop) for run, start, stop in spans if start < stop]
+        between = [run.part(start, stop).read() for run, start, stop in spans if start < stop]
         yield np.sort(np.concatenate([cuts[:0], *between]))
         for left in range(int((ends - stops).sum()), 0, -VALUES_AT_ONCE):
             yield np.full(min(left, VALUES_AT_ONCE), cut)

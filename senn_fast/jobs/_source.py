@@ -3,6 +3,7 @@
 import bisect
 import glob
 import itertools
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,14 +28,42 @@ def find_files(given: Paths, name: str) -> list[Path]:
         raise TypeError(f"{name} must be a file, a folder or a glob, got {type(given).__name__}")
     found: list[Path] = []
     for path in (Path(entry).expanduser() for entry in entries):
-        matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        files = {file.absolute() for match in matches for file in _files_in(match)}
+        files = {file.absolute() for match in _matches(path) for file in _files_in(match)}
         if not files:
             raise FileNotFoundError(f"{name}: no data file is at {path}")
         found += files
     if len(set(found)) < len(found) or not found:
         raise ValueError(f"{name} must name one file or more, and each only once")
     return sorted(found, key=_natural_order)
+
+
+def split_key(given: Paths, name: str) -> tuple[Paths, str | None]:
+    """Split ``PATH:NAME`` into paths and the name of an array or column. A file's name wins."""
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    if hasattr(given, "shape") or not isinstance(given, Iterable):
+        return given, None
+    paths, keys = list[PathLike](), set[str | None]()
+    for entry in given:
+        if not isinstance(entry, str | os.PathLike):
+            raise TypeError(f"{name} must be files, folders or globs, got {type(entry).__name__}")
+        path, _, key = str(entry).rpartition(":")
+        has_key = bool(path and key) and not _matches(entry) and bool(_matches(path))
+        paths.append(path if has_key else entry)
+        keys.add(key if has_key else None)
+    if len(keys) > 1:
+        raise ValueError(f"the paths of {name} must all end in the same :NAME{advice_for(name)}")
+    return paths, next(iter(keys), None)
+
+
+def advice_for(name: str) -> str:
+    """Several context arrays are easily given as the files of one."""
+    return ". For several arrays, repeat --context, or pass a tuple" * name.startswith("context")
+
+
+def _matches(entry: PathLike) -> list[Path]:
+    path = Path(entry).expanduser()
+    return [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -65,6 +94,11 @@ class Source:
         filled = [table for table in tables if table.shape[0]]
         titled = next((table for table in filled if table.columns), None)
         for table in filled:
+            if name.startswith("context") and table.shape[1:] != filled[0].shape[1:]:
+                raise ValueError(
+                    f"{table.path} has rows of shape {table.shape[1:]}, but {filled[0].path} has "
+                    f"{filled[0].shape[1:]}{advice_for(name)}"
+                )
             if _width(table) != _width(filled[0]):
                 raise ValueError(
                     f"{table.path} has {_width(table)} columns, but {filled[0].path} has "
@@ -82,7 +116,11 @@ class Source:
 
     @property
     def width(self) -> int:
-        return _width(max(self.tables, key=lambda table: table.shape[0]))
+        return math.prod(self.row_shape)
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return max(self.tables, key=lambda table: table.shape[0]).shape[1:]
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -115,4 +153,4 @@ class Source:
 
 
 def _width(table: Table) -> int:
-    return table.shape[1] if len(table.shape) == 2 else 1
+    return math.prod(table.shape[1:])

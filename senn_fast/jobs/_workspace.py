@@ -13,11 +13,14 @@ import numpy as np
 from senn_fast import __version__
 from senn_fast._core import files
 from senn_fast._core.batches import progress
+from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import Inputs, Shard
+from senn_fast.jobs._shards import Shard
 from senn_fast.jobs._source import PathLike
 
 MANIFEST, FORMAT_VERSION = "_manifest.json", 1
+PROBE = "_probe.shard"
+"""Rows, and the logits that the job's head gave them, if that head is not a plain stack."""
 
 Result: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
 """A shard's plain values, and its arrays."""
@@ -32,7 +35,7 @@ def destination(out: PathLike, inputs: Inputs, *also_read: Any) -> Path:
     path = Path(out).expanduser().resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
-    read: list[str | Path] = [file for files in inputs.files.values() for file in files]
+    read: list[str | Path] = [t.path for source in inputs.sources.values() for t in source.tables]
     read += [file for file in also_read if isinstance(file, str | Path)]
     if any(Path(file).resolve().is_relative_to(path) for file in read):
         raise ValueError(f"{path} is an input of this job, or holds one; write somewhere else")
@@ -80,8 +83,10 @@ class Workspace:
 
     def __init__(self, folder: Path, manifest: dict[str, Any], runner: Runner) -> None:
         self.folder, self._runner, self.n_reused = folder, runner, 0
-        if not (folder.is_dir() and [x.name for x in folder.iterdir()] == [MANIFEST]):
-            check_same_job(folder, manifest)  # one that had done nothing is not in the way
+        if folder.is_dir() and {x.name for x in folder.iterdir()} - {PROBE} == {MANIFEST}:
+            (folder / PROBE).unlink(missing_ok=True)  # one that had done nothing is not in the way
+        else:
+            check_same_job(folder, manifest)
         folder.mkdir(exist_ok=True)
         self.write_manifest(manifest)
 

@@ -1,13 +1,17 @@
 """A small task, in memory and cut into files."""
 
+import contextlib
 import itertools
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 from safetensors.numpy import save_file
 
 import senn_fast as sf
+from senn_fast.jobs import _workspace
 from tests.support import make_task
 
 N_ROWS, CUTS = 600, (0, 0, 1, 90, 90, 200, 201, 330, 410, 520, 599, 600)
@@ -15,7 +19,8 @@ N_ROWS, CUTS = 600, (0, 0, 1, 90, 90, 200, 201, 330, 410, 520, 599, 600)
 
 def save(path, array, name):
     array = np.ascontiguousarray(array)
-    frame = pd.DataFrame(array) if array.ndim == 2 else pd.DataFrame({name[:-1]: array})
+    column = {name.removesuffix("s"): array if array.ndim == 1 else array.tolist()}
+    frame = pd.DataFrame(array if array.ndim == 2 else column)
     write = {
         ".npy": lambda: np.save(path, array),
         ".npz": lambda: np.savez_compressed(path, **{name: array, "other": [1]}),
@@ -42,24 +47,40 @@ def make_job(folder, kind="sigmoid_mlp"):
     np.savez(folder / "head.npz", **arrays)
     values = {"activations": activations, "concepts": concepts, "labels": labels}
     paths = {name: cut(folder / name, array) for name, array in values.items()}
-    return SimpleNamespace(
-        **values, head=head, paths=paths, head_file=folder / "head.npz", folder=folder
-    )
+    heads = {"head": head, "head_file": folder / "head.npz"}
+    return SimpleNamespace(**values, **heads, paths=paths, folder=folder, side={}, side_paths={})
+
+
+def add(job, name, array, suffix=".npy", cuts=(0, 7, 250, N_ROWS)):
+    """Give the job groups, weights, or one more array of context."""
+    folder = job.folder / f"{name}-{len(list(job.folder.glob(f'{name}-*')))}"
+    folder.mkdir()
+    path = cut(folder / name, array, cuts, suffix)
+    if name == "context":
+        array, path = (*job.side.get(name, ()), array), (*job.side_paths.get(name, ()), path)
+    job.side[name], job.side_paths[name] = array, path
 
 
 def in_memory(job, **options):
     predictor = sf.ConformalPredictor(job.head, random_state=0, **options)
-    return predictor.calibrate(job.activations, concepts=job.concepts, labels=job.labels)
+    truth = {"concepts": job.concepts, "labels": job.labels}
+    return predictor.calibrate(job.activations, **truth, **job.side)
 
 
 def calibrate(job, **options):
     options = job.paths | {"head": job.head_file, "out": job.folder / "cal.safetensors"} | options
-    return sf.jobs.calibrate(**options)
+    return sf.jobs.calibrate(**job.side_paths | options)
 
 
 def predict(job, **options):
     paths = {"calibration": job.folder / "cal.safetensors", "out": job.folder / "sets"}
-    return sf.jobs.predict(**{"activations": job.paths["activations"]} | paths | options)
+    inputs = {"activations": job.paths["activations"], **job.side_paths}
+    return sf.jobs.predict(**inputs | paths | options)
+
+
+def evaluate(job, **options):
+    saved = {"calibration": job.folder / "cal.safetensors"}
+    return sf.jobs.evaluate(**job.paths | job.side_paths | saved | options)
 
 
 def assert_same_calibration(job, **options):
@@ -70,8 +91,38 @@ def assert_same_calibration(job, **options):
 
 def assert_same_sets(job, **options):
     table, sets = pd.read_parquet(job.folder / "sets"), in_memory(job, **options)
-    sets = sets.predict(job.activations)
+    sets = sets.predict(job.activations, **job.side)
     assert list(table) == ["labels", "concepts"]
     for name in table:
         expected = [np.flatnonzero(row).tolist() for row in getattr(sets, name)]
         assert [row.tolist() for row in table[name]] == expected
+
+
+def check_all_jobs(job, shared=None, **options):
+    """``shared`` are arguments that all three jobs take, and ``options`` the predictor's."""
+    shared = shared or {}
+    assert calibrate(job, **shared, **options)["n_rows"] == N_ROWS
+    assert_same_calibration(job, **options)
+    predict(job, **shared)
+    assert_same_sets(job, **options)
+    expected = in_memory(job, **options).evaluate(
+        job.activations, concepts=job.concepts, labels=job.labels, **job.side
+    )
+    assert evaluate(job, **shared) == expected
+    assert not list(job.folder.glob("*.partial"))
+
+
+@contextlib.contextmanager
+def stopped_after(n_shards):
+    """Interrupt the job inside, as Ctrl-C would."""
+    counter = itertools.count(1)
+
+    def advance(_):
+        if next(counter) == n_shards:
+            raise KeyboardInterrupt
+
+    with (
+        mock.patch.object(_workspace, "progress", return_value=contextlib.nullcontext(advance)),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        yield

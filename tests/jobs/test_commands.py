@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import senn_fast as sf
 from senn_fast._cli import main
 from tests.jobs import files
 
@@ -72,12 +71,3 @@ def test_dask_is_an_extra(job, monkeypatch):
     files.calibrate(job)
     with pytest.raises(ModuleNotFoundError, match=r"senn_fast\[dask\]"):
         files.predict(job, workers=2)
-
-
-def test_a_calibration_by_group_is_refused(job):
-    predictor = sf.ConformalPredictor().calibrate(
-        job.activations, concepts=job.concepts, groups=job.labels % 2
-    )
-    predictor.save(job.folder / "cal.safetensors")
-    with pytest.raises(ValueError, match="groups or weights"):
-        files.predict(job)

@@ -6,9 +6,10 @@ import pytest
 
 import senn_fast as sf
 from senn_fast.conformal._scores import Entries, Scores
+from senn_fast.conformal._strata import Strata
 from senn_fast.jobs import _sorting
 from tests.jobs import files
-from tests.jobs.files import N_ROWS, calibrate, cut, predict
+from tests.jobs.files import N_ROWS, calibrate, check_all_jobs, cut, predict
 from tests.support import HEADS
 
 RULES = [
@@ -18,18 +19,6 @@ RULES = [
     {"concept_rule": sf.rules.WeightedL1(3), "label_rule": "transfer"},
     {"class_conditional": True, "ball": sf.Ball(k=3, tail_weight=2.0), "alpha": 0.2},
 ]
-
-
-def check_all_jobs(job, **options):
-    assert calibrate(job, **options)["n_rows"] == N_ROWS
-    files.assert_same_calibration(job, **options)
-    predict(job)
-    files.assert_same_sets(job, **options)
-    expected = files.in_memory(job, **options).evaluate(
-        job.activations, concepts=job.concepts, labels=job.labels
-    )
-    assert sf.jobs.evaluate(**job.paths, calibration=job.folder / "cal.safetensors") == expected
-    assert not list(job.folder.glob("*.partial"))
 
 
 @pytest.mark.parametrize("kind", HEADS)
@@ -106,19 +95,32 @@ def test_a_changed_file_is_done_again(job):
     )
 
 
+@pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_merge_on_disk_sorts_as_memory_does(tmp_path, monkeypatch, seed):
+def test_the_merge_on_disk_sorts_as_memory_does(tmp_path, monkeypatch, seed, is_weighted):
     monkeypatch.setattr(_sorting, "VALUES_AT_ONCE", 32)
     rng, parts, stored = np.random.default_rng(seed), [], []
-    for number, size in enumerate(rng.integers(300, size=5) * (rng.random(5) < 0.8)):
+
+    def scores(most):
+        size = rng.integers(most) * (rng.random() < 0.8)
         values = rng.standard_normal(size).round(seed % 3).astype(np.float32)
         values[rng.random(size) < 0.2] = np.inf
-        parts.append(
-            Scores.of(Entries(values, np.arange(size), rng.integers(3, size=size), 4), None)
-        )
-        np.save(tmp_path / f"{number}.npy", parts[-1].values)
-        mapped = np.load(tmp_path / f"{number}.npy", mmap_mode="r")
-        stored.append(_sorting.Binned.of(mapped, parts[-1].offsets))
-    merged, expected = _sorting.merge_to_file(stored, tmp_path / "all"), Scores.merge(parts)
-    assert merged.values.tobytes() == expected.values.tobytes()
-    assert merged.offsets.tolist() == expected.offsets.tolist()
+        weights = rng.random(size).round(seed % 4) if is_weighted else None
+        return Scores.of(Entries(values, np.arange(size), rng.integers(3, size=size), 4), weights)
+
+    def mapped(array, name):
+        np.save(tmp_path / name, array)
+        return np.load(tmp_path / name, mmap_mode="r")
+
+    for number in range(5):
+        parts.append(Strata({"large": scores(300), f"small {number % 2}": scores(10)}))
+        values, offsets, weights = _sorting.laid_out(parts[-1])
+        weights = mapped(weights, f"w{number}.npy") if is_weighted else None
+        values = mapped(values, f"{number}.npy")
+        stored.append(_sorting.Binned.of(values, offsets, weights, list(parts[-1].scores)))
+    merged, expected = _sorting.merge_to_files(stored, tmp_path / "all"), Strata.merge(parts)
+    assert list(merged.scores) == list(expected.scores)
+    for own, other in zip(merged.scores.values(), expected.scores.values(), strict=True):
+        assert own.values.tobytes() == other.values.tobytes()
+        assert own.offsets.tolist() == other.offsets.tolist()
+        np.testing.assert_array_equal(own.weights, other.weights)

@@ -26,6 +26,6 @@ def scan(path: Path, role: Role) -> Table:
     reader = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     with reading(path):
         table = reader.scan(path, role)
-    if len(table.shape) not in (1, 2):
+    if not table.shape or (len(table.shape) > 2 and role.name != "context"):
         raise ValueError(f"{path} must hold rows of {role.name}, but has shape {table.shape}")
     return table

@@ -32,6 +32,8 @@ def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype
 class Npy(Table):
     @classmethod
     def scan(cls, path: Path, role: Role) -> Table:
+        if role.key is not None:
+            raise ValueError(f"it holds one array, without a name; leave out ':{role.key}'")
         with path.open("rb") as file:
             shape, _, dtype = _header(file, path.stat().st_size)
         return cls(path, shape, is_double(dtype), None, None, ())

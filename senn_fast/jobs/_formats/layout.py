@@ -7,12 +7,13 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from senn_fast.jobs._formats.table import Role
+from senn_fast.jobs._formats.table import SIDE_INPUTS, Role
 
 ENCODING = "utf-8-sig"
 
 _SEPARATORS = "\t;|, "
-_LINES_SAMPLED, _LONGEST_LINE = 200, 2**22
+_LINES_SAMPLED, _TITLE_LINES, _LONGEST_LINE = 200, 10, 2**22
+_COMMA_NUMBER = re.compile(r"[+-]?\d+(,\d+)?(e[+-]?\d+)?", re.IGNORECASE)
 _VALUE = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|nan?)|true|false|", re.IGNORECASE)
 _INDEX_TITLE = re.compile(r"|unnamed: ?0|index|idx|(.*[ _.])?id|row|\.\.\.1", re.IGNORECASE)
 _TRUTH_TITLE = re.compile(r"(labels?|concepts?|class|target|name|x|y|v1)", re.IGNORECASE)
@@ -36,7 +37,8 @@ def find_layout(path: Path, role: Role) -> Layout:
         )
     if any(len(line) == _LONGEST_LINE or "\0" in line for line in lines):
         raise ValueError(f"it is not UTF-8 text with lines of under {_LONGEST_LINE} characters")
-    separator = _separator(lines)
+    is_one_column = role.name in SIDE_INPUTS and _is_column_with_decimal_commas(lines)
+    separator = ";" if is_one_column else _separator(lines)
     rows = {
         number: cells
         for number, line in enumerate(lines)
@@ -55,7 +57,7 @@ def find_layout(path: Path, role: Role) -> Layout:
         titles = [""] * (len(titles) == width - 1) + titles  # R leaves out the index's title
         titles = titles if len(titles) == width else None
     has_commas = any(re.fullmatch(r"[+-]?\d*,\d+([eE].*)?", cell) for row in body for cell in row)
-    has_index = width > 1 and _is_index(titles, [row[0] for row in body])
+    has_index = width > 1 and _is_index(titles, [row[0] for row in body], role)
     n_skipped = numbers[start] if body else len(lines)
     return Layout(separator, "," if has_commas else ".", n_skipped, width, titles, has_index)
 
@@ -83,6 +85,16 @@ def _separator(lines: list[str]) -> str:
     return ","
 
 
+def _is_column_with_decimal_commas(lines: list[str]) -> bool:
+    """Whether lines such as ``0,5`` stand under a single title, and so are not two cells."""
+    above = [line.strip() for line in lines if line.strip()]
+    if not above or not _COMMA_NUMBER.fullmatch(above[-1]):
+        return False
+    while above and _COMMA_NUMBER.fullmatch(above[-1]):
+        above.pop()
+    return 0 < len(above) <= _TITLE_LINES and bool(re.fullmatch(r"[^\t;|,]+", above[-1]))
+
+
 def _first_data_row(rows: list[list[str]], width: int, role: Role) -> int:
     """Return the place of the row that follows any title and header."""
 
@@ -93,7 +105,11 @@ def _first_data_row(rows: list[list[str]], width: int, role: Role) -> int:
         return sum(bool(cell and _VALUE.fullmatch(cell)) for cell in row[width > 1 :])
 
     full = [place for place, row in enumerate(rows) if len(row) == width]
-    if role.name == "activations" or n_values(rows[full[-1]]):
+    if headers := [p for p in full[:_TITLE_LINES] if any(map(role.is_side_title, rows[p]))]:
+        return headers[-1] + 1
+    are_numbers = [bool(n_values(rows[place])) for place in full]
+    is_mixed = role.name == "groups" and are_numbers != sorted(are_numbers)
+    if role.name == "activations" or (are_numbers[-1] and not is_mixed):
         start = next((place for place in full if n_values(rows[place])), len(rows))
         if start == len(rows) or (width > 1 and start - 1 in full and all(rows[start - 1][1:])):
             return start
@@ -103,7 +119,7 @@ def _first_data_row(rows: list[list[str]], width: int, role: Role) -> int:
     counts = Counter(last(rows[place]).casefold() for place in full)
     for place in full:
         name = last(rows[place]).casefold()
-        if name in known or (not known and counts[name] > 1):
+        if name in known or (counts[name] > 1 and (not known or role.name == "groups")):
             break
     else:
         place = full[0] + 1
@@ -120,11 +136,13 @@ def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
     return len(cells) > 2 or len(cells) < len(row) or has_fractions
 
 
-def _is_index(titles: list[str] | None, column: list[str]) -> bool:
+def _is_index(titles: list[str] | None, column: list[str], role: Role) -> bool:
     """Whether the first column only names or counts the rows."""
+    if titles and role.is_side_title(titles[0]):
+        return False
     if titles and (_INDEX_TITLE.fullmatch(titles[0]) or _TRUTH_TITLE.fullmatch(titles[0])):
         return bool(_INDEX_TITLE.fullmatch(titles[0]))
     if column and not any(map(_VALUE.fullmatch, column)):
-        return True
+        return role.name != "groups" or len(set(column)) == len(column)
     counts = [int(cell) - place for place, cell in enumerate(column) if cell.isdecimal()]
     return len(counts) == len(column) >= 8 and len(set(counts)) == 1

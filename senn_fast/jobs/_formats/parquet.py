@@ -1,6 +1,7 @@
-"""Parquet, with a column for each concept or with one column of lists."""
+"""Parquet, with a column for each concept or with one column of lists, which may be nested."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,19 +27,20 @@ class Parquet(Table):
             fields = [titles[place] for place in role.pick_columns(titles)]
             types = [schema.field(field).type for field in fields]
             columns = names_in(fields)
-            width = len(fields)
-            if width == 1 and _holds_lists(types[0]):
+            is_vector = role.name == "context" and len(fields) == 1
+            row_shape: tuple[int, ...] = () if is_vector else (len(fields),)
+            if len(fields) == 1 and _holds_lists(types[0]):
                 first = next(file.iter_batches(1, columns=fields), None)
-                width = len(first[0][0].values or ()) if first else 0
-                types, columns = [types[0].value_type], None
-        if width > 1:
+                row_shape, kind = _row_shape(first[0] if first else pa.array([], types[0]))
+                types, columns = [kind], None
+        if math.prod(row_shape) > 1:
             for field, kind in zip(fields, types, strict=True):
                 if not (
                     pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_()
                 ):
                     raise ValueError(f"its column {field!r} holds {kind}, not numbers")
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-        cuts, shape = tuple(itertools.accumulate(sizes, initial=0)), (metadata.num_rows, width)
+        cuts, shape = tuple(itertools.accumulate(sizes, initial=0)), (metadata.num_rows, *row_shape)
         return cls(path, shape, pa.float64() in types, columns, cuts, (), fields)
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
@@ -54,22 +56,42 @@ class Parquet(Table):
     def _matrices(self, batches: Iterator[Any], first: int) -> Iterator[np.ndarray]:
         for batch in batches:
             if _holds_lists(batch[0].type):
-                sizes = compute.list_value_length(batch[0]).fill_null(0).to_numpy()
-                if (wrong := sizes != self.shape[1]).any():
-                    row = wrong.argmax()
-                    raise ValueError(
-                        f"row {first + row} has {sizes[row]} values, not {self.shape[1]}"
-                    )
-                yield _values(batch[0].flatten()).reshape(len(batch), -1)
+                yield _values(self._flattened(batch[0], first)).reshape(len(batch), -1)
             else:
                 yield np.stack([_values(column) for column in batch.columns]).T
             first += len(batch)
 
+    def _flattened(self, column: Any, first: int) -> Any:
+        """Return the values inside a column of lists, all of whose rows have the table's shape."""
+        is_tensor = isinstance(column.type, pa.FixedShapeTensorType)
+        widths = [math.prod(self.shape[1:])] if is_tensor else self.shape[1:]
+        column, lists_per_row = column.storage if is_tensor else column, 1
+        for width in widths:
+            sizes = compute.list_value_length(column).fill_null(0).to_numpy()
+            if (wrong := sizes != width).any():
+                row, size = first + wrong.argmax() // lists_per_row, sizes[wrong.argmax()]
+                raise ValueError(f"row {row} has {size} values, not {width}")
+            column, lists_per_row = column.flatten(), lists_per_row * width
+        return column
+
 
 def _holds_lists(kind: Any) -> bool:
-    return (
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.FixedShapeTensorType
     )
+
+
+def _row_shape(column: Any) -> tuple[tuple[int, ...], Any]:
+    """Return the shape of the first row of a column of lists, and the type of its values."""
+    if isinstance(kind := column.type, pa.FixedShapeTensorType):
+        if kind.permutation and kind.permutation != sorted(kind.permutation):
+            raise ValueError("its tensors have permuted axes; save them in C order")
+        return tuple(kind.shape), kind.value_type
+    shape = []
+    while _holds_lists(column.type):
+        column = column[:1].flatten()
+        shape.append(len(column))
+    return tuple(shape), column.type
 
 
 def _values(column: Any) -> np.ndarray:

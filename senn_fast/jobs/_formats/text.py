@@ -1,4 +1,7 @@
-"""CSV. Numbers are read as float32, which gives back exactly a float32 that was written."""
+"""CSV. Numbers are read as float32, which gives back exactly a float32 that was written.
+
+Weights are read as float64, a context of integers as int64, and groups as text.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +21,10 @@ _TRUTH_VALUES = {"true": 1, "false": 0}
 class Csv(Table):
     layout: Layout
     places: list[int]
-    may_hold_names: bool
+    role: str
+    holds_integers: bool = False
+
+    is_text = True
 
     @classmethod
     def scan(cls, path: Path, role: Role) -> Table:
@@ -26,23 +32,28 @@ class Csv(Table):
         places, columns = list(range(layout.has_index, layout.width)), None
         if layout.titles:
             places = [places[i] for i in role.pick_columns([layout.titles[p] for p in places])]
-        table = cls(path, (0, len(places)), False, None, (), (), layout, places, False)
+        elif role.key is not None and layout.width:
+            raise ValueError(f"it has no header, so no column is named {role.key!r}")
+        table = cls(path, (0, len(places)), False, None, (), (), layout, places, role.name)
         n_rows, n_gaps, last, is_filled = 0, 0, -1, np.zeros(layout.width, bool)
+        is_integer = np.ones(layout.width, bool)
         for frame in table._frames():
             n_rows, last = n_rows + len(frame), frame.index[-1]
             n_gaps, is_filled = last + 1 - n_rows, is_filled | frame.notna().any().to_numpy()
+            is_integer &= [dtype.kind in "iu" for dtype in frame.dtypes]
         # A spreadsheet saves cells that were only formatted, as empty columns without a title.
         places = [p for p in places if is_filled[p] or (layout.titles and layout.titles[p])]
         if layout.titles:
             columns = names_in([layout.titles[place] for place in places])
         remark = f"{path} has {n_gaps} empty rows among the others, which are left out"
+        is_context = role.name == "context"
         return replace(
             table,
-            shape=(n_rows, len(places)),
+            shape=(n_rows,) if is_context and len(places) == 1 else (n_rows, len(places)),
             columns=columns,
             remarks=(remark,) * bool(n_gaps),
             places=places,
-            may_hold_names=role.name != "activations" and len(places) == 1,
+            holds_integers=is_context and bool(is_integer[places].all()),
         )
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
@@ -63,6 +74,7 @@ class Csv(Table):
             keep_default_na=False,
             na_values=[""],
             low_memory=False,
+            dtype=str if self.role == "groups" else None,
             chunksize=max(1, self.rows_per_chunk // 8),
         ) as frames:
             for frame in frames:
@@ -78,12 +90,17 @@ class Csv(Table):
             first += len(frame)
 
     def _values(self, column: Any, first: int) -> np.ndarray:
+        if self.role == "groups":
+            return column.str.strip().to_numpy(object, na_value=None)
+        if self.holds_integers:
+            return column.to_numpy(np.int64)
+        may_hold_names = self.role in ("concepts", "labels") and len(self.places) == 1
         if column.dtype.kind not in "biuf":
             text = column.astype("string").str.strip()
             plain = text.str.lower().str.replace(self.layout.decimal, ".")
             numbers = pd.to_numeric(plain.astype(object).replace(_TRUTH_VALUES), errors="coerce")
             if (is_text := (numbers.isna() & text.notna()).to_numpy()).any():
-                if self.may_hold_names:
+                if may_hold_names:
                     return text.to_numpy(object, na_value=None)
                 row = is_text.argmax()
                 raise ValueError(
@@ -92,6 +109,5 @@ class Csv(Table):
                 )
             column = numbers
         with np.errstate(over="ignore"):
-            return column.to_numpy(
-                np.float64 if self.may_hold_names else np.float32, na_value=np.nan
-            )
+            is_wide = may_hold_names or self.role == "weights"
+            return column.to_numpy(np.float64 if is_wide else np.float32, na_value=np.nan)

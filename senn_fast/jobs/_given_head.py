@@ -1,0 +1,144 @@
+"""A job's ``head=``: a file, a factory's name or a head, and its way to the workers."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from senn_fast._core import files
+from senn_fast._core.arrays import is_instance
+from senn_fast._core.devices import to_numpy
+from senn_fast._heads.stack import Head
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.targets import Names
+from senn_fast._ops.engine import Engine
+from senn_fast.conformal import _storage
+from senn_fast.conformal._calibration import Calibration
+from senn_fast.conformal._label_calibration import LabelCalibration
+from senn_fast.jobs import _workspace
+from senn_fast.jobs._factory import Factory, names_a_factory
+from senn_fast.jobs._head_file import read_head
+from senn_fast.jobs._inputs import Inputs
+from senn_fast.jobs._runners import Runner
+
+_ONE_AT_A_TIME = threading.Lock()
+"""A factory may seed a generator that all of a worker's threads share."""
+
+
+class GivenHead(NamedTuple):
+    """The user's head, if there is one, with the names in its file or the factory that made it."""
+
+    head: Any
+    concept_names: Names = None
+    label_names: Names = None
+    factory: Factory | None = None
+
+    @classmethod
+    def of(cls, head: Any) -> "GivenHead":
+        if names_a_factory(head):
+            factory = Factory(head, Path.cwd())
+            return cls(factory(), factory=factory)
+        if isinstance(head, str | os.PathLike):
+            return cls(*read_head(Path(head).expanduser()))
+        return cls(head)
+
+    def settings(self, calibration: Calibration) -> dict[str, str]:
+        """Return what tells a head that is not stored from another, for a job's manifest."""
+        if not needs_head(calibration):
+            return {}
+        module, tensors = getattr(self.head, "__self__", self.head), []
+        if is_instance(module, "torch.nn", "Module"):
+            tensors = [*module.parameters(), *module.buffers()]
+        arrays = {str(i): to_numpy(x.detach().to_dense()) for i, x in enumerate(tensors)}
+        name = self.factory and self.factory.name
+        return {"factory or weights of the head": files.digest({"factory": name}, arrays)}
+
+    def maker(self, tasks: Runner) -> Callable[[], Any]:
+        """Return a function that gives a worker the head."""
+        try:
+            return self.factory or tasks.pack(self.head)
+        except Exception as error:  # each class refuses in its own way
+            raise ValueError(
+                f"the head cannot be pickled for the workers ({error}). Pass "
+                "head='module:factory', and each worker makes its own"
+            ) from error
+
+
+def needs_head(calibration: Calibration) -> bool:
+    """Whether it has a head that is not a plain stack, and so is neither stored nor sent."""
+    return calibration.labels is not None and not isinstance(calibration.labels.head, Head)
+
+
+def prepared(half: LabelCalibration) -> Engine:
+    return half.engine(half.backend)
+
+
+class PortableCalibration:
+    """A calibration for tasks. Unless its head is a plain stack, each thread makes its own."""
+
+    def __init__(self, calibration: Calibration, given: GivenHead, tasks: Runner) -> None:
+        self._sent, self._make = calibration, None
+        self._by_thread = {threading.get_ident(): calibration}
+        if needs_head(calibration):
+            self._sent, self._make = _with_head(calibration, None), given.maker(tasks)
+
+    def get(self) -> Calibration:
+        if self._make is None:
+            return self._sent
+        if (thread := threading.get_ident()) not in self._by_thread:
+            with _ONE_AT_A_TIME:
+                self._by_thread[thread] = self._rebuilt(self._make)
+        return self._by_thread[thread]
+
+    def _rebuilt(self, make: Callable[[], Any]) -> Calibration:
+        try:
+            head = _storage._get_head(None, {}, make(), self._sent.label_half().probe)
+            calibration = _with_head(self._sent, head)
+            half = calibration.label_half()
+            half.check_same_head(prepared(half))
+        except (ValueError, ImportError, AttributeError) as error:
+            raise ValueError(
+                f"on a worker, {error}. Each worker makes the head again, so it needs the same "
+                "modules and files, and a factory must give the same weights at every call"
+            ) from error
+        return calibration
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_by_thread": {}}
+
+
+def _with_head(calibration: Calibration, head: Any) -> Calibration:
+    half = copy.copy(calibration.label_half())  # which drops what was prepared for the old head
+    return replace(calibration, labels=replace(half, head=head))
+
+
+def check_head_resumes(calibration: Calibration, inputs: Inputs, folder: Path) -> None:
+    """Raise unless the head gives the first rows the logits that it gave when the job began.
+
+    This finds what no digest of weights can: other code, or a head whose weights are hidden.
+    """
+    if not needs_head(calibration) or not inputs.activations.n_rows:
+        return
+    half, path = calibration.label_half(), folder / _workspace.PROBE
+    head = prepared(half)
+    if not path.exists():
+        rows = inputs.opening()
+        with inputs.naming_opening():
+            probe = rows.read(slice(0, rows.n_rows))
+            parts = head.logits(probe), probe.values, *probe.context
+        arrays = {str(index): array for index, array in enumerate(parts)}
+        files.write(path, "shard", _workspace.FORMAT_VERSION, {}, arrays)
+        return
+    arrays = _workspace.read_result(path)[1]
+    logits, values, *context = (arrays[str(index)] for index in range(len(arrays)))
+    probe = Batch(values, slice(0, len(values)), tuple(context))
+    try:
+        replace(half, probe=probe, probe_logits=logits).check_same_head(head)
+    except (ValueError, RuntimeError) as error:
+        raise FileExistsError(
+            f"{folder} holds another job, whose head gave other logits. Write somewhere else, or "
+            "remove it"
+        ) from error

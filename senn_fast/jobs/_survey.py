@@ -1,0 +1,166 @@
+"""A first pass over a job's groups and weights, for what thresholds and warnings depend on."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.population import MOST_GROUPS, Group, Population
+from senn_fast.jobs import _groups
+from senn_fast.jobs._formats.table import rows_per_chunk
+from senn_fast.jobs._groups import Value
+from senn_fast.jobs._inputs import Inputs
+from senn_fast.jobs._runners import Runner
+from senn_fast.jobs._shards import Chunk, Shard, spans
+from senn_fast.jobs._source import Source
+
+_MOST_SPELLINGS = 4 * MOST_GROUPS
+
+
+class _Seen(NamedTuple):
+    """The first row that has a value, and the largest weight among those that do."""
+
+    row: int
+    heaviest: float
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All the groups of a job's rows.
+
+    Attributes:
+        overview: one row for each group, with the largest weight in that group.
+        codes: for each value in the files, its group's place in ``overview.groups``.
+    """
+
+    overview: Population
+    codes: Mapping[Value, int]
+
+    @classmethod
+    def of(cls, inputs: Inputs, tasks: Runner, known: Iterable[Group] = ()) -> "Survey":
+        """Read and check all groups and weights. ``known`` are the calibration's groups."""
+        names = [name for name in ("groups", "weights") if name in inputs.sources]
+        if not names:
+            return cls(Population(_rows(1)), {})
+        source = inputs.sources[names[0]]
+        shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(spans(source, 1))]
+        seen, typed, text = dict[Any, _Seen](), set[Value](), set[Value]()
+        for shard, found in tasks.map(_look, None, shards):
+            _add(seen, found.items(), source)
+            (text if shard.sources[source.name].tables[0].is_text else typed).update(found)
+
+        groups: Mapping[Any, Any] = {None: None}
+        if "groups" in names:
+            in_order = sorted(seen, key=seen.__getitem__)
+            groups = _groups.resolve(
+                dict.fromkeys(filter(typed.__contains__, in_order)),
+                dict.fromkeys(filter(text.__contains__, in_order)),
+                (group for group in known if group is not None),
+                lambda value: _where(source, value, seen[value].row),
+            )
+        distinct = sorted(set(groups.values()), key=lambda group: (isinstance(group, str), group))
+        _check_count(len(distinct), MOST_GROUPS, source)
+        places, heaviest = {group: i for i, group in enumerate(distinct)}, np.zeros(len(distinct))
+        codes = {value: places[group] for value, group in groups.items()}
+        for value, (_, weight) in seen.items():
+            heaviest[codes[value]] = max(heaviest[codes[value]], weight)
+        own_codes = np.arange(len(distinct)) if "groups" in names else None
+        weights = heaviest if "weights" in names else None
+        return cls(_population(_rows(len(distinct)), distinct, own_codes, weights), codes)
+
+    def population(self, chunk: Chunk) -> Population:
+        """Return the groups and weights of a chunk's rows."""
+        codes, heaviest = None, self.overview.weights
+        if chunk.groups is not None:
+            cells, places = _distinct(chunk.groups)
+            codes = np.array([self.codes.get(cell, -1) for cell in cells])[places]
+        if (codes is not None and codes.min() < 0) or (
+            heaviest is not None and (chunk.weights > heaviest[0 if codes is None else codes]).any()
+        ):
+            raise ValueError("the groups or weights have changed during the job")
+        return _population(chunk.activations, self.overview.groups, codes, chunk.weights)
+
+    def key(self) -> Any:
+        """Return what the names of a shard's groups depend on, beyond its own files."""
+        groups = self.overview.groups
+        if self.overview.codes is None:
+            return None
+        respelled = [(x, groups[code]) for x, code in self.codes.items()]
+        kinds = {type(group).__name__ for group in groups}
+        return sorted(kinds), sorted(repr((x, y)) for x, y in respelled if str(x) != str(y))
+
+
+def _rows(n_rows: int) -> Activations:
+    return Activations(np.empty((n_rows, 1)))
+
+
+def _population(
+    rows: Activations, groups: list[Any], codes: np.ndarray | None, weights: np.ndarray | None
+) -> Population:
+    population = Population(rows, codes, weights)
+    if codes is not None:
+        population.groups = [groups[code] for code in map(int, population.groups)]  # type: ignore[arg-type]
+    return population
+
+
+def _look(_: None, shard: Shard) -> dict[Any, _Seen]:
+    """Return what is seen of each value among a shard's groups; of ``None``, if it has none."""
+    streams, seen = {name: shard.stream(name) for name in shard.sources}, dict[Any, _Seen]()
+    source = next(iter(shard.sources.values()))
+    for first in range(shard.start, shard.stop, size := rows_per_chunk(1)):
+        n_rows = min(size, shard.stop - first)
+        taken = {name: stream.take(n_rows) for name, stream in streams.items()}
+        with shard.naming_rows(first):
+            weights = Population(_rows(n_rows), None, taken.get("weights")).weights
+        values, places = [None], np.zeros(n_rows, np.intp)
+        if "groups" in taken:
+            values, places = _checked(taken["groups"], source, first)
+        firsts, heaviest = np.full(len(values), n_rows), np.zeros(len(values))
+        np.minimum.at(firsts, places, np.arange(n_rows))
+        np.maximum.at(heaviest, places, 0.0 if weights is None else weights)
+        found = map(_Seen, (first + firsts).tolist(), heaviest.tolist())
+        _add(seen, zip(values, found, strict=True), source)
+    return seen
+
+
+def _checked(groups: np.ndarray, source: Source, first: int) -> tuple[list[Any], np.ndarray]:
+    if groups.dtype.kind not in "biufUO":
+        raise _groups.not_a_group(_where(source, groups[0], first))
+    cells, places = _distinct(groups)
+    values = list(map(_groups.as_value, cells))
+    if None in values:
+        row = int(np.array([value is None for value in values])[places].argmax())
+        raise _groups.not_a_group(_where(source, cells[places[row]], first + row))
+    return values, places
+
+
+def _distinct(groups: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """Return the distinct values, and each row's place among them."""
+    if groups.dtype.kind != "O":
+        values, places = np.unique(groups, return_inverse=True)
+        return values.tolist(), places
+    found: dict[Any, int] = {}
+    places = np.array([found.setdefault(cell, len(found)) for cell in groups.tolist()])
+    return list(found), places
+
+
+def _add(seen: dict[Any, _Seen], found: Iterable[tuple[Any, _Seen]], source: Source) -> None:
+    for value, new in found:
+        old = seen.get(value, new)
+        seen[value] = _Seen(min(old.row, new.row), max(old.heaviest, new.heaviest))
+    _check_count(len(seen), _MOST_SPELLINGS, source)
+
+
+def _check_count(n_values: int, most: int, source: Source) -> None:
+    if n_values > most:
+        raise ValueError(
+            f"{source.tables[0].path}: there may be at most {MOST_GROUPS} groups, but groups has "
+            f"{n_values} values or more. Put them in bins"
+        )
+
+
+def _where(source: Source, value: Any, row: int) -> str:
+    path, row = source.locate(row)
+    return f"{path}: groups has {'nothing' if value is None else repr(value)} in row {row}"

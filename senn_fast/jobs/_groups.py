@@ -21,7 +21,7 @@ Describe: TypeAlias = Callable[[Value], str]
 _NUMBER = re.compile(r"[+-]?(\d{1,40}([.,]\d*)?|\.\d+)(e[+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([, ']\d{3})+")
 _TRUTH_VALUES = {"true": True, "false": False}
-_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?"}
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?", "inf", "#div/0!"}
 
 
 def as_value(cell: Any) -> Value | None:
@@ -63,13 +63,8 @@ def resolve(
             groups |= dict.fromkeys(values, key)
         elif isinstance(key, int):
             groups |= _named_number(key, values, typed)
-        elif in_text and len(values) > 1:
-            raise ValueError(
-                f"{where(values[0])}, and {where(values[1])}. They differ only in case or spacing: "
-                "spell them alike or, if they are two groups, save them as Parquet or .npy"
-            )
         else:
-            groups |= {value: value for value in values}
+            groups |= _named(values, typed, where)
     if any(type(group) is int for group in groups.values()):  # True is then 1, as in an array
         return {x: int(group) if type(group) is bool else group for x, group in groups.items()}
     return groups
@@ -96,6 +91,24 @@ def _matched(values: list[Value], text: Collection[Value], known: set[Any]) -> d
     return groups
 
 
+def _named(values: list[Value], typed: Collection[Value], where: Describe) -> dict[Value, Value]:
+    """Name the spellings of one name. Spacing in a CSV file is an accident, and case may not be."""
+    names = {_tidied(str(value)): value for value in values}
+    exact = {_tidied(str(value)): value for value in values if value in typed}
+    if len(names) > 1 and len(exact) < len(names):
+        first, second, *_ = names.values()
+        raise ValueError(
+            f"{where(first)}, and {where(second)}. They differ only in case: spell them alike or, "
+            "if they are two groups, save them as Parquet or .npy"
+        )
+    tidied = {value: _tidied(str(value)) for value in values if value not in typed}
+    return {value: value for value in values} | {x: exact.get(y, y) for x, y in tidied.items()}
+
+
+def _tidied(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def _named_number(number: int, values: list[Value], typed: Collection[Value]) -> dict[Value, Value]:
     """Name the spellings of one number among names. A name in a file with types stays as it is."""
     exact = [value for value in values if isinstance(value, str) and value in typed]
@@ -107,7 +120,7 @@ def _key(value: Value) -> Hashable:
     """Return what all spellings of a group share. That of a whole number is an ``int``."""
     if not isinstance(value, str):
         return value
-    plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+    plain = _tidied(value).casefold()
     if _THOUSANDS.fullmatch(plain):
         return int(re.sub("[, ']", "", plain))
     if _NUMBER.fullmatch(plain):

@@ -216,6 +216,13 @@ def test_a_column_is_a_concept_unless_the_job_reads_it_as_something_else(job, su
         calibrate(job, groups=path)
 
 
+def test_spacing_makes_no_group_of_its_own(job):
+    spellings = np.array([["North", "Sa\u0303o\xa0Paulo", "7"], [" North ", "São  Paulo", "7.0"]])
+    calibrate(job, groups=written(job, spellings[np.arange(N_ROWS) % 2, CODES]), **LAC)
+    job.side["groups"] = NAMES
+    files.assert_same_calibration(job, **LAC)
+
+
 def test_typed_names_are_matched_to_the_calibrations(job):
     files.add(job, "groups", NAMES)
     calibrate(job, **LAC)

@@ -50,7 +50,7 @@ class Role(NamedTuple):
         )
         own = [place for place, kind in enumerate(kinds) if kind == _plural(self.name)]
         rest = [place for place, kind in enumerate(kinds) if kind not in others]
-        if self.name == "groups" and len(titles) == 1:  # the labels may serve as groups
+        if self.name == "groups" and kinds in (["labels"], ["concepts"]):  # to report by class
             return [0]
         return own if len(own) == 1 else rest
 

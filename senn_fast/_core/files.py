@@ -7,6 +7,7 @@ at a time, which the safetensors library cannot do.
 import contextlib
 import hashlib
 import json
+import math
 import os
 import uuid
 from collections.abc import Iterator
@@ -67,7 +68,7 @@ def read(
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the settings and the arrays, or raise an error that says what the file is instead.
 
-    With ``mapped``, arrays of scores stay in the file.
+    With ``mapped``, arrays of scores and of their weights stay in the file.
     """
     with path.open("rb") as file:
         opening = file.read(9)  # a safetensors file opens with an 8-byte length, then JSON
@@ -112,13 +113,19 @@ def _mapped_scores(path: Path) -> dict[str, np.ndarray]:
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         start = file.tell()
+    whole = np.memmap(path, np.uint8, "r")
     return {
-        name: np.memmap(
-            path, f"<f{int(x['dtype'][1:]) // 8}", "r", start + x["data_offsets"][0], x["shape"]
-        )
+        name: part_of(whole, start + x["data_offsets"][0], f"<f{int(x['dtype'][1:]) // 8}", size)
         for name, x in header.items()
-        if name.endswith(".scores") and all(x["shape"])
+        if name.endswith((".scores", ".weights")) and (size := math.prod(x["shape"]))
     }
+
+
+def part_of(whole: np.memmap, offset: int, dtype: Any, size: int) -> np.ndarray:
+    """Return some values of a file that is mapped as bytes. Each map holds a file open."""
+    part: Any = whole[offset : offset + size * np.dtype(dtype).itemsize].view(dtype)
+    part.offset = offset  # by which it is read from the file
+    return part
 
 
 def _pieces(array: np.ndarray) -> Iterator[bytes]:

@@ -1,7 +1,8 @@
 """Users' heads, behind one interface. Each kind is one file, and one entry in ``_KINDS``."""
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from senn_fast._core.arrays import is_instance
 from senn_fast._heads import mlp, per_row, sklearn
@@ -52,23 +53,38 @@ def capture(head: Any, sample: Batch) -> BaseHead:
     """Return a snapshot of the user's head that is known to take rows like ``sample``."""
     check_head(head)
     head = _unpacked(head)
-    return _explaining(lambda: next(filter(None, (kind(head, sample) for kind in _KINDS))), sample)
+    with _naming_inputs(sample):
+        return next(filter(None, (kind(head, sample) for kind in _KINDS)))
 
 
-def capture_as(kind: str, link: str | None, head: Any, sample: Batch) -> BaseHead:
-    """Return the head in the opaque form in which it was calibrated, even if it has a better."""
-    check_head(head)
-    head = _unpacked(head)
-    if kind == ModuleHead.kind:
-        captured = _explaining(lambda: on_tensors(head, sample, find_link=bool(link)), sample)
-    else:
-        captured = _explaining(lambda: sklearn.as_black_box(head, sample), sample)
-    if captured.link != link:
-        raise ValueError(
-            "the head was calibrated as a module that starts with a sigmoid. Pass that module, "
-            "not a function or a wrapper around it"
-        )
-    return captured
+class OpaqueForm(NamedTuple):
+    """How a head that cannot be stored was calibrated. The defaults are those of format 1."""
+
+    kind: str = ModuleHead.kind
+    link: str | None = None
+    saturates: bool | None = None
+    classes: Sequence[Any] | None = None
+
+    @classmethod
+    def of(cls, head: BaseHead) -> "OpaqueForm":
+        return cls(head.kind, head.link, head.saturates, head.classes)
+
+    def capture(self, head: Any, sample: Batch) -> BaseHead:
+        """Return the user's head in this form, even if it now has a faster one."""
+        check_head(head)
+        with _naming_inputs(sample):
+            if self.kind == ModuleHead.kind:
+                captured: BaseHead = on_tensors(_unpacked(head), sample, find_link=bool(self.link))
+            else:
+                captured = sklearn.as_black_box(head, sample)
+        if captured.link != self.link:
+            raise ValueError(
+                "the head was calibrated as a module that starts with a sigmoid. Pass that module, "
+                "not a function or a wrapper around it"
+            )
+        captured.saturates = self.saturates
+        captured.classes = None if self.classes is None else tuple(self.classes)
+        return captured
 
 
 def describe(head: Any) -> str:
@@ -85,9 +101,10 @@ def _unpacked(head: Any) -> Any:
     return head.module() if is_instance(head, "torch.export", "ExportedProgram") else head
 
 
-def _explaining(attempt: Callable[[], BaseHead], sample: Batch) -> BaseHead:
+@contextlib.contextmanager
+def _naming_inputs(sample: Batch) -> Iterator[None]:
     try:
-        return attempt()
+        yield
     except CallError as error:
         shapes = ", ".join(str(values.shape[1:]) for values in sample.context)
         raise ValueError(

@@ -35,8 +35,8 @@ def screen(
     With ``may_prove``, a kernel may also mark labels that an exact search would find.
     """
     if search.uses_bound and (kernel := head.backend.kernel("screen")):
-        rows = region.activations, region.cost
-        return kernel(head.model(region), *rows, radius, may_prove and search.is_exact)
+        arrays = region.activations, region.cost
+        return kernel(head.model(region), *arrays, radius, may_prove and search.is_exact)
     logits = head.distinct_logits(region)
     if not search.uses_bound or (layers := head.distinct.as_mlp(region.context)) is None:
         return Screening.of(logits, namespace(logits).zeros_like(logits, dtype=bool))

@@ -103,14 +103,10 @@ class Calibration:
     def accept(self, activations: Array, context: Array | None, *, for_head: bool) -> Activations:
         """Return new activations, checked against those of the calibration."""
         rows = Activations(activations, context)
-        self.check_rows(rows)
-        if self.labels and for_head:
-            check_same_shapes(rows.context.shapes, self.labels.probe.context)
-        if self.concepts:
-            self.concepts.check_custom(rows)
+        self.check_rows(rows, for_head=for_head)
         return rows
 
-    def check_rows(self, rows: Activations) -> None:
+    def check_rows(self, rows: Activations, *, for_head: bool) -> None:
         if rows.n_concepts != self.n_concepts:
             raise ValueError(
                 f"activations has {rows.n_concepts} concepts, but the predictor was calibrated "
@@ -118,6 +114,10 @@ class Calibration:
             )
         check_same_columns(rows.columns, self.columns, "activations", "those at calibrate")
         check_column_order(rows.columns, self.concept_names, "activations", "concept_names")
+        if self.labels and for_head:
+            check_same_shapes(rows.context.shapes, self.labels.probe.context)
+        if self.concepts:
+            self.concepts.check_custom(rows)
         self.warn_if_probabilities(rows)
 
     def check_has_scores(self) -> None:

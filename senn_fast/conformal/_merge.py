@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from senn_fast._heads import OpaqueForm
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._strata import Strata
 
@@ -66,8 +67,8 @@ def _settings(calibration: Calibration) -> dict[str, Any]:
         }
         settings |= {
             "precision": labels.dtype.name,
-            "the head's kind": (labels.head.kind, labels.head.link, labels.head.saturates),
+            "the head's kind": OpaqueForm.of(labels.head),
         }
-        settings |= {"the search": labels.rule._search, "the head's classes": labels.head.classes}
+        settings |= {"the search": labels.rule._search}
         settings |= {"context": [x.shape[1:] for x in labels.probe.context]}
     return settings

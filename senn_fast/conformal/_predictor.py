@@ -127,7 +127,7 @@ class ConformalPredictor:
         scored.check_has_scores()
         _, thresholds = scored.thresholds(self._alpha(None), population)  # warns of too few rows
         if scored.labels and thresholds:
-            warn_if_slow(scored.labels, scored.labels.prepared(self.backend), rows, thresholds)
+            warn_if_slow(scored.labels, rows, thresholds.at(slice(0, 1)))
         return self._adopt(scored, None)
 
     def update(

@@ -6,28 +6,32 @@ import numpy as np
 
 from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._search.prepared import PreparedHead
+from senn_fast._kernels.table import Backend
 from senn_fast.conformal._label_calibration import LabelCalibration
-from senn_fast.conformal._strata import Thresholds
 
 _SLOW_SECONDS_A_ROW = 5e-3
 _BATCH_SIZES = 4, 16, 64, 256
 _LONGEST_TRIAL_SECONDS = 1.5
 
 
-def warn_if_slow(
-    half: LabelCalibration, head: PreparedHead, rows: Activations, thresholds: Thresholds
-) -> None:
-    """Time the sets of ever more calibration rows, until their rate is known to be fine or not."""
-    search, is_fused = half.rule._search, half.head.prepare_kernel and not half.probe.context
-    if search is None or head.backend.is_compiled or (is_fused and search.is_repeatable):
-        return  # the last is the reference, which is asked for by name and not for speed
+def warn_if_slow(half: LabelCalibration, rows: Activations, thresholds: np.ndarray) -> None:
+    """Time the sets of ever more calibration rows, until their rate is known to be fine or not.
+
+    Args:
+        thresholds: those of one row, which stand for all.
+    """
+    search = half.rule._search
+    if search is None or Backend(half.backend).is_compiled:
+        return
+    if half.head.prepare_kernel and search.is_repeatable:
+        return  # the reference was asked for by name, and not for its speed
+    head = half.prepared(half.backend)
     for size in _BATCH_SIZES:
         first = rows.read(slice(0, min(size, rows.n_rows))).on_host()
-        repeated, limits = np.arange(size) % len(first.values), thresholds.at(first.rows)
+        repeated = np.arange(size) % len(first.values)
         context = tuple(values[repeated] for values in first.context)
         batch, start = Batch(first.values[repeated], first.rows, context), time.perf_counter()
-        half.sets(head, batch, limits[repeated % len(limits)] if len(limits) > 1 else limits)
+        half.sets(head, batch, thresholds)
         if (seconds := time.perf_counter() - start) < size * _SLOW_SECONDS_A_ROW:
             return
         if seconds > _LONGEST_TRIAL_SECONDS:

@@ -9,7 +9,7 @@ import numpy as np
 
 from senn_fast._ball import Ball
 from senn_fast._core import files
-from senn_fast._heads import capture, capture_as
+from senn_fast._heads import OpaqueForm, capture
 from senn_fast._heads.base import BaseHead
 from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.per_row import PerRowLinearHead
@@ -210,13 +210,10 @@ def _get_label_rule(settings: _Settings, arrays: _Arrays, given: Any) -> LabelRu
 
 
 def _put_head(head: BaseHead, arrays: _Arrays) -> _Settings:
+    if head.is_opaque:
+        return OpaqueForm.of(head)._asdict()
     if not isinstance(head, MlpHead):
-        return {
-            "kind": head.kind,
-            "link": head.link,
-            "saturates": head.saturates,
-            "classes": head.classes,
-        }
+        return {"kind": head.kind, "link": head.link}
     for index, layer in enumerate(zip(head.stack.weights, head.stack.biases, strict=True)):
         arrays[f"head.W{index}"], arrays[f"head.b{index}"] = layer
     names = {"classes": head.classes, "columns": head.columns} if head.classes else {}
@@ -224,7 +221,7 @@ def _put_head(head: BaseHead, arrays: _Arrays) -> _Settings:
 
 
 def _get_head(settings: _Settings | None, arrays: _Arrays, given: Any, probe: Batch) -> BaseHead:
-    settings = settings or {"kind": "module", "link": None}  # as format 1 has it
+    settings = settings or OpaqueForm()._asdict()
     if "layers" in settings:
         weights, biases = (
             [arrays[f"head.{x}{i}"] for i in range(settings["layers"])] for x in "Wb"
@@ -241,10 +238,7 @@ def _get_head(settings: _Settings | None, arrays: _Arrays, given: Any, probe: Ba
             "the calibration's head is not a plain stack of layers, so it was not stored. "
             "Pass it back: load(path, head=...)"
         )
-    head = capture_as(settings["kind"], settings["link"], given, probe)
-    head.saturates = settings.get("saturates")  # which steers the greedy search
-    head.classes = tuple(settings.get("classes") or ()) or None
-    return head
+    return OpaqueForm(**settings).capture(given, probe)
 
 
 def _put_ball(ball: Ball, arrays: _Arrays) -> _Settings:

@@ -1,7 +1,7 @@
 """Merges sorted runs of scores that are on disk, in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from senn_fast._core import files
 from senn_fast._inputs.population import Group
-from senn_fast.conformal._scores import Scores
+from senn_fast.conformal._scores import Entries, Scores
 from senn_fast.conformal._strata import Strata
 
 VALUES_AT_ONCE = 2**20
@@ -140,3 +140,38 @@ def _mapped(path: Path, dtype: Any, sizes: list[int]) -> list[Any]:
         files.part_of(whole, offset * np.dtype(dtype).itemsize, dtype, size)
         for offset, size in zip(offsets, sizes, strict=False)
     ]
+
+
+def _merged_bins(parts: list[tuple[Run, np.ndarray]], offsets: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield one group's scores in order. If they fit in memory, each run is read only once."""
+    if offsets[-1] <= VALUES_AT_ONCE:
+        values = np.concatenate([run.read() for run, _ in parts])
+        numbers = np.arange(len(offsets) - 1)
+        bins = np.concatenate([numbers.repeat(np.diff(own)) for _, own in parts])
+        yield Scores.of(Entries(values, bins, bins, len(numbers)), None).values
+        return
+    for bin_ in np.flatnonzero(np.diff(offsets)).tolist():
+        runs = (run.part(*own[bin_ : bin_ + 2].tolist()) for run, own in parts)
+        yield from _merged([run for run in runs if run.size])
+
+
+def _merged(runs: Sequence[Run]) -> Iterator[np.ndarray]:
+    """Cut all runs at the same values, which a regular sample of them spaces evenly.
+
+    Values equal to a cut, of which there may be any number, are only counted.
+    """
+    stride = max(1, VALUES_AT_ONCE // (2 * len(runs)))
+    sample = np.sort(np.concatenate([run.read()[stride::stride].copy() for run in runs]))
+    last = np.inf if runs[0].weights is None else complex(np.inf, np.inf)
+    cuts = np.unique(np.append(sample[len(runs) :: len(runs)], last).astype(sample.dtype))
+    places = np.array(
+        [[x.searchsorted(cuts), x.searchsorted(cuts, "right")] for x in map(Run.read, runs)]
+    )
+    starts = np.zeros(len(runs), np.int64)
+    for cut, (stops, ends) in zip(cuts, places.T, strict=True):
+        spans = zip(runs, starts.tolist(), stops.tolist(), strict=True)
+        between = [run.part(start, stop).read() for run, start, stop in spans if start < stop]
+        yield np.sort(np.concatenate([cuts[:0], *between]))
+        for left in range(int((ends - stops).sum()), 0, -VALUES_AT_ONCE):
+            yield np.full(min(left, VALUES_AT_ONCE), cut)
+        starts = ends

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 from benchmarks.papers import knockoffs, unsenn
-from benchmarks.papers.workshop import Workshop
+from benchmarks.papers.experiment_cache import ExperimentCache
 
 EXPERIMENTS = {
     experiment.__name__.replace("_", "-"): experiment
@@ -33,7 +33,7 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     options.out.mkdir(parents=True, exist_ok=True)
     figure = plt.figure(figsize=(9, 3.4), layout="constrained")
-    table = markdown(EXPERIMENTS[options.name](Workshop(options.data, options.out), figure))
+    table = markdown(EXPERIMENTS[options.name](ExperimentCache(options.data, options.out), figure))
     (options.out / f"{options.name}.md").write_text(table, "utf-8")
     figure.savefig(options.out / f"{options.name}.png", dpi=100)
     plt.close(figure)

@@ -12,7 +12,7 @@ from senn_fast import __version__, _kernels
 from senn_fast._cli.workloads import Workload, workloads
 from senn_fast._core import tables
 from senn_fast._core.batches import progress, thread_count
-from senn_fast._core.devices import moved, to_numpy
+from senn_fast._core.devices import to_device, to_numpy
 from senn_fast._kernels import gpu
 
 _SECONDS_EACH = 0.5
@@ -52,7 +52,7 @@ def _compare(workload: Workload) -> Iterator[dict[str, Any]]:
     for backend in _backends_here(workload.kernels):
         limit = workload.reference_rows if backend == "reference" else None
         device = gpu.current() if backend == "cuda" else None
-        inputs = [moved(values[:limit], device) for values in workload.inputs]
+        inputs = [to_device(values[:limit], device) for values in workload.inputs]
         answer, seconds = _timed(workload, inputs, backend)
         rate = len(inputs[0]) / seconds
         if backend == "reference":

@@ -38,7 +38,7 @@ def to_numpy(values: Values) -> np.ndarray:
     return (values.float() if is_bfloat16 else values).numpy(force=True)
 
 
-def moved(values: Values, device: Device) -> Values:
+def to_device(values: Values, device: Device) -> Values:
     """Return the values on a device, without a copy if they are there already."""
     if device is None:
         return to_numpy(values)
@@ -47,8 +47,8 @@ def moved(values: Values, device: Device) -> Values:
     return values.to(device)
 
 
-def beside(values: Values, other: Values) -> Values:
-    return moved(values, device_of(other))
+def to_device_of(values: Values, other: Values) -> Values:
+    return to_device(values, device_of(other))
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any, device: Device) -> Values:

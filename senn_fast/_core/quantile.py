@@ -36,16 +36,16 @@ def conformal_quantile(scores: Array, alpha: float) -> float:
     return float(np.partition(values, place)[place])
 
 
-def exactly(alpha: float) -> Fraction:
+def as_fraction(alpha: float) -> Fraction:
     """Return a checked ``alpha`` as its decimal; ``Fraction(0.7)`` is not 7/10."""
     return Fraction(repr(alpha))
 
 
 def rank(n_scores: int, alpha: float) -> int:
     """Return the threshold's place among the sorted scores, counted from 1."""
-    return math.ceil((n_scores + 1) * (1 - exactly(alpha)))
+    return math.ceil((n_scores + 1) * (1 - as_fraction(alpha)))
 
 
 def too_few_rows(n_scores: int, alpha: float) -> str:
-    needed = math.ceil(1 / exactly(alpha)) - 1
+    needed = math.ceil(1 / as_fraction(alpha)) - 1
     return f"alpha={alpha} needs at least {needed} calibration rows, and there are {n_scores}"

@@ -16,7 +16,7 @@ from senn_fast._core.arrays import (
     sliceable,
 )
 from senn_fast._core.batches import batch_size, for_each_batch
-from senn_fast._core.devices import Device, Values, device_of, empty, moved, to_numpy
+from senn_fast._core.devices import Device, Values, device_of, empty, to_device, to_numpy
 from senn_fast._core.rows import RowError
 from senn_fast._core.warn import warn
 from senn_fast._inputs.context import Context
@@ -78,11 +78,11 @@ class Activations:
         """
         if device and self.device:
             return self._data[rows]
-        return moved(converted(to_numpy(self._data[rows]), dtype), device)
+        return to_device(converted(to_numpy(self._data[rows]), dtype), device)
 
     def read(self, rows: slice) -> Batch:
         """Read rows, or raise an error that names the first bad value among them."""
-        values = converted(moved(self._data[rows], self.device), self.dtype)
+        values = converted(to_device(self._data[rows], self.device), self.dtype)
         limit = LARGEST_ACTIVATION
         if not are_within(values, limit):
             values = to_numpy(values)
@@ -127,7 +127,7 @@ class Activations:
 
     def warn_if_probabilities(self) -> None:
         """Warn, before a sigmoid is applied, if the activations seem to have had one."""
-        values = moved(self._data[: 1 + 4096 // self.n_concepts], self.device)
+        values = to_device(self._data[: 1 + 4096 // self.n_concepts], self.device)
         # Fewer values than this may lie in [0, 1] by chance.
         if len(values) * self.n_concepts >= 16 and values.min() >= 0 and 0 < values.max() <= 1:
             warn(

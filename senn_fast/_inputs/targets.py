@@ -7,7 +7,7 @@ import numpy as np
 
 from senn_fast._core import options
 from senn_fast._core.arrays import Array, check_real, column_names, joined, sliceable
-from senn_fast._core.devices import Device, Values, device_of, moved, positions, to_numpy
+from senn_fast._core.devices import Device, Values, device_of, positions, to_device, to_numpy
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
 
@@ -156,15 +156,15 @@ class Concepts:
         """Return int64 indices, or a C-contiguous bool matrix."""
         values = self._data[rows]
         if self.one_per_row:
-            return moved(values, device)
+            return to_device(values, device)
         if (known := self.known(rows)) is not None:
             values = np.where(known, to_numpy(values), False)
         if device_of(values):
             present = values.bool()
             if present is values or (present == values).all():
-                return moved(present.contiguous(), device)
+                return to_device(present.contiguous(), device)
         advice = "A concept is absent (0) or present (1); pass concept_mask= for unknown ones"
-        return moved(_zero_or_one(to_numpy(values), rows, "concepts", advice), device)
+        return to_device(_zero_or_one(to_numpy(values), rows, "concepts", advice), device)
 
     def matrix(self, batch: Batch) -> Values:
         """Return a bool matrix beside the batch, whichever way the concepts were given."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from senn_fast._core.devices import Values, beside, converted, namespace, to_numpy
+from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
 from senn_fast._kernels.reading import keyed_sums
 
 
@@ -21,5 +21,5 @@ def fingerprints(values: Values, seed: int = 0) -> np.ndarray:
     if isinstance(bits, np.ndarray):
         return _mix(keyed_sums(bits, keys[1:]) + keys[0])
     # torch has no arithmetic on uint64, but int64 wraps around to the same bits.
-    sums = (bits.long() * beside(keys[1:].view(np.int64), bits)).sum(1)
+    sums = (bits.long() * to_device_of(keys[1:].view(np.int64), bits)).sum(1)
     return _mix(to_numpy(sums).view(np.uint64) + keys[0])

@@ -9,7 +9,7 @@ from senn_fast import _kernels
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._core.batches import batch_size, for_each_batch
-from senn_fast._core.devices import Device, is_compiling, moved, to_numpy
+from senn_fast._core.devices import Device, is_compiling, to_device, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import repeatable, tiles
 from senn_fast._inputs.activations import Activations
@@ -65,7 +65,7 @@ def topk_score(
         values = rows.unchecked(batch, dtype, place)
         true = None if truth is None else truth.read(batch, place)
         found = kernel(values, true, k or 0, tail_weight)
-        scores[batch] = moved(found, rows.device)
+        scores[batch] = to_device(found, rows.device)
         if math.isnan(found.max()):
             rows.read(batch)  # raises the error that names the row
 
@@ -112,5 +112,5 @@ def _kernel_agrees(device: Device) -> bool:
     rows[4:] = rows[4:].round()  # ties take another path
     kernel = CUDA.kernel("topk_score")
     assert kernel is not None
-    ours = to_numpy(kernel(moved(rows, device), moved(concepts, device), 5, 0.1))
+    ours = to_numpy(kernel(to_device(rows, device), to_device(concepts, device), 5, 0.1))
     return np.allclose(ours, _in_torch(rows, concepts, 5, 0.1), 1e-4, 1e-4)

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from senn_fast._core.devices import beside, namespace
+from senn_fast._core.devices import namespace, to_device_of
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor, repeatable
 from senn_fast._kernels.constants import BOUND_SLACK, CHORD_FAR, CHORD_NEAR, CHORD_SLOPE, RIVALS
@@ -53,7 +53,7 @@ def screen(
             bound = _Bound(region.box(rows, device), head.distinct.link, weights, biases)
             proved = bound.rule_out(scores, scale, offset, radius * (1 + BOUND_SLACK))
             ruled_out[rows] = proved.numpy(force=True)
-    return Screening.of(logits, beside(ruled_out, logits))
+    return Screening.of(logits, to_device_of(ruled_out, logits))
 
 
 class _Bound:

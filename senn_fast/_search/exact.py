@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from senn_fast._ball import Ball
-from senn_fast._core.devices import Values, beside, namespace, to_numpy
+from senn_fast._core.devices import Values, namespace, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import repeatable
 from senn_fast._heads.base import BaseHead
@@ -89,8 +89,8 @@ class Exact(Search):
                 logits = (weight * head.given.features(box.start).numpy()).sum(1) + bias.ravel()
                 sizes[pair], change = _linear_program(weight, logits, box, label, lead)
                 if out is not None and change is not None:
-                    out[pair] = beside(box.activations(torch.tensor(change))[0], out)
-        return beside(sizes, region.activations)
+                    out[pair] = to_device_of(box.activations(torch.tensor(change))[0], out)
+        return to_device_of(sizes, region.activations)
 
 
 def _layer(head: PreparedHead, region: Region, row: int) -> Layers:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._core.devices import Values, beside, to_numpy
+from senn_fast._core.devices import Values, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor, default_modes
 from senn_fast._search import walk
@@ -78,14 +78,14 @@ class Greedy(Search):
                 radii[own], spent[own] = ended.radii, ended.spent
                 stalled[own] = to_numpy(ended.stalled) & head.given.has_gradient
                 if out is not None:
-                    out[own] = beside(ended.activations, out)
+                    out[own] = to_device_of(ended.activations, out)
             for own, objective in chunks(np.flatnonzero(stalled)):
                 with torch.enable_grad():
                     sizes, change = AdaptiveRun(objective, walk.rounded_down(within[own])).run()
                 radii[own] = walk.rounded_up(torch.maximum(sizes, spent[own]))
                 if out is not None:
-                    out[own] = beside(objective.box.activations(change), out)
-            return beside(radii, region.activations)
+                    out[own] = to_device_of(objective.box.activations(change), out)
+            return to_device_of(radii, region.activations)
 
     def _planner(self, objective: MarginObjective, rows: np.ndarray) -> Planner:
         return _GradientPlanner()

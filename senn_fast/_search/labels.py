@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from senn_fast._core.devices import Values, beside, converted, namespace, positions, to_numpy
+from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
 from senn_fast._inputs.activations import Batch
 from senn_fast._kernels.constants import BOUND_SLACK
 from senn_fast._kernels.problem import ranked_first
@@ -39,18 +39,22 @@ def radii_of(head: PreparedHead, search: Search, batch: Batch, labels: Values | 
     wanted, radii = ~ranked_first(logits), namespace(logits).zeros_like(logits)
     ranks = patience.ranks_of(to_numpy(logits)) if search.patience else None
     if labels is not None:
-        labels = head.distinct_labels(beside(labels, logits))
+        labels = head.distinct_labels(to_device_of(labels, logits))
         if search.patience and ranks is not None:
-            wanted &= beside(patience.needed_for(to_numpy(labels), ranks, search.patience), logits)
+            wanted &= to_device_of(
+                patience.needed_for(to_numpy(labels), ranks, search.patience), logits
+            )
         else:
             wanted &= labels[:, None] == positions(logits.T)
     if len((pairs := pairs_of(wanted)).rows):
         radii[pairs.rows, pairs.labels] = search.run(head, region, pairs, StopRadius())
     if search.patience and ranks is not None:
-        radii = beside(patience.with_patience(to_numpy(radii), ranks, search.patience), logits)
+        radii = to_device_of(
+            patience.with_patience(to_numpy(radii), ranks, search.patience), logits
+        )
     if labels is None:
         return head.for_all_labels(radii, batch)
-    return beside(radii[positions(radii), labels], batch.values)
+    return to_device_of(radii[positions(radii), labels], batch.values)
 
 
 def labels_within(head: PreparedHead, search: Search, batch: Batch, radii: np.ndarray) -> Values:
@@ -62,7 +66,7 @@ def labels_within(head: PreparedHead, search: Search, batch: Batch, radii: np.nd
         return head.logits(batch) < math.inf
     is_bounded = search.uses_bound and head.given.prepare_kernel and not search.patience
     found = (_level_by_level if is_bounded else _wave_by_wave)(head, search, batch, radii)
-    return beside(found, batch.values)
+    return to_device_of(found, batch.values)
 
 
 def found_and_ruled_out(
@@ -103,7 +107,9 @@ def _level_by_level(
         found |= is_top
         rows, labels = pairs_of((levels == level) & ~(found | ruled_out))
         if len(rows):
-            pairs = LabelPairs(*(beside(x, logits) for x in (rows, head.distinct_labels(labels))))
+            pairs = LabelPairs(
+                *(to_device_of(x, logits) for x in (rows, head.distinct_labels(labels)))
+            )
             sizes = to_numpy(search.run(head, region, pairs, stop_radius))
             found[rows, labels] = sizes <= limits[rows, labels]
     return found
@@ -132,7 +138,7 @@ def _wave_by_wave(
             further = patience.still_open(hits, ranks, 4 * window)
             wave = waiting & further & wave.any(axis=1, keepdims=True)
         rows, labels = pairs_of(wave)
-        pairs = LabelPairs(*(beside(x, screening.logits) for x in (rows, labels)))
+        pairs = LabelPairs(*(to_device_of(x, screening.logits) for x in (rows, labels)))
         stop_radius = StopRadius(within[rows], beyond[rows])
         sizes[rows, labels] = to_numpy(search.run(head, region, pairs, stop_radius))
         waiting &= ~wave

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senn_fast._core.devices import Values, beside, to_numpy
+from senn_fast._core.devices import Values, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor, repeatable, tiles
 from senn_fast._heads.base import BaseHead
@@ -102,5 +102,5 @@ def run_in_tiles(
             if out is not None:
                 tile.store(changed, objective.box.activations(change))
     if out is not None:
-        out[:] = beside(changed, out)
-    return beside(sizes, region.activations)
+        out[:] = to_device_of(changed, out)
+    return to_device_of(sizes, region.activations)

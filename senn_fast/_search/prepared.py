@@ -11,12 +11,12 @@ from senn_fast._ball import Ball, leading, per_concept
 from senn_fast._core.batches import batch_size, for_each_batch
 from senn_fast._core.devices import (
     Values,
-    beside,
     converted,
     device_of,
-    moved,
     namespace,
     positions,
+    to_device,
+    to_device_of,
     to_numpy,
 )
 from senn_fast._core.lazy import torch
@@ -77,8 +77,8 @@ class PreparedHead:
 
     def region(self, batch: Batch) -> Region:
         place = self.backend.device_for(device_of(batch.values))
-        values = converted(moved(batch.values, place), self.dtype)
-        cost = beside(self._cost, values)
+        values = converted(to_device(batch.values, place), self.dtype)
+        cost = to_device_of(self._cost, values)
         if self.ball.k is not None:
             tail = cost * self.ball.tail_weight
             cost = namespace(values).where(leading(values, self.ball.k), cost, tail)
@@ -107,7 +107,7 @@ class PreparedHead:
         """Return the checked ``(N, M)`` logits."""
         region = self.region(batch)
         if self._is_identity:
-            return beside(region.activations, batch.values)
+            return to_device_of(region.activations, batch.values)
         logits = self.distinct_logits(region)
         check_finite(logits, batch)
         return self.for_all_labels(logits, batch)
@@ -120,24 +120,24 @@ class PreparedHead:
         if not self._tiled and len(region.activations):
             with default_modes(device), torch.no_grad():
                 values, *context = (as_tensor(x, self.dtype, device, copy=False) for x in arrays)
-                return beside(head.logits(values, context), region.activations)
+                return to_device_of(head.logits(values, context), region.activations)
         logits = np.empty((len(region.activations), head.n_labels), self.dtype)
         with repeatable(device), torch.no_grad():
             for tile in tiles(fingerprints(region.activations)):
                 values, *context = (as_tensor(x[tile.items], self.dtype, device) for x in arrays)
                 tile.store(logits, head.logits(values, context))
-        return beside(logits, region.activations)
+        return to_device_of(logits, region.activations)
 
     def distinct_labels(self, labels: Values) -> Values:
         duplicates = self.duplicate_labels
-        return labels if duplicates is None else beside(duplicates, labels)[labels]
+        return labels if duplicates is None else to_device_of(duplicates, labels)[labels]
 
     def for_all_labels(self, table: Values, batch: Batch) -> Values:
         """Return a table of the distinct labels with a column for every label, beside the batch."""
-        table = beside(table, batch.values)
+        table = to_device_of(table, batch.values)
         if self.duplicate_labels is None:
             return table
-        return table[positions(table)[:, None], beside(self.duplicate_labels, table)]
+        return table[positions(table)[:, None], to_device_of(self.duplicate_labels, table)]
 
     def for_each_batch(
         self,

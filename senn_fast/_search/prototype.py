@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from senn_fast._core.devices import Values, beside, namespace, positions, to_numpy
+from senn_fast._core.devices import Values, namespace, positions, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Batch
@@ -23,7 +23,7 @@ def prototype_scores(
     if head.duplicate_labels is not None:  # the cross-entropy, unlike a ranking, counts them all
         head = PreparedHead(head.given, head.ball, head.backend, head.dtype, merge_duplicates=False)
     region, settings = head.region(batch), (max_loss, steps, step_size)
-    pairs = LabelPairs(positions(region.activations), beside(labels, region.activations))
+    pairs = LabelPairs(positions(region.activations), to_device_of(labels, region.activations))
     if kernel := head.backend.kernel("prototype"):
         scores = kernel(head.model(region), pairs.for_kernel(region), *settings)
     else:
@@ -33,7 +33,7 @@ def prototype_scores(
         raise RowError(
             "activations", "the descent diverged in row ", row, "; pass a smaller step_size"
         )
-    return beside(scores, batch.values)
+    return to_device_of(scores, batch.values)
 
 
 def _descend(

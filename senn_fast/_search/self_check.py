@@ -3,7 +3,7 @@
 import numpy as np
 
 from senn_fast._ball import Ball
-from senn_fast._core.devices import Device, moved, to_numpy
+from senn_fast._core.devices import Device, to_device, to_numpy
 from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Batch
@@ -32,9 +32,9 @@ def _results(backend: Backend, device: Device) -> list[np.ndarray]:
     layers = [_normal(10, 6), _normal(3, 10)], [_normal(10) / 4, _normal(3) / 4]
     stack, rows = MlpHead(Head(*layers, link="sigmoid")), _normal(4, 6)
     head = PreparedHead(stack, Ball(bounds=(-9, 9)), backend, rows.dtype)
-    batch = Batch(moved(rows, device), slice(0, 4))
+    batch = Batch(to_device(rows, device), slice(0, 4))
     region = head.region(batch)
-    pairs = LabelPairs(*(moved(x, device) for x in np.divmod(np.arange(12), 3)))
+    pairs = LabelPairs(*(to_device(x, device) for x in np.divmod(np.arange(12), 3)))
     results = (
         *screen(head, region, Adaptive(), 0.5),
         Adaptive().run(head, region, pairs, StopRadius()),

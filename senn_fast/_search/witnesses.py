@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from senn_fast._core.devices import Values, beside, converted, namespace, to_numpy
+from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._kernels.fingerprint import fingerprints
 from senn_fast._search.base import LabelPairs, Search, StopRadius
@@ -112,7 +112,7 @@ class Witnesses:
         if len(behind := np.flatnonzero(logits.argmax(axis=1) != labels)):
             region, radii = head.region(batch), converted(self._radii(batch.rows), head.dtype)
             places = rows[behind], head.distinct_labels(labels[behind])
-            pairs = LabelPairs(*(beside(x, region.activations) for x in places))
+            pairs = LabelPairs(*(to_device_of(x, region.activations) for x in places))
             out = namespace(region.activations).zeros_like(region.activations[pairs.rows])
             sizes = to_numpy(search.witnesses(head, region, pairs, radii.max().item(), out))
             won = sizes < math.inf

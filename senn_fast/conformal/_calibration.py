@@ -9,7 +9,7 @@ from senn_fast._core.arrays import Array
 from senn_fast._core.devices import Values
 from senn_fast._inputs.activations import Activations, Batch, check_column_order, check_same_columns
 from senn_fast._inputs.context import check_same_shapes
-from senn_fast._inputs.population import Population
+from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Concepts, Names, label_indices
 from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal._concept_calibration import ConceptCalibration
@@ -44,27 +44,29 @@ class Calibration:
         rows: Activations,
         concepts: Concepts | None,
         labels: Array | None,
-        population: Population,
+        groups_and_weights: GroupsAndWeights,
         backend: str,
     ) -> "Calibration":
         """Return the calibration that the same settings give on these rows alone."""
         of_concepts = of_labels = None
         if self.concepts or concepts:
-            of_concepts = self.concept_half().on(rows, _needed(concepts, "concepts"), population)
+            of_concepts = self.concept_half().on(
+                rows, _needed(concepts, "concepts"), groups_and_weights
+            )
         if self.labels or labels is not None:
             half = self.label_half()
-            half.check_allows(population)
+            half.check_allows(groups_and_weights)
             truth = None if labels is None else self.label_indices(labels, rows)
             if not isinstance(half.rule, Transfer):
                 of_labels = half.on(
-                    half.prepared(backend), rows, _needed(truth, "labels"), population
+                    half.prepared(backend), rows, _needed(truth, "labels"), groups_and_weights
                 )
             elif of_concepts is None or concepts is None:
                 raise ValueError("label_rule='transfer' is calibrated on concepts; pass concepts=")
             elif isinstance(of_concepts.rule, WeightedL1):
                 of_labels = replace(half, strata=of_concepts.strata)
             else:
-                summed = ConceptCalibration(WeightedL1()).on(rows, concepts, population)
+                summed = ConceptCalibration(WeightedL1()).on(rows, concepts, groups_and_weights)
                 of_labels = replace(half, strata=summed.strata)
         signatures = signatures_of(rows.sample(), rows.n_rows)
         return replace(self, concepts=of_concepts, labels=of_labels, signatures=signatures)
@@ -91,13 +93,15 @@ class Calibration:
         return facts | ({"weighted": "yes"} if self.strata.is_weighted else {})
 
     def thresholds(
-        self, alpha: float, population: Population
+        self, alpha: float, groups_and_weights: GroupsAndWeights
     ) -> tuple[Thresholds | None, Thresholds | None]:
         """Return those of each half, with a warning if any is infinite."""
         concepts, labels = self.concepts, self.labels
         return (
-            Thresholds(concepts, alpha, population, self.concept_names) if concepts else None,
-            Thresholds(labels, alpha, population, self.label_names) if labels else None,
+            Thresholds(concepts, alpha, groups_and_weights, self.concept_names)
+            if concepts
+            else None,
+            Thresholds(labels, alpha, groups_and_weights, self.label_names) if labels else None,
         )
 
     def accept(self, activations: Array, context: Array | None, *, for_head: bool) -> Activations:
@@ -126,9 +130,9 @@ class Calibration:
                 "concepts has no true concept in any row, so nothing can be calibrated"
             )
 
-    def population(
+    def groups_and_weights(
         self, rows: Activations, groups: Array | None, weights: Array | None
-    ) -> Population:
+    ) -> GroupsAndWeights:
         """Return new rows' groups and weights, which they have if the calibration's had."""
         strata = self.strata
         for name, given, had in (
@@ -139,7 +143,7 @@ class Calibration:
                 raise ValueError(f"the calibration rows had {name}, so pass {name}= for these too")
             if given is not None and not had:
                 raise ValueError(f"the calibration rows had no {name}; pass {name}= to calibrate")
-        return Population(rows, groups, weights)
+        return GroupsAndWeights(rows, groups, weights)
 
     @property
     def applies_sigmoid(self) -> bool:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from senn_fast._core.devices import Values, beside
+from senn_fast._core.devices import Values, to_device_of
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.context import check_same_shapes
-from senn_fast._inputs.population import Population
+from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Concepts, Names
 from senn_fast.conformal._scores import Scores
 from senn_fast.conformal._strata import Strata
@@ -51,7 +51,7 @@ class ConceptCalibration:
         return self.custom.rule if self.custom else self.rule  # type: ignore[return-value]
 
     def on(
-        self, rows: Activations, truth: Concepts, population: Population
+        self, rows: Activations, truth: Concepts, groups_and_weights: GroupsAndWeights
     ) -> "ConceptCalibration":
         """Return the rule's calibration on these rows alone."""
         self.check_mask(truth)
@@ -63,7 +63,7 @@ class ConceptCalibration:
                 custom.scores(self._batch(batch)) if custom else self.rule._scores(batch.values)
             )
             entries = self.rule._entries(scores, truth.matrix(batch))
-            parts.append(Strata.of(entries, population, batch.rows, self.rule._gather))
+            parts.append(Strata.of(entries, groups_and_weights, batch.rows, self.rule._gather))
 
         rows.run(score, "calibrate concepts", threaded=not self.custom)
         return replace(self, strata=Strata.merge(parts), one_per_row=truth.one_per_row)
@@ -96,7 +96,7 @@ class ConceptCalibration:
         return self.rule._why_infinite(scores, alpha, names)
 
     def sets(self, batch: Batch, thresholds: np.ndarray) -> Values:
-        thresholds = beside(thresholds, batch.values)
+        thresholds = to_device_of(thresholds, batch.values)
         if self.custom is None:
             return self.rule._sets(batch.values, thresholds, self.one_per_row)
         by_concept = self.rule._by_concept(thresholds, batch.values.shape[1])
@@ -104,7 +104,7 @@ class ConceptCalibration:
 
     def contains(self, batch: Batch, truth: Values, thresholds: np.ndarray) -> Values:
         if isinstance(self.rule, WeightedL1):
-            return self.rule._contains(batch.values, truth, beside(thresholds, batch.values))
+            return self.rule._contains(batch.values, truth, to_device_of(thresholds, batch.values))
         return ~(truth & ~self.sets(batch, thresholds)).any(axis=1)
 
     def _batch(self, batch: Batch) -> ScoreBatch:

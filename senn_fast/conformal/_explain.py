@@ -18,7 +18,7 @@ class Reason(NamedTuple):
     changed: np.ndarray | None
 
 
-class Account(NamedTuple):
+class RowExplanation(NamedTuple):
     """One row's concepts as they are ``shown``, and its labels, likeliest first."""
 
     values: np.ndarray

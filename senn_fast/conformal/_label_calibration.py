@@ -12,7 +12,7 @@ from senn_fast._core.quantile import rank, too_few_rows
 from senn_fast._core.warn import warn
 from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.population import Population
+from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Names
 from senn_fast._kernels.table import Backend
 from senn_fast._search.base import Search
@@ -96,7 +96,11 @@ class LabelCalibration:
         return passes_for_sets(head, search) if n_labels is None else search.passes * n_labels
 
     def on(
-        self, head: PreparedHead, rows: Activations, labels: Values, population: Population
+        self,
+        head: PreparedHead,
+        rows: Activations,
+        labels: Values,
+        groups_and_weights: GroupsAndWeights,
     ) -> "LabelCalibration":
         """Return the calibration that the same settings give on these rows alone."""
         parts: list[Strata] = []
@@ -106,14 +110,14 @@ class LabelCalibration:
             entries = Entries.one_per_row(to_numpy(self.scores(head, batch, own)))
             if self.class_conditional:
                 entries = entries._replace(bins=to_numpy(own), n_bins=self.head.n_labels)
-            parts.append(Strata.of(entries, population, batch.rows))
+            parts.append(Strata.of(entries, groups_and_weights, batch.rows))
 
         passes = self.passes(head, 1)
         head.for_each_batch(score, rows, passes, "calibrate labels", threaded=not self.custom)
         return replace(self, strata=Strata.merge(parts))
 
-    def check_allows(self, population: Population) -> None:
-        is_plain = population.codes is None and population.weights is None
+    def check_allows(self, groups_and_weights: GroupsAndWeights) -> None:
+        is_plain = groups_and_weights.codes is None and groups_and_weights.weights is None
         if not self.rule._guaranteed and (self.class_conditional or not is_plain):
             raise ValueError(
                 f"label_rule={self.rule._name!r} is not conformal, so it takes no groups, weights "
@@ -172,15 +176,19 @@ class LabelCalibration:
         return self.rule._within(ScoreBatch(batch, head, self.seed), thresholds)
 
     def p_values(
-        self, head: PreparedHead, batch: Batch, labels: Values | None, population: Population
+        self,
+        head: PreparedHead,
+        batch: Batch,
+        labels: Values | None,
+        groups_and_weights: GroupsAndWeights,
     ) -> np.ndarray:
         """Return ``(rows, M)``, or ``(rows, 1)`` for the given labels."""
         scores = to_numpy(self.scores(head, batch, labels)).reshape(len(batch.values), -1)
         bins = np.arange(scores.shape[1]) if labels is None else to_numpy(labels)[:, None]
         bins = np.broadcast_to(bins * self.class_conditional, scores.shape)
         result = np.empty(scores.shape)
-        for group, members in population.split(batch.rows):
-            weights = population.weights_of(batch.rows, members)
+        for group, members in groups_and_weights.split(batch.rows):
+            weights = groups_and_weights.weights_of(batch.rows, members)
             own = self.strata.of_group(group)
             result[members] = own.p_values(scores[members], bins[members], weights)
         return result

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from senn_fast._core import tables
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._tallies import Tallies, Tally
+from senn_fast.conformal._tallies import CoverageCounts, GroupCounts
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _cells(metrics: Metrics) -> list[str]:
     ]
 
 
-def summarise(calibration: Calibration, alpha: float, tallies: Sequence[Tallies]) -> Evaluation:
+def summarise(calibration: Calibration, alpha: float, tallies: Sequence[GroupCounts]) -> Evaluation:
     """Return the figures over all the tallies, and over those of each group."""
     by_group = defaultdict(list)
     for part in tallies:
@@ -122,7 +122,7 @@ def summarise(calibration: Calibration, alpha: float, tallies: Sequence[Tallies]
 def _evaluation(
     calibration: Calibration,
     alpha: float,
-    tallies: Sequence[Tallies],
+    tallies: Sequence[GroupCounts],
     groups: dict[str | int, Evaluation] | None,
 ) -> Evaluation:
     n_rows, concepts, labels = sum(part.n_rows for part in tallies), None, None
@@ -136,9 +136,9 @@ def _evaluation(
 
 
 def _metrics(
-    tallies: list[Tally], n_rows: int, rule: str, guaranteed: bool, names: Names
+    tallies: list[CoverageCounts], n_rows: int, rule: str, guaranteed: bool, names: Names
 ) -> Metrics | None:
-    total = Tally.sum(tallies)
+    total = CoverageCounts.sum(tallies)
     hits = float(total.hits)
     (seen,) = total.class_rows.nonzero()
     if not len(seen):

@@ -13,7 +13,7 @@ from senn_fast._core.arrays import Array
 from senn_fast._heads import check_head, describe
 from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations, Batch, check_column_order
-from senn_fast._inputs.population import Population
+from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Concepts, Names, as_names
 from senn_fast._search.call import capture_for, prepare
 from senn_fast.conformal import _merge, _metrics, _storage, _tallies
@@ -122,10 +122,14 @@ class ConformalPredictor:
         _check_truth_given(rows, concepts, labels, concept_mask)
         blank = self._blank(rows, concepts is not None, labels is not None)
         blank.warn_if_probabilities(rows)
-        population = Population(rows, groups, weights)
-        scored = self._score(blank, rows, concepts, labels, logits, concept_mask, population)
+        groups_and_weights = GroupsAndWeights(rows, groups, weights)
+        scored = self._score(
+            blank, rows, concepts, labels, logits, concept_mask, groups_and_weights
+        )
         scored.check_has_scores()
-        _, thresholds = scored.thresholds(self._alpha(None), population)  # warns of too few rows
+        _, thresholds = scored.thresholds(
+            self._alpha(None), groups_and_weights
+        )  # warns of too few rows
         if scored.labels and thresholds:
             warn_if_slow(scored.labels, rows, thresholds.at(slice(0, 1)))
         return self._adopt(scored, None)
@@ -153,9 +157,11 @@ class ConformalPredictor:
         before = self._calibration
         rows = before.accept(activations, context, for_head=True)
         _check_truth_given(rows, concepts, labels, concept_mask)
-        population = before.population(rows, groups, weights)
-        scored = self._score(before, rows, concepts, labels, logits, concept_mask, population)
-        return self._adopt(_merge.merge([before, scored]), population)
+        groups_and_weights = before.groups_and_weights(rows, groups, weights)
+        scored = self._score(
+            before, rows, concepts, labels, logits, concept_mask, groups_and_weights
+        )
+        return self._adopt(_merge.merge([before, scored]), groups_and_weights)
 
     def merge(self, *others: "ConformalPredictor") -> Self:
         """Add the rows of other calibrations, which have this one's head and settings."""
@@ -201,7 +207,7 @@ class ConformalPredictor:
         labels: Array | None,
         logits: Array | None,
         concept_mask: Array | None,
-        population: Population,
+        groups_and_weights: GroupsAndWeights,
     ) -> Calibration:
         if logits is not None:
             half, backend = settings.labels, self.backend
@@ -209,13 +215,15 @@ class ConformalPredictor:
             check_logits(head, rows, logits)
         names = settings.concept_names
         truth = None if concepts is None else Concepts(concepts, rows, names, concept_mask)
-        return settings.on(rows, truth, labels, population, self.backend)
+        return settings.on(rows, truth, labels, groups_and_weights, self.backend)
 
-    def _adopt(self, calibration: Calibration, population: Population | None) -> Self:
+    def _adopt(self, calibration: Calibration, groups_and_weights: GroupsAndWeights | None) -> Self:
         calibration.check_has_scores()
         _merge.check_rows_differ(calibration)
-        if population:
-            calibration.thresholds(self._alpha(None), population)  # warns now of too few rows
+        if groups_and_weights:
+            calibration.thresholds(
+                self._alpha(None), groups_and_weights
+            )  # warns now of too few rows
         self._calibration = calibration
         return self
 
@@ -237,8 +245,8 @@ class ConformalPredictor:
                 return sets
         head = calibration.labels.prepared(self.backend) if calibration.labels else None
         rows = calibration.accept(activations, context, for_head=True)
-        population = calibration.population(rows, groups, weights)
-        plan = Plan(calibration, head, calibration.thresholds(alpha, population))
+        groups_and_weights = calibration.groups_and_weights(rows, groups, weights)
+        plan = Plan(calibration, head, calibration.thresholds(alpha, groups_and_weights))
         if plan.is_reusable:
             self._latest = (alpha, self.backend), plan
         return plan.sets(rows)
@@ -273,11 +281,11 @@ class ConformalPredictor:
             true_labels = calibration.label_indices(labels, rows)
         alpha, own_groups = self._alpha(alpha), groups if calibration.strata.is_grouped else None
         thresholds = calibration.thresholds(
-            alpha, calibration.population(rows, own_groups, weights)
+            alpha, calibration.groups_and_weights(rows, own_groups, weights)
         )
         truth = true_concepts, true_labels
         tallies = _tallies.count(
-            calibration, head, rows, thresholds, *truth, Population(rows, groups)
+            calibration, head, rows, thresholds, *truth, GroupsAndWeights(rows, groups)
         )
         return _metrics.summarise(calibration, alpha, tallies)
 
@@ -303,14 +311,14 @@ class ConformalPredictor:
             )
         head = half.prepared(self.backend)
         rows = calibration.accept(activations, context, for_head=True)
-        population = calibration.population(rows, groups, weights)
+        groups_and_weights = calibration.groups_and_weights(rows, groups, weights)
         wanted = None if labels is None else calibration.label_indices(labels, rows)
         width = head.n_labels if wanted is None else 1
         result = np.empty((rows.n_rows, width))
 
         def rank(batch: Batch) -> None:
             own = None if wanted is None else wanted[batch.rows]
-            result[batch.rows] = half.p_values(head, batch, own, population)
+            result[batch.rows] = half.p_values(head, batch, own, groups_and_weights)
 
         passes = half.passes(head, width)
         head.for_each_batch(rank, rows, passes, "p_values", threaded=not half.custom)

@@ -15,7 +15,7 @@ from senn_fast._inputs.targets import Concepts, Names, position
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.witnesses import KeptRows, Witnesses
 from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._explain import Account, Reason, listed, name_of, shown
+from senn_fast.conformal._explain import Reason, RowExplanation, listed, name_of, shown
 from senn_fast.conformal._strata import Thresholds
 
 _ROWS_SHOWN, _MEMBERS_SHOWN = 10, 12
@@ -121,7 +121,7 @@ class PredictionSets:
             return "every label: the calibrated radius is inf"
         return account.label_set()
 
-    def _account(self, row: int) -> Account:
+    def _account(self, row: int) -> RowExplanation:
         row = position(row, len(self), "row")
         calibration, batch = self._calibration, self._kept.read(slice(row, row + 1))
         halves = calibration.concepts, calibration.labels
@@ -129,7 +129,7 @@ class PredictionSets:
             to_numpy(self._concepts[row]) if halves[0] else np.zeros(calibration.n_concepts, bool)
         )
         squashed = bool(halves[1] and halves[1].applies_sigmoid)
-        account = Account(
+        account = RowExplanation(
             shown(batch.values[0], squashed), squashed, in_set, calibration.concept_names, []
         )
         if calibration.labels is None:

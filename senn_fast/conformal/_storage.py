@@ -15,7 +15,7 @@ from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.per_row import PerRowLinearHead
 from senn_fast._heads.stack import ClassifierHead, Head
 from senn_fast._inputs.activations import Batch
-from senn_fast._inputs.population import Group
+from senn_fast._inputs.groups_and_weights import Group
 from senn_fast._inputs.targets import as_names
 from senn_fast._kernels import resolve
 from senn_fast._search.prepared import PreparedHead

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from senn_fast._core.warn import warn
-from senn_fast._inputs.population import Group, Population
+from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal._scores import Entries, Scores
 
@@ -29,15 +29,15 @@ class Strata:
     def of(
         cls,
         entries: Entries,
-        population: Population,
+        groups_and_weights: GroupsAndWeights,
         batch: slice,
         gather: Callable[[Entries, np.ndarray | None], Scores] = Scores.of,
     ) -> "Strata":
         rows = batch.start + entries.rows
         return cls(
             {
-                group: gather(entries.at(members), population.weights_of(rows, members))
-                for group, members in population.split(rows)
+                group: gather(entries.at(members), groups_and_weights.weights_of(rows, members))
+                for group, members in groups_and_weights.split(rows)
             }
         )
 
@@ -89,12 +89,16 @@ class Half(Protocol):
 class Thresholds:
     """One half's thresholds for some new rows. Making them warns if any is infinite."""
 
-    def __init__(self, half: Half, alpha: float, population: Population, names: Names) -> None:
-        self._alpha, self._population = alpha, population
+    def __init__(
+        self, half: Half, alpha: float, groups_and_weights: GroupsAndWeights, names: Names
+    ) -> None:
+        self._alpha, self._population = alpha, groups_and_weights
         self._table: np.ndarray | None = None
-        groups, strata = population.groups, half.strata
-        self._strata = Strata() if population.weights is None else strata  # else the table serves
-        if population.weights is None:
+        groups, strata = groups_and_weights.groups, half.strata
+        self._strata = (
+            Strata() if groups_and_weights.weights is None else strata
+        )  # else the table serves
+        if groups_and_weights.weights is None:
             self._table = np.array([strata.thresholds(g, alpha, half.thresholds) for g in groups])
         if messages := self._why_infinite(half, names):
             more = f". The like holds for {len(messages) - 1} more groups" * (len(messages) > 1)
@@ -106,13 +110,13 @@ class Thresholds:
         table = self._table
         return table.item() if table is not None and table.size == 1 else None
 
-    def for_rows(self, population: Population) -> "Thresholds":
+    def for_rows(self, groups_and_weights: GroupsAndWeights) -> "Thresholds":
         """Return the thresholds of other rows in the same groups, without warning again."""
         other = copy.copy(self)
-        other._population = population
+        other._population = groups_and_weights
         if self._table is not None:
             places = {group: place for place, group in enumerate(self._population.groups)}
-            other._table = self._table[[places[group] for group in population.groups]]
+            other._table = self._table[[places[group] for group in groups_and_weights.groups]]
         return other
 
     def at(self, rows: slice) -> np.ndarray:
@@ -132,16 +136,16 @@ class Thresholds:
         return result
 
     def _why_infinite(self, half: Half, names: Names) -> list[str]:
-        population, reasons = self._population, {}
+        groups_and_weights, reasons = self._population, {}
         if self._table is not None:
             for place in np.isinf(self._table).nonzero()[0].tolist():
-                if (group := population.groups[place]) not in reasons:
+                if (group := groups_and_weights.groups[place]) not in reasons:
                     reasons[group] = half.why_infinite(
                         half.strata.of_group(group), self._alpha, names
                     )
-        elif population.weights is not None and len(population.weights):
-            for group, members in population.split(slice(None)):
-                heaviest = population.weights[members].max(keepdims=True)
+        elif groups_and_weights.weights is not None and len(groups_and_weights.weights):
+            for group, members in groups_and_weights.split(slice(None)):
+                heaviest = groups_and_weights.weights[members].max(keepdims=True)
                 scores = half.strata.of_group(group)
                 if np.isinf(scores.weighted_thresholds(self._alpha, heaviest)).any():
                     reasons[group] = (

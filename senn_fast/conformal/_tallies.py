@@ -8,14 +8,14 @@ import numpy as np
 
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.population import Group, Population
+from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
 from senn_fast._inputs.targets import Concepts
 from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._strata import Thresholds
 
 
-class Tally(NamedTuple):
+class CoverageCounts(NamedTuple):
     """The counts for one kind of set."""
 
     hits: Fraction | int
@@ -33,23 +33,23 @@ class Tally(NamedTuple):
         truth: np.ndarray,
         coverage: tuple[Fraction | int, int],
         known: np.ndarray | None = None,
-    ) -> "Tally":
+    ) -> "CoverageCounts":
         exact = ((sets if known is None else sets & known) == truth).all(axis=1)
         counts = sets.sum(), (~sets.any(axis=1)).sum(), exact.sum()
         return cls(*coverage, *counts, (sets & truth).sum(axis=0), truth.sum(axis=0))
 
     @classmethod
-    def sum(cls, parts: Sequence["Tally"]) -> "Tally":
+    def sum(cls, parts: Sequence["CoverageCounts"]) -> "CoverageCounts":
         return cls._make(sum(counts) for counts in zip(*parts, strict=True))
 
 
-class Tallies(NamedTuple):
+class GroupCounts(NamedTuple):
     """The counts over some rows of one group."""
 
     group: Group
     n_rows: int
-    concepts: Tally | None
-    labels: Tally | None
+    concepts: CoverageCounts | None
+    labels: CoverageCounts | None
 
 
 def count(
@@ -59,12 +59,12 @@ def count(
     thresholds: tuple[Thresholds | None, Thresholds | None],
     true_concepts: Concepts | None,
     true_labels: Values | None,
-    population: Population,
-) -> list[Tallies]:
+    groups_and_weights: GroupsAndWeights,
+) -> list[GroupCounts]:
     """Build the sets of each batch, count, and let them go."""
-    tallies: list[Tallies] = []
+    tallies: list[GroupCounts] = []
 
-    def of_concepts(batch: Batch, parts: list[slice | np.ndarray]) -> list[Tally | None]:
+    def of_concepts(batch: Batch, parts: list[slice | np.ndarray]) -> list[CoverageCounts | None]:
         if true_concepts is None or thresholds[0] is None:
             return [None] * len(parts)
         half, own = calibration.concept_half(), thresholds[0].at(batch.rows)
@@ -72,7 +72,7 @@ def count(
         tables = half.sets(batch, own), truth, half.contains(batch, truth, own)
         sets, truth, contains = map(to_numpy, tables)
         return [
-            Tally.of(
+            CoverageCounts.of(
                 sets[part],
                 truth[part],
                 half.rule._coverage(sets[part], truth[part], contains[part]),
@@ -81,19 +81,19 @@ def count(
             for part in parts
         ]
 
-    def of_labels(batch: Batch, parts: list[slice | np.ndarray]) -> list[Tally | None]:
+    def of_labels(batch: Batch, parts: list[slice | np.ndarray]) -> list[CoverageCounts | None]:
         if true_labels is None or head is None or thresholds[1] is None:
             return [None] * len(parts)
         sets = to_numpy(calibration.label_half().sets(head, batch, thresholds[1].at(batch.rows)))
         truth = to_numpy(true_labels[batch.rows, None]) == np.arange(sets.shape[1])
         hits = sets[truth]
-        return [Tally.of(sets[p], truth[p], (hits[p].sum(), len(hits[p]))) for p in parts]
+        return [CoverageCounts.of(sets[p], truth[p], (hits[p].sum(), len(hits[p]))) for p in parts]
 
     def add(batch: Batch) -> None:
-        groups, parts = map(list, zip(*population.split(batch.rows), strict=True))
+        groups, parts = map(list, zip(*groups_and_weights.split(batch.rows), strict=True))
         sizes = [len(np.arange(len(batch.values))[part]) for part in parts]
         tallies.extend(
-            map(Tallies, groups, sizes, of_concepts(batch, parts), of_labels(batch, parts))
+            map(GroupCounts, groups, sizes, of_concepts(batch, parts), of_labels(batch, parts))
         )
 
     calibration.run(add, rows, head, "evaluate")

@@ -171,7 +171,9 @@ def _score(shared: tuple[PortableCalibration, Survey], shard: Shard) -> _workspa
         rows, concepts = chunk.activations, chunk.concepts
         with shard.naming_rows(chunk.first):
             truth = None if concepts is None else concepts_of(concepts, rows, shard, blank)
-            parts.append(blank.on(rows, truth, chunk.labels, survey.population(chunk), backend))
+            parts.append(
+                blank.on(rows, truth, chunk.labels, survey.groups_and_weights(chunk), backend)
+            )
     whole, arrays = _merge.merge(parts), dict[str, np.ndarray]()
     facts: dict[str, Any] = {"one_per_row": bool(whole.concepts and whole.concepts.one_per_row)}
     for name in HALVES:

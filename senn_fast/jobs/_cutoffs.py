@@ -10,7 +10,7 @@ from senn_fast import _kernels
 from senn_fast._core import files, options
 from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.population import Population
+from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal import _storage
 from senn_fast.conformal._calibration import Calibration
@@ -25,7 +25,7 @@ from senn_fast.jobs._thresholds import thresholds_for
 
 
 @dataclass(frozen=True)
-class Cutoffs:
+class FrozenPredictor:
     """``settings`` is what fixes the sets, for the job's manifest."""
 
     calibration: PortableCalibration
@@ -34,10 +34,14 @@ class Cutoffs:
     survey: Survey
     settings: dict[str, Any]
 
-    def thresholds_of(self, population: Population) -> tuple[Thresholds | None, Thresholds | None]:
+    def thresholds_of(
+        self, groups_and_weights: GroupsAndWeights
+    ) -> tuple[Thresholds | None, Thresholds | None]:
         """Return the thresholds of some of the job's rows."""
-        population = population if self.is_grouped else _without_groups(population)
-        concepts, labels = (own and own.for_rows(population) for own in self.thresholds)
+        groups_and_weights = (
+            groups_and_weights if self.is_grouped else _without_groups(groups_and_weights)
+        )
+        concepts, labels = (own and own.for_rows(groups_and_weights) for own in self.thresholds)
         return concepts, labels
 
 
@@ -72,9 +76,9 @@ class SavedCalibration(NamedTuple):
     def check_has(self, groups: Any, weights: Any) -> None:
         """Raise unless the job has groups and weights just where the calibration had them."""
         given = (None if paths is None else np.empty(0) for paths in (groups, weights))
-        self.whole.population(Activations(np.empty((0, 1))), *given)
+        self.whole.groups_and_weights(Activations(np.empty((0, 1))), *given)
 
-    def cutoffs(self, inputs: Inputs, tasks: Runner, *, runs_head: bool) -> Cutoffs:
+    def cutoffs(self, inputs: Inputs, tasks: Runner, *, runs_head: bool) -> FrozenPredictor:
         """Check the inputs, find their thresholds, and settle on one backend for all workers."""
         whole, strata = self.whole, self.whole.strata
         if whole.labels:
@@ -101,7 +105,7 @@ class SavedCalibration(NamedTuple):
         fixed = {"alpha": self.alpha, "calibration": files.digest(settings, arrays)}
         portable = PortableCalibration(light, self.given, tasks)
         fixed |= self.given.settings(light)
-        return Cutoffs(portable, thresholds, strata.is_grouped, survey, fixed)
+        return FrozenPredictor(portable, thresholds, strata.is_grouped, survey, fixed)
 
     def _groups(self) -> list[Any]:
         halves = filter(None, (getattr(self.whole, name) for name in HALVES))
@@ -119,9 +123,11 @@ class SavedCalibration(NamedTuple):
         return backend
 
 
-def _without_groups(population: Population) -> Population:
+def _without_groups(groups_and_weights: GroupsAndWeights) -> GroupsAndWeights:
     """Return the weights alone: rows may be reported by groups that no calibration had."""
-    if population.codes is None:
-        return population
-    weights = population.weights
-    return Population(Activations(np.empty((len(population.codes), 1))), None, weights)
+    if groups_and_weights.codes is None:
+        return groups_and_weights
+    weights = groups_and_weights.weights
+    return GroupsAndWeights(
+        Activations(np.empty((len(groups_and_weights.codes), 1))), None, weights
+    )

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from senn_fast.conformal import _metrics, _tallies
-from senn_fast.conformal._tallies import Tallies, Tally
+from senn_fast.conformal._tallies import CoverageCounts, GroupCounts
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._calibrate import concepts_of
-from senn_fast.jobs._cutoffs import Cutoffs, SavedCalibration
+from senn_fast.jobs._cutoffs import FrozenPredictor, SavedCalibration
 from senn_fast.jobs._given_head import check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
@@ -71,7 +71,7 @@ def evaluate(
         if labels is not None:
             check_head_resumes(cutoffs.calibration.get(), inputs, workspace.folder)
         key = cutoffs.survey.key()
-        tallies: list[Tallies] = []
+        tallies: list[GroupCounts] = []
         for path in workspace.results(_count, cutoffs, inputs.shards, "evaluate", key):
             tallies = _by_group([*tallies, *_tallies_of(*_workspace.read_result(path))])
         workspace.remove()
@@ -80,8 +80,8 @@ def evaluate(
     return _metrics.summarise(saved.whole, saved.alpha, tallies)
 
 
-def _count(cutoffs: Cutoffs, shard: Shard) -> _workspace.Result:
-    calibration, tallies = cutoffs.calibration.get(), list[Tallies]()
+def _count(cutoffs: FrozenPredictor, shard: Shard) -> _workspace.Result:
+    calibration, tallies = cutoffs.calibration.get(), list[GroupCounts]()
     head = prepared(calibration.label_half()) if "labels" in shard.sources else None
     for chunk in shard.chunks(calibration.names):
         rows, concepts, labels = chunk.activations, chunk.concepts, chunk.labels
@@ -90,26 +90,28 @@ def _count(cutoffs: Cutoffs, shard: Shard) -> _workspace.Result:
                 None if concepts is None else concepts_of(concepts, rows, shard, calibration),
                 None if labels is None else calibration.label_indices(labels, rows),
             )
-            population = cutoffs.survey.population(chunk)
-            thresholds = cutoffs.thresholds_of(population)
-            counted = _tallies.count(calibration, head, rows, thresholds, *truth, population)
+            groups_and_weights = cutoffs.survey.groups_and_weights(chunk)
+            thresholds = cutoffs.thresholds_of(groups_and_weights)
+            counted = _tallies.count(
+                calibration, head, rows, thresholds, *truth, groups_and_weights
+            )
         tallies = _by_group([*tallies, *counted])
     return _result_of(tallies)
 
 
-def _by_group(tallies: Iterable[Tallies]) -> list[Tallies]:
+def _by_group(tallies: Iterable[GroupCounts]) -> list[GroupCounts]:
     """Return one sum for each group."""
     parts, sums = defaultdict(list), []
     for part in tallies:
         parts[part.group].append(part)
     for group, own in parts.items():
         halves = ([getattr(part, name) for part in own] for name in HALVES)
-        totals = (half[0] and Tally.sum(half) for half in halves)
-        sums.append(Tallies(group, sum(part.n_rows for part in own), *totals))
+        totals = (half[0] and CoverageCounts.sum(half) for half in halves)
+        sums.append(GroupCounts(group, sum(part.n_rows for part in own), *totals))
     return sums
 
 
-def _result_of(tallies: list[Tallies]) -> _workspace.Result:
+def _result_of(tallies: list[GroupCounts]) -> _workspace.Result:
     """Return a shard's counts as they are stored. Without groups, they stand at the top."""
     names = [name for name in HALVES if getattr(tallies[0], name)]
     facts: list[dict[str, Any]] = [{"group": x.group, "n_rows": x.n_rows} for x in tallies]
@@ -125,15 +127,15 @@ def _result_of(tallies: list[Tallies]) -> _workspace.Result:
     return {"groups": facts}, arrays
 
 
-def _tallies_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[Tallies]:
-    def tally(place: int, own: dict[str, Any], name: str) -> Tally | None:
+def _tallies_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCounts]:
+    def tally(place: int, own: dict[str, Any], name: str) -> CoverageCounts | None:
         if name not in own:
             return None
         hits, *counts = own[name]
         by_class = (np.atleast_2d(arrays[f"{name}.{kind}"])[place] for kind in ("hits", "rows"))
-        return Tally._make([Fraction(hits), *counts, *by_class])
+        return CoverageCounts._make([Fraction(hits), *counts, *by_class])
 
     return [
-        Tallies(own.get("group"), own["n_rows"], *(tally(place, own, name) for name in HALVES))
+        GroupCounts(own.get("group"), own["n_rows"], *(tally(place, own, name) for name in HALVES))
         for place, own in enumerate(facts.get("groups", [facts]))
     ]

@@ -12,7 +12,7 @@ from senn_fast._core.arrays import check_real
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Names
 from senn_fast.jobs._formats import scan
-from senn_fast.jobs._formats.table import SIDE_INPUTS, Role, Table, reading, rows_per_chunk
+from senn_fast.jobs._formats.table import SIDE_INPUTS, InputSpec, Table, reading, rows_per_chunk
 from senn_fast.jobs._runners import Runner
 from senn_fast.jobs._shards import ContextForm, Shard, context_width, spans
 from senn_fast.jobs._source import Paths, Source, advice_for, find_files, split_key
@@ -51,7 +51,7 @@ class Inputs:
         for name, files in found.items():
             if name == "concepts":  # which a table of activations may have named
                 names = {**names, name: names.get(name) or self.activations.columns}
-            role = Role(_kind(name), names.get(name), self._keys.get(name))
+            role = InputSpec(_kind(name), names.get(name), self._keys.get(name))
             items = [
                 (file, tuple(title for x, title, own in titles if x != name and file in own))
                 for file in files
@@ -143,7 +143,7 @@ def _kind(name: str) -> str:
     return name.partition("[")[0]
 
 
-def _scan(role: Role, item: tuple[Path, tuple[str, ...]]) -> Table:
+def _scan(role: InputSpec, item: tuple[Path, tuple[str, ...]]) -> Table:
     return scan(item[0], role._replace(taken=item[1]))
 
 

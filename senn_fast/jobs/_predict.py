@@ -9,7 +9,7 @@ import numpy as np
 from senn_fast._core import files
 from senn_fast.conformal._plan import Plan
 from senn_fast.jobs import _workspace
-from senn_fast.jobs._cutoffs import Cutoffs, SavedCalibration
+from senn_fast.jobs._cutoffs import FrozenPredictor, SavedCalibration
 from senn_fast.jobs._given_head import check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
@@ -113,7 +113,7 @@ def _is_done(folder: Path, shard: Shard) -> bool:
     return False
 
 
-def _write(job: tuple[Cutoffs, Path], shard: Shard) -> None:
+def _write(job: tuple[FrozenPredictor, Path], shard: Shard) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
@@ -129,7 +129,7 @@ def _write(job: tuple[Cutoffs, Path], shard: Shard) -> None:
     ):
         for chunk in shard.chunks({}):
             with shard.naming_rows(chunk.first):
-                thresholds = cutoffs.thresholds_of(cutoffs.survey.population(chunk))
+                thresholds = cutoffs.thresholds_of(cutoffs.survey.groups_and_weights(chunk))
                 masks = Plan(calibration, head, thresholds).masks(chunk.activations)
             sets = dict(zip(HALVES, masks, strict=True))
             columns = [pa.ListArray.from_arrays(*_as_lists(sets[name])) for name in names]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from senn_fast._core import files
-from senn_fast._inputs.population import Group
+from senn_fast._inputs.groups_and_weights import Group
 from senn_fast.conformal._scores import Entries, Scores
 from senn_fast.conformal._strata import Strata
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.population import MOST_GROUPS, Group, Population
+from senn_fast._inputs.groups_and_weights import MOST_GROUPS, Group, GroupsAndWeights
 from senn_fast.jobs import _groups
 from senn_fast.jobs._formats.table import rows_per_chunk
 from senn_fast.jobs._groups import Value
@@ -35,7 +35,7 @@ class Survey:
         codes: for each value in the files, its group's place in ``overview.groups``.
     """
 
-    overview: Population
+    overview: GroupsAndWeights
     codes: Mapping[Value, int]
 
     @classmethod
@@ -43,7 +43,7 @@ class Survey:
         """Read and check all groups and weights. ``known`` are the calibration's groups."""
         names = [name for name in ("groups", "weights") if name in inputs.sources]
         if not names:
-            return cls(Population(_rows(1)), {})
+            return cls(GroupsAndWeights(_rows(1)), {})
         source = inputs.sources[names[0]]
         shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(spans(source, 1))]
         seen, typed, text = dict[Any, _Seen](), set[Value](), set[Value]()
@@ -70,7 +70,7 @@ class Survey:
         weights = heaviest if "weights" in names else None
         return cls(_population(_rows(len(distinct)), distinct, own_codes, weights), codes)
 
-    def population(self, chunk: Chunk) -> Population:
+    def groups_and_weights(self, chunk: Chunk) -> GroupsAndWeights:
         """Return the groups and weights of a chunk's rows."""
         codes, heaviest = None, self.overview.weights
         if chunk.groups is not None:
@@ -98,11 +98,11 @@ def _rows(n_rows: int) -> Activations:
 
 def _population(
     rows: Activations, groups: list[Any], codes: np.ndarray | None, weights: np.ndarray | None
-) -> Population:
-    population = Population(rows, codes, weights)
+) -> GroupsAndWeights:
+    groups_and_weights = GroupsAndWeights(rows, codes, weights)
     if codes is not None:
-        population.groups = [groups[code] for code in map(int, population.groups)]  # type: ignore[arg-type]
-    return population
+        groups_and_weights.groups = [groups[code] for code in map(int, groups_and_weights.groups)]  # type: ignore[arg-type]
+    return groups_and_weights
 
 
 def _look(_: None, shard: Shard) -> dict[Any, _Seen]:
@@ -113,7 +113,7 @@ def _look(_: None, shard: Shard) -> dict[Any, _Seen]:
         n_rows = min(size, shard.stop - first)
         taken = {name: stream.take(n_rows) for name, stream in streams.items()}
         with shard.naming_rows(first):
-            weights = Population(_rows(n_rows), None, taken.get("weights")).weights
+            weights = GroupsAndWeights(_rows(n_rows), None, taken.get("weights")).weights
         values, places = [None], np.zeros(n_rows, np.intp)
         if "groups" in taken:
             values, places = _checked(taken["groups"], source, first)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from senn_fast._inputs.population import Population
+from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._scores import Scores
 from senn_fast.conformal._strata import Strata, Thresholds
@@ -16,7 +16,7 @@ _ROOM_FOR_ROUNDING = 1e-9
 
 
 def thresholds_for(
-    calibration: Calibration, alpha: float, overview: Population
+    calibration: Calibration, alpha: float, overview: GroupsAndWeights
 ) -> tuple[Thresholds | None, Thresholds | None]:
     """Return each half's thresholds, with a warning if any is infinite.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from senn_fast._core import options
 from senn_fast._core.arrays import Array, real_array
-from senn_fast._core.quantile import exactly
+from senn_fast._core.quantile import as_fraction
 
 _MOST_AUTO_COPIES = 10
 
@@ -25,7 +25,7 @@ def knockoff_threshold(W: Array, fdr: float, n_copies: int = 1) -> float:
         fdr: between 0 and 1.
         n_copies: the number of copies that each column competed with.
     """
-    level = exactly(options.false_discovery_rate(fdr))
+    level = as_fraction(options.false_discovery_rate(fdr))
     n_copies = options.count(n_copies, "n_copies")
     statistics = real_array(W, "W").astype(np.float64)
     if statistics.ndim != 1:

@@ -14,7 +14,7 @@ from senn_fast._core import options, tables
 from senn_fast._core.arrays import Array, Kind, sliceable
 from senn_fast._core.batches import progress
 from senn_fast._core.devices import device_of, to_numpy
-from senn_fast._core.quantile import exactly
+from senn_fast._core.quantile import as_fraction
 from senn_fast._paths.solver import LassoSolver, load_lasso
 from senn_fast.knockoffs import _diagnostics, _filter, _random, _samplers, _statistics, _summary
 from senn_fast.knockoffs._columns import Columns
@@ -182,7 +182,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         n_draws, n_groups = int(self.n_draws), int(columns.groups.max()) + 1
         name = "copula" if self.covariance is None else "gaussian"
         name = name if self.sampler == "auto" else self.sampler
-        enough = 1 if name == "deep" else _filter.auto_copies(n_groups, exactly(fdr), n_draws)
+        enough = 1 if name == "deep" else _filter.auto_copies(n_groups, as_fraction(fdr), n_draws)
         n_copies = enough if self.n_copies == "auto" else int(self.n_copies)
         candidates = self._candidates(columns)
         kernels = load_lasso(self.backend, device_of(columns.values))
@@ -210,10 +210,10 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
         if n_draws == 1:
             statistics = draws[0].statistics
-            self.threshold_ = _filter.threshold(statistics, exactly(fdr), n_copies)
+            self.threshold_ = _filter.threshold(statistics, as_fraction(fdr), n_copies)
         else:
             each = [draw.statistics for draw in draws]
-            statistics, self.threshold_ = _filter.pooled(each, exactly(fdr), n_copies)
+            statistics, self.threshold_ = _filter.pooled(each, as_fraction(fdr), n_copies)
         statistics = statistics[columns.groups]
         self.statistics_ = columns.spread(statistics)
         selected = statistics >= self.threshold_

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from senn_fast._core import tables
-from senn_fast._core.quantile import exactly
+from senn_fast._core.quantile import as_fraction
 from senn_fast.knockoffs._columns import describe_flaws, listed
 from senn_fast.knockoffs._filter import fewest_selectable
 
@@ -80,7 +80,7 @@ def _effect(slopes: np.ndarray, classes: np.ndarray | None) -> str:
 def _why_none(selector: Any, unit: str) -> str:
     found = selector.diagnostics_
     winners = len(np.unique(found.groups[selector.statistics_ > 0]))
-    fewest = fewest_selectable(exactly(found.fdr), selector.n_copies_)
+    fewest = fewest_selectable(as_fraction(found.fdr), selector.n_copies_)
     if not winners:
         return (
             "No concept predicted y better than its knockoffs (its decoys) did. Either none "

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from senn_fast.jobs._formats import scan
-from senn_fast.jobs._formats.table import Role
+from senn_fast.jobs._formats.table import InputSpec
 from senn_fast.jobs._source import find_files
 from tests.jobs import files
 from tests.jobs.files import calibrate
@@ -39,7 +39,7 @@ TEXTS = {
 
 
 def read(path, role="activations", names=None):
-    table = scan(path, Role(role, names))
+    table = scan(path, InputSpec(role, names))
     return np.concatenate(list(table.chunks(0, table.shape[0])))
 
 

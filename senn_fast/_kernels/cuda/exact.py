@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from senn_fast._core.devices import beside, to_numpy
+from senn_fast._core.devices import to_device_of, to_numpy
 from senn_fast._kernels.cuda.model import Model
 from senn_fast._kernels.problem import Pairs
 
@@ -14,5 +14,5 @@ def exact(model: Model, pairs: Pairs, lead: float, witnesses: Tensor | None) -> 
     changed = None if witnesses is None else np.zeros(witnesses.shape, np.float32)
     sizes = solve(model.problem, Pairs(*map(to_numpy, pairs)), lead, changed)
     if witnesses is not None:
-        witnesses.copy_(beside(changed, witnesses))
-    return beside(sizes, pairs.activations)
+        witnesses.copy_(to_device_of(changed, witnesses))
+    return to_device_of(sizes, pairs.activations)

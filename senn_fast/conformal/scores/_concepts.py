@@ -12,9 +12,9 @@ import numpy as np
 
 from senn_fast._ball import leading
 from senn_fast._core import categories, options
-from senn_fast._core.devices import Values, beside, converted, namespace, to_numpy
+from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
-from senn_fast._core.quantile import exactly, too_few_rows
+from senn_fast._core.quantile import as_fraction, too_few_rows
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal._scores import Entries, Scores
@@ -96,7 +96,7 @@ class Recall(ConceptRule):
         return sum(len(scores.bin(size)) // size for size in scores.filled_bins())
 
     def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
-        allowed = exactly(alpha) * (self._n_rows(scores) + 1) - 1
+        allowed = as_fraction(alpha) * (self._n_rows(scores) + 1) - 1
         if allowed < 0:
             return np.array([np.inf], scores.values.dtype)
         bins = [(size, scores.bin(size)) for size in scores.filled_bins()]
@@ -191,7 +191,9 @@ class Exclusive(ConceptRule):
 
     def _members(self, beside_this: Values) -> list[Values]:
         codes = self._codes(beside_this.shape[1])
-        return [beside(np.flatnonzero(codes == g), beside_this) for g in range(codes.max() + 1)]
+        return [
+            to_device_of(np.flatnonzero(codes == g), beside_this) for g in range(codes.max() + 1)
+        ]
 
     def _scores(self, activations: Values) -> Values:
         xp, lags = namespace(activations), -activations
@@ -208,7 +210,7 @@ class Exclusive(ConceptRule):
         return Entries(worst[rows, groups], rows, groups, len(members))
 
     def _by_concept(self, threshold: Values, n_concepts: int) -> Values:
-        return threshold[:, beside(self._codes(n_concepts), threshold)]
+        return threshold[:, to_device_of(self._codes(n_concepts), threshold)]
 
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         return self._scores(activations) <= self._by_concept(threshold, activations.shape[1])

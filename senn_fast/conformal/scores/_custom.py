@@ -10,7 +10,7 @@ import numpy as np
 
 from senn_fast._ball import Ball
 from senn_fast._core.arrays import check_real, sliceable
-from senn_fast._core.devices import Values, beside, converted, namespace, positions, to_numpy
+from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
 from senn_fast._core.rows import RowError
 from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Batch
@@ -54,7 +54,7 @@ class CustomScore:
         return scores
 
     def within(self, batch: ScoreBatch, thresholds: Values) -> Values:
-        thresholds = converted(beside(thresholds, batch._rows.values), np.float64)
+        thresholds = converted(to_device_of(thresholds, batch._rows.values), np.float64)
         if not overrides(self.rule, "within"):
             return self.scores(batch) <= thresholds
         sets = self._table(self.rule.within(batch, batch._tensor(thresholds)), "within", batch)
@@ -111,7 +111,7 @@ class CustomScore:
                 f"{tuple(table.shape)}"
             )
         check_real(to_numpy(table[:0]), f"the result of {name}")
-        return beside(table, rows)
+        return to_device_of(table, rows)
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class CustomLabelRule(LabelRule):
 
     def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
         scores = self.score.scores(batch)
-        return scores if labels is None else scores[positions(scores), beside(labels, scores)]
+        return scores if labels is None else scores[positions(scores), to_device_of(labels, scores)]
 
     def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
         return self.score.within(batch, thresholds)

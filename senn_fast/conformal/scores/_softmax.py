@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from senn_fast._core import options
-from senn_fast._core.devices import Values, beside, converted, namespace, positions
+from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of
 from senn_fast._heads.stack import softmax
 from senn_fast._kernels.table import Backend
 from senn_fast.conformal._scores import Scores
@@ -36,10 +36,10 @@ class SoftmaxScore(NamedTuple):
         self, backend: Backend, logits: Values, uniform: np.ndarray, labels: Values | None
     ) -> Values:
         """``uniform`` is the part of its own probability that counts, for each row."""
-        own = None if labels is None else beside(labels, logits)
+        own = None if labels is None else to_device_of(labels, logits)
         if isinstance(logits, np.ndarray) and (kernel := backend.kernel("softmax_scores")):
             return kernel(self, logits, uniform, own)
-        scores = self._by_definition(softmax(logits), beside(uniform[:, None], logits))
+        scores = self._by_definition(softmax(logits), to_device_of(uniform[:, None], logits))
         return scores if own is None else scores[positions(scores), own]
 
     def sets(
@@ -49,7 +49,7 @@ class SoftmaxScore(NamedTuple):
         if kernel and isinstance(logits, np.ndarray) and thresholds.shape[1] == 1:
             by_row = np.full(len(logits), thresholds[:, 0], np.float64)
             return kernel(self, logits, uniform, by_row)
-        return self.scores(backend, logits, uniform, None) <= beside(thresholds, logits)
+        return self.scores(backend, logits, uniform, None) <= to_device_of(thresholds, logits)
 
     def _by_definition(self, softmax: Values, uniform: Values) -> Values:
         if not self.is_ranked:

@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from senn_fast.jobs._formats.table import Role, Table, reading
+from senn_fast.jobs._formats.table import InputSpec, Table, reading
 
 _READERS = {
     ".npy": "arrays.Npy",
@@ -18,7 +18,7 @@ _READERS = {
 SUFFIXES = tuple(_READERS)
 
 
-def scan(path: Path, role: Role) -> Table:
+def scan(path: Path, role: InputSpec) -> Table:
     """Read a file's header. pandas and pyarrow load only for the files that need them."""
     if path.suffix.lower() not in _READERS:
         raise ValueError(f"{path} is not a kind of file that is read: {', '.join(SUFFIXES)}")

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from senn_fast._core.arrays import is_double
 from senn_fast._core.devices import to_numpy
-from senn_fast.jobs._formats.table import Role, Table
+from senn_fast.jobs._formats.table import InputSpec, Table
 
 
 def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -31,7 +31,7 @@ def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype
 
 class Npy(Table):
     @classmethod
-    def scan(cls, path: Path, role: Role) -> Table:
+    def scan(cls, path: Path, role: InputSpec) -> Table:
         if role.key is not None:
             raise ValueError(f"it holds one array, without a name; leave out ':{role.key}'")
         with path.open("rb") as file:
@@ -48,7 +48,7 @@ class Npz(Table):
     member: str
 
     @classmethod
-    def scan(cls, path: Path, role: Role) -> Table:
+    def scan(cls, path: Path, role: InputSpec) -> Table:
         with zipfile.ZipFile(path) as archive:
             members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
             info = members[role.pick_array(list(members))]
@@ -76,7 +76,7 @@ class Safetensors(Table):
     framework: str
 
     @classmethod
-    def scan(cls, path: Path, role: Role) -> Table:
+    def scan(cls, path: Path, role: InputSpec) -> Table:
         with safetensors.safe_open(path, "numpy") as file:
             key = role.pick_array(list(file.keys()))
             shape, dtype = file.get_slice(key).get_shape(), file.get_slice(key).get_dtype()

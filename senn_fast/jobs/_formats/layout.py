@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from senn_fast.jobs._formats.table import SIDE_INPUTS, Role
+from senn_fast.jobs._formats.table import SIDE_INPUTS, InputSpec
 
 ENCODING = "utf-8-sig"
 
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     has_index: bool
 
 
-def find_layout(path: Path, role: Role) -> Layout:
+def find_layout(path: Path, role: InputSpec) -> Layout:
     with path.open(encoding=ENCODING) as file:
         lines = list(
             itertools.islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _LINES_SAMPLED)
@@ -95,7 +95,7 @@ def _is_column_with_decimal_commas(lines: list[str]) -> bool:
     return 0 < len(above) <= _TITLE_LINES and bool(re.fullmatch(r"[^\t;|,]+", above[-1]))
 
 
-def _first_data_row(rows: list[list[str]], width: int, role: Role) -> int:
+def _first_data_row(rows: list[list[str]], width: int, role: InputSpec) -> int:
     """Return the place of the row that follows any title and header."""
 
     def last(row: list[str]) -> str:
@@ -136,7 +136,7 @@ def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
     return len(cells) > 2 or len(cells) < len(row) or has_fractions
 
 
-def _is_index(titles: list[str] | None, column: list[str], role: Role) -> bool:
+def _is_index(titles: list[str] | None, column: list[str], role: InputSpec) -> bool:
     """Whether the first column only names or counts the rows."""
     if titles and role.is_side_title(titles[0]):
         return False

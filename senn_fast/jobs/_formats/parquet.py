@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from senn_fast.jobs._formats.table import Role, Table, clipped, names_in
+from senn_fast.jobs._formats.table import InputSpec, Table, clipped, names_in
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Parquet(Table):
     fields: list[str]
 
     @classmethod
-    def scan(cls, path: Path, role: Role) -> Table:
+    def scan(cls, path: Path, role: InputSpec) -> Table:
         with parquet.ParquetFile(path) as file:
             schema, metadata = file.schema_arrow, file.metadata
             index = (schema.pandas_metadata or {}).get("index_columns", [])

@@ -15,7 +15,7 @@ VALUES_PER_CHUNK = 2**21
 SIDE_INPUTS = "context", "groups", "weights"
 
 
-class Role(NamedTuple):
+class InputSpec(NamedTuple):
     """What a file is read as: activations, concepts, labels, or one of ``SIDE_INPUTS``.
 
     Attributes:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from senn_fast.jobs._formats.layout import ENCODING, Layout, find_layout
-from senn_fast.jobs._formats.table import Role, Table, clipped, names_in
+from senn_fast.jobs._formats.table import InputSpec, Table, clipped, names_in
 
 _TRUTH_VALUES = {"true": 1, "false": 0}
 
@@ -27,7 +27,7 @@ class Csv(Table):
     is_text = True
 
     @classmethod
-    def scan(cls, path: Path, role: Role) -> Table:
+    def scan(cls, path: Path, role: InputSpec) -> Table:
         layout = find_layout(path, role)
         places, columns = list(range(layout.has_index, layout.width)), None
         if layout.titles:

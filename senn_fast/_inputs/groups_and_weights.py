@@ -17,7 +17,7 @@ MOST_GROUPS = 10_000
 LARGEST_WEIGHT = 1e100
 
 
-class Population:
+class GroupsAndWeights:
     """The user's ``groups=`` and ``weights=``.
 
     Attributes:

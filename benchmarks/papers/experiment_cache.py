@@ -13,7 +13,7 @@ _CELEBA_ROWS, _FEATURE_SIDE = 20_000, 112
 
 
 @dataclasses.dataclass
-class Workshop:
+class ExperimentCache:
     """Without a folder of data it is quick: tiny stand-ins, and one epoch."""
 
     folder: Path | None

@@ -25,15 +25,14 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "model" not in metafunc.fixturenames:
-        return
     folder = metafunc.config.getoption("--heads")
     sources = models.KINDS if folder is None else sorted(folder.glob("*.npz"))
     if not sources:
         raise pytest.UsageError(f"--heads: there is no .npz file in {folder}")
-    metafunc.parametrize(
-        "model", sources, indirect=True, scope="session", ids=lambda s: Path(s).stem
-    )
+    chosen = [max(sources, key=lambda source: "sigmoid_mlp" in str(source))]
+    for name, own in ("model", sources), ("one_model", chosen):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, own, True, lambda source: Path(source).stem, "session")
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -48,7 +47,13 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture(scope="session")
 def model(request):
-    return (models.read if isinstance(request.param, Path) else models.train)(request.param)
+    return models.load(request.param)
+
+
+@pytest.fixture(scope="session")
+def one_model(request):
+    """The model on whose activations other heads are trained."""
+    return models.load(request.param)
 
 
 @pytest.fixture

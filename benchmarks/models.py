@@ -1,5 +1,6 @@
 """The concept models that the benchmarks run on: trained here, or read from a folder."""
 
+import functools
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +40,12 @@ class Model(NamedTuple):
     def spare(self):
         """The rows that neither calibrate nor test, on which to train other heads."""
         return Model(self.head, *(values[N_CALIBRATION + N_TEST :] for values in self[1:]))
+
+
+@functools.cache
+def load(source):
+    """Read a file, or train one of ``KINDS``."""
+    return read(source) if isinstance(source, Path) else train(source)
 
 
 def read(path: Path):

@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-import senn_fast as sf
 from benchmarks.baseline import adaptive_search, fixed_radius_search
 from benchmarks.timing import side_by_side
 
@@ -70,19 +69,3 @@ def test_two_threads_against_one(benchmark, report, model, calibrated):
     assert torch.equal(predict_on(1), predict_on(2))
     two, one = side_by_side(benchmark, lambda: predict_on(2), lambda: predict_on(1), rounds=21)
     report("times one thread", one / two, at_least=1.6)
-
-
-def test_autograd_against_torch(benchmark, report, model):
-    """Without the bound, and with five starts for torch's one, here the library loses."""
-    rows, few = model.calibration, model.test.activations[:64]
-    predictor = sf.ConformalPredictor(lambda activations: model.head(activations))
-    predictor.calibrate(rows.activations[:500], labels=rows.labels[:500])
-    sets = predictor.predict(few[:1])
-    assert sets.backend == "reference"
-    seconds, baseline = side_by_side(
-        benchmark,
-        lambda: predictor.predict(few),
-        lambda: fixed_radius_search(model.head, few, sets.radius),
-        rounds=1,
-    )
-    report("times 20 steps in torch", baseline / seconds, chart="any other head, by autograd")

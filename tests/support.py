@@ -105,3 +105,33 @@ def assert_valid_witness(module, ball, row, label, witness, radius):
     assert cost_of(ball, row, witness) <= radius * 1.001 + 1e-3
     assert (witness >= low.astype(witness.dtype)).all()
     assert (witness <= high.astype(witness.dtype)).all()
+
+
+class HiddenSigmoid(nn.Module):
+    """A self-explaining network's head, written as a plain module."""
+
+    def forward(self, activations, theta):
+        return torch.einsum("nc,ncm->nm", activations.sigmoid(), theta)
+
+
+def make_deep_module(kind):
+    """Return a head that is not fused."""
+    layers = {
+        "deep": [nn.Sigmoid(), nn.Linear(C, 19), nn.ReLU(), nn.Linear(19, 19), nn.ReLU()],
+        "gelu": [nn.Linear(C, 19), nn.LayerNorm(19), nn.GELU()],
+        "sigmoid_tanh": [nn.Sigmoid(), nn.Linear(C, 19), nn.Tanh()],
+    }[kind]
+    return randomise(nn.Sequential(*layers, nn.Linear(19, M)))
+
+
+def make_theta(n_rows, seed=0):
+    """Return each row's own ``(C, M)`` weights, which are alike, and its biases."""
+    rng = np.random.default_rng([seed, 2])
+    theta = make_module("linear")[0].weight.numpy().T + 0.3 * rng.standard_normal((n_rows, C, M))
+    return theta.astype(np.float32), rng.standard_normal((n_rows, M), np.float32)
+
+
+def noisy_labels(logits, seed=0):
+    """Return labels that a head with these logits gets about half of."""
+    noise = np.random.default_rng([seed, 3]).gumbel(size=logits.shape)
+    return (logits + logits.std(axis=1).mean() * noise).argmax(1)

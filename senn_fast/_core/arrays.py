@@ -1,9 +1,9 @@
 """NumPy, torch, CuPy and pandas arrays in, and the same kind out."""
 
+import functools
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,15 @@ from senn_fast._core.devices import Values, to_numpy
 
 Array: TypeAlias = Any
 """A NumPy, torch, CuPy or pandas array, or nested lists."""
+
+_FAMILIES = {
+    "torch": ("torch", "Tensor"),
+    "cupy": ("cupy", "ndarray"),
+    "frame": ("pandas", "DataFrame"),
+    "series": ("pandas", "Series"),
+    "sparse": ("scipy.sparse", "sparray", "spmatrix"),
+    "masked": ("numpy.ma", "MaskedArray"),
+}
 
 
 def is_instance(value: object, library: str, *classes: str) -> bool:
@@ -24,6 +33,20 @@ def is_instance(value: object, library: str, *classes: str) -> bool:
 
 def is_double(dtype: np.dtype) -> bool:
     return dtype.kind == "f" and dtype.itemsize >= 8
+
+
+@functools.lru_cache(256)
+def _family_of_type(kind: type) -> str:
+    """Return what sort of array a type is. Every call asks, so the answers are kept."""
+    if hasattr(kind, "annotations"):
+        return "annotated"
+    for family, (library, *classes) in _FAMILIES.items():
+        if issubclass(kind, tuple(getattr(sys.modules.get(library), c, ()) for c in classes)):
+            return family
+    return "other"
+
+
+_family: Callable[[type], str] = _family_of_type
 
 
 def unwrapped(array: Array) -> Array:
@@ -40,27 +63,28 @@ def joined(array: Array) -> Array:
 
 
 def _annotations(array: Array) -> Any:
-    return array.annotations if hasattr(type(array), "annotations") else None
+    return array.annotations if _family(type(array)) == "annotated" else None
 
 
 def sliceable(array: Array, name: str) -> Values:
     """Return ``array``, if possible without a copy, in a form whose slices ``to_numpy`` reads."""
-    array = unwrapped(array)
-    if is_instance(array, "torch", "Tensor"):
-        if array.layout != sys.modules["torch"].strided:
+    family = _family(type(array := unwrapped(array)))
+    if family == "torch":
+        torch = sys.modules["torch"]
+        if array.layout is not torch.strided:
             raise TypeError(f"{name} is a sparse tensor; pass {name}.to_dense()")
-        viewable = array.is_cpu and array.dtype != sys.modules["torch"].bfloat16
-        return to_numpy(array) if viewable else array.detach()
-    if is_instance(array, "cupy", "ndarray"):
+        viewable = array.is_cpu and array.dtype is not torch.bfloat16
+        return array.numpy(force=True) if viewable else array.detach()
+    if family == "cupy":
         from torch.utils.dlpack import from_dlpack
 
         # DLPack makes torch's stream wait for CuPy's. torch has no negative strides.
         return from_dlpack(array.copy() if min(array.strides, default=0) < 0 else array)
-    if is_instance(array, "pandas", "DataFrame"):
+    if family == "frame":
         return _frame_values(array, name)
-    if is_instance(array, "scipy.sparse", "sparray", "spmatrix"):
+    if family == "sparse":
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
-    if is_instance(array, "numpy.ma", "MaskedArray") and np.ma.is_masked(array):
+    if family == "masked" and np.ma.is_masked(array):
         raise ValueError(f"{name} has masked entries; drop their rows or fill them")
     try:
         return np.asarray(array)
@@ -91,18 +115,17 @@ def real_array(array: Array, name: str) -> np.ndarray:
 
 def column_names(array: Array) -> tuple[str, ...] | None:
     """Return the names that an array gives its columns, unless they are pandas' 0, 1, ..."""
-    if (annotations := _annotations(array)) is not None:
+    if (family := _family(type(array))) == "annotated" and array.annotations is not None:
         # A categorical concept has one name for several columns.
-        names = tuple(map(str, annotations.labels))
+        names = tuple(map(str, array.annotations.labels))
         return names if len(names) == array.shape[-1] else None
-    if not is_instance(array, "pandas", "DataFrame"):
+    if family != "frame":
         return None
     columns = array.columns.tolist()
     return None if columns == list(range(len(columns))) else tuple(map(str, columns))
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """The library that an input came from, and its device or (for pandas) its row index."""
 
     library: Literal["numpy", "torch", "cupy", "pandas"]
@@ -110,14 +133,12 @@ class Kind:
 
     @classmethod
     def of(cls, array: Array) -> "Kind":
-        array = unwrapped(array)
-        if is_instance(array, "torch", "Tensor"):
-            return cls("torch", array.device)
-        if is_instance(array, "cupy", "ndarray"):
+        family = _family(type(array := unwrapped(array)))
+        if family == "torch":
+            return cls("torch", None if array.is_cpu else array.device)
+        if family == "cupy":
             return cls("cupy", array.device)
-        if is_instance(array, "pandas", "DataFrame", "Series"):
-            return cls("pandas", array.index)
-        return cls("numpy")
+        return cls("pandas", array.index) if family in ("frame", "series") else cls("numpy")
 
     def check_same_index(self, array: Array, name: str) -> None:
         """Raise if a pandas input has the rows of this one in another order."""
@@ -135,7 +156,10 @@ class Kind:
     def rows(self, values: Values, columns: Sequence[Any] | None = None) -> Array:
         """Return ``values``, which has one entry or row per input row, as this kind."""
         if self.library == "torch":
-            return sys.modules["torch"].as_tensor(values).to(self.place)
+            torch = sys.modules["torch"]
+            tensor = torch.from_numpy(values) if type(values) is np.ndarray else values
+            is_there = self.place is None and type(values) is np.ndarray
+            return tensor if is_there else torch.as_tensor(tensor).to(self.place or "cpu")
         if self.library == "cupy":
             cupy = sys.modules["cupy"]
             with self.place:  # DLPack makes CuPy's stream wait for torch's

@@ -40,15 +40,17 @@ def to_numpy(values: Values) -> np.ndarray:
 
 def to_device(values: Values, device: Device) -> Values:
     """Return the values on a device, without a copy if they are there already."""
-    if device is None:
-        return to_numpy(values)
     if isinstance(values, np.ndarray):
+        if device is None:
+            return values
         return sys.modules["torch"].tensor(np.ascontiguousarray(values), device=device)
-    return values.to(device)
+    return to_numpy(values) if device is None else values.to(device)
 
 
 def to_device_of(values: Values, other: Values) -> Values:
-    return to_device(values, device_of(other))
+    return (
+        values if type(values) is type(other) is np.ndarray else to_device(values, device_of(other))
+    )
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any, device: Device) -> Values:

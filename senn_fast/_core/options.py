@@ -75,6 +75,8 @@ def false_discovery_rate(fdr: Any) -> float:
 def _share(given: Any, name: str, meaning: str) -> float:
     """Return the decimal that the user typed: ``1 - 0.9`` becomes 0.1."""
     # A NumPy float32 prints as its shortest decimal, which its float64 value does not.
+    if type(given) is float and 0 < given < 1 and round(given, 6) == given:
+        return given
     value = float(str(given)) if isinstance(given, np.floating) else number(given, name)
     value = float(f"{value:.12g}")
     if not 0 < value < 1:

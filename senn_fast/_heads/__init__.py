@@ -52,9 +52,9 @@ def check_head(head: Any) -> None:
 def capture(head: Any, sample: Batch) -> BaseHead:
     """Return a snapshot of the user's head that is known to take rows like ``sample``."""
     check_head(head)
-    head = _unpacked(head)
-    with _naming_inputs(sample):
-        return next(filter(None, (kind(head, sample) for kind in _KINDS)))
+    unpacked = _unpacked(head)
+    with _naming_inputs(sample, head):
+        return next(filter(None, (kind(unpacked, sample) for kind in _KINDS)))
 
 
 class OpaqueForm(NamedTuple):
@@ -72,7 +72,7 @@ class OpaqueForm(NamedTuple):
     def capture(self, head: Any, sample: Batch) -> BaseHead:
         """Return the user's head in this form, even if it now has a faster one."""
         check_head(head)
-        with _naming_inputs(sample):
+        with _naming_inputs(sample, head):
             if self.kind == ModuleHead.kind:
                 captured: BaseHead = on_tensors(_unpacked(head), sample, find_link=bool(self.link))
             else:
@@ -102,13 +102,15 @@ def _unpacked(head: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _naming_inputs(sample: Batch) -> Iterator[None]:
+def _naming_inputs(sample: Batch, head: Any) -> Iterator[None]:
     try:
         yield
     except CallError as error:
         shapes = ", ".join(str(values.shape[1:]) for values in sample.context)
+        is_exported = is_instance(head, "torch.export", "ExportedProgram")
+        advice = ". Export it with dynamic_shapes that free the number of rows" * is_exported
         raise ValueError(
             f"the head fails on activations of {sample.values.shape[1]} concepts and "
             f"{len(sample.context)} side inputs (context=)"
-            f"{shapes and f', whose rows have shapes {shapes}'}: {error}"
+            f"{shapes and f', whose rows have shapes {shapes}'}: {error}{advice}"
         ) from error

@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._heads.stack import Head, NotAStackError
+
+class NotAStackError(ValueError):
+    """A module is not certain to compute a plain stack of layers."""
+
+    def __str__(self) -> str:
+        return f"the module is not a plain stack of layers: {self.args[0]}"
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,9 @@ class Folded:
             return replace(self, link=name)
         return replace(self, squash=name)
 
-    def head(self, dtype: type) -> Head:
-        weights, biases = (
-            [x.astype(dtype) for x in xs] for xs in zip(*self._all_layers(), strict=True)
-        )
-        return Head(weights, biases, link=self.link)
+    def weights_and_biases(self, dtype: type) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        layers = self._all_layers()
+        return [w.astype(dtype) for w, _ in layers], [b.astype(dtype) for _, b in layers]
 
     def _all_layers(self) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
         weight = np.diag(self.weight) if self.weight.ndim == 1 else self.weight

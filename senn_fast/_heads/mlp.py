@@ -12,8 +12,9 @@ from senn_fast._core.arrays import is_instance
 from senn_fast._core.devices import Device, device_of
 from senn_fast._core.lazy import torch
 from senn_fast._heads.base import CONSTANT, BaseHead
+from senn_fast._heads.folding import NotAStackError
 from senn_fast._heads.snapshot import module_of
-from senn_fast._heads.stack import ClassifierHead, Head, NotAStackError
+from senn_fast._heads.stack import ClassifierHead, Head
 from senn_fast._inputs.activations import Batch
 from senn_fast._kernels.problem import Layers
 
@@ -118,9 +119,10 @@ def as_stack(head: Any, sample: np.ndarray | None = None) -> Head | None:
     from senn_fast._heads.tracing import trace
 
     try:
-        return trace(head, sample)
+        weights, biases, link = trace(head, sample)
     except NotAStackError:
         return None
+    return Head(weights, biases, link=link)
 
 
 def capture(head: Any, sample: Batch) -> MlpHead | None:

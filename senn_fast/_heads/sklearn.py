@@ -11,7 +11,7 @@ from senn_fast._heads.base import BaseHead
 from senn_fast._heads.black_box import BlackBoxHead
 from senn_fast._heads.folding import Folded
 from senn_fast._heads.mlp import MlpHead
-from senn_fast._heads.stack import ClassifierHead, softmax
+from senn_fast._heads.stack import ClassifierHead, Head, softmax
 from senn_fast._inputs.activations import Batch
 
 _METHODS = {
@@ -141,8 +141,7 @@ def _as_stack(
         folded = folded.linear(np.atleast_2d(weight), final.intercept_)
     else:
         return None
-    plain = folded.head(np.float64)
-    stack = ClassifierHead(plain.weights, plain.biases, classes, classifier.columns)
+    stack = ClassifierHead(*folded.weights_and_biases(np.float64), classes, classifier.columns)
     is_same = stack.n_labels == len(classes) and _agrees(folded, classifier, sample)
     return stack if is_same else None
 
@@ -151,7 +150,7 @@ def _agrees(folded: Folded, classifier: _Classifier, sample: np.ndarray) -> bool
     """Whether the stack, in the kernels' float32, gives the classifier's own answers."""
     noise = np.random.default_rng(0).standard_normal((4, sample.shape[1])) * [[0.1], [1], [3], [10]]
     rows = np.vstack([sample, noise + sample[:1].sum(axis=0)]).astype(np.float32)
-    logits = folded.head(np.float32)(rows).astype(np.float64)
+    logits = Head(*folded.weights_and_biases(np.float32))(rows).astype(np.float64)
     expected = np.asarray(classifier(rows.astype(np.float64))).reshape(len(rows), -1)
     room = _TOLERANCE * (1 + np.abs(logits).max(axis=1, keepdims=True))
     if classifier.method == "predict_proba":

@@ -15,13 +15,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-class NotAStackError(ValueError):
-    """A module is not certain to compute a plain stack of layers."""
-
-    def __str__(self) -> str:
-        return f"the module is not a plain stack of layers: {self.args[0]}"
-
-
 class Head:
     """Linear layers with ReLU between them, after an optional sigmoid.
 
@@ -71,7 +64,8 @@ class Head:
 
         if module_of(module) is None:
             raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
-        return trace(module)
+        weights, biases, link = trace(module)
+        return Head(weights, biases, link=link)
 
     @property
     def weights(self) -> tuple[np.ndarray, ...]:

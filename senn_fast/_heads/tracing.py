@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
 from senn_fast._core.arrays import unwrapped
 from senn_fast._core.tiles import repeatable
-from senn_fast._heads.folding import Folded
+from senn_fast._heads.folding import Folded, NotAStackError
 from senn_fast._heads.snapshot import snapshot
-from senn_fast._heads.stack import Head, NotAStackError
 
 _N_TRACED_ROWS = 3
 _TOLERANCE = 1e-4
@@ -28,8 +28,10 @@ _VIEWS = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "getitem"}
 _DROPOUTS = {"dropout", "alpha_dropout"}
 
 
-def trace(head: Any, sample: np.ndarray | None = None) -> Head:
-    """Return the eval-mode function of a module, or of a method of one.
+def trace(
+    head: Any, sample: np.ndarray | None = None
+) -> tuple[list[np.ndarray], list[np.ndarray], str | None]:
+    """Return the weights, biases and link of a module in eval mode, or of a method of one.
 
     It is tried at the width of ``sample``, and if that fails at each width of its parameters.
     """
@@ -48,9 +50,10 @@ def trace(head: Any, sample: np.ndarray | None = None) -> Head:
         for width in dict.fromkeys(widths):
             try:
                 folded = run(np.ones((_N_TRACED_ROWS, width)), _Tracer())
-                stack = folded.head(dtype)
+                stack = *folded.weights_and_biases(dtype), folded.link
                 for rows in _trials(width, sample):
-                    _confirm(stack(torch.tensor(rows.astype(dtype))), folded.squash, run(rows))
+                    logits = _forward(torch.tensor(rows.astype(dtype)), *stack)
+                    _confirm(logits, folded.squash, run(rows))
             except (RuntimeError, IndexError, TypeError, AssertionError):
                 continue
             return stack
@@ -61,6 +64,15 @@ def _trials(width: int, sample: np.ndarray | None) -> Iterator[np.ndarray]:
     yield np.random.default_rng(0).standard_normal((4, width)) * [[0.1], [1], [10], [1000]]
     if sample is not None and len(sample) and sample.shape[1] == width:
         yield sample
+
+
+def _forward(
+    values: Tensor, weights: list[np.ndarray], biases: list[np.ndarray], link: str | None
+) -> Tensor:
+    values = values.sigmoid() if link else values
+    for index, layer in enumerate(zip(weights, biases, strict=True)):
+        values = linear(values.relu() if index else values, *map(torch.from_numpy, layer))
+    return values
 
 
 def _confirm(logits: Tensor, squash: str | None, answers: Tensor) -> None:

@@ -26,6 +26,7 @@ LARGEST_ACTIVATION = 1e15
 """Leaves float32 the room to multiply an activation by weights and costs."""
 
 _ROWS_IN_SAMPLE = 16
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Batch(NamedTuple):
@@ -57,19 +58,16 @@ class Activations:
                 f"activations must have shape (rows, concepts), got {shape}. "
                 "For a single row, pass activations[None]"
             )
-        no_rows = to_numpy(self._data[:0])
-        check_real(no_rows, "activations")
+        self.on_host = isinstance(self._data, np.ndarray) or self._data.is_cpu
+        like = self._data if isinstance(self._data, np.ndarray) else to_numpy(self._data[:0])
+        check_real(like, "activations")
         self.n_rows: int = shape[0]
         self.n_concepts: int = shape[1]
-        self.dtype = np.dtype(np.float64 if is_double(no_rows.dtype) else np.float32)
-        self.kind, self.device = Kind.of(array), device_of(self._data)
+        self.dtype = _DOUBLE if is_double(like.dtype) else _SINGLE
+        self.kind, self.device = Kind.of(array), None if self.on_host else device_of(self._data)
         self.columns = column_names(array)
         self._labels = array.columns if self.kind.library == "pandas" else None
         self.context = Context(context, self.n_rows, self.kind)
-
-    @property
-    def on_host(self) -> bool:
-        return isinstance(self._data, np.ndarray) or getattr(self._data, "is_cpu", False)
 
     def unchecked(self, rows: slice, dtype: np.dtype, device: Device) -> Values:
         """Read rows for a kernel that looks for NaN and infinity itself.
@@ -94,17 +92,16 @@ class Activations:
                 f", concept {self.columns[concept] if self.columns else concept}. Activations must "
                 f"be finite and within +-{limit:g}: drop or repair that row",
             )
-        return Batch(values, rows, self.context.read(rows))
+        return Batch(values, rows, self.context.read(rows) if self.context.arrays else ())
 
-    def run(self, work: Callable[[Batch], None], title: str, *, threaded: bool = True) -> None:
-        """Call ``work``, which needs no kernel, on every batch."""
-        size = batch_size(self.n_concepts + self.context.width // 16, on_gpu=bool(self.device))
+    def for_each_batch(
+        self, work: Callable[[Batch], None], title: str, size: int = 0, *, threaded: bool = True
+    ) -> None:
+        """Call ``work`` on batches of up to ``size`` rows; by default, what fits the cache."""
+        width, threaded = self.n_concepts + self.context.width // 16, threaded and self.on_host
+        size = size or batch_size(width, on_gpu=bool(self.device))
         for_each_batch(
-            lambda rows: work(self.read(rows)),
-            self.n_rows,
-            size,
-            title=title,
-            threaded=threaded and self.on_host,
+            lambda rows: work(self.read(rows)), self.n_rows, size, title=title, threaded=threaded
         )
 
     def sample(self) -> Batch:
@@ -127,6 +124,8 @@ class Activations:
 
     def warn_if_probabilities(self) -> None:
         """Warn, before a sigmoid is applied, if the activations seem to have had one."""
+        if not self.n_rows or (self.on_host and not 0 <= self._data[0, 0] <= 1):
+            return
         values = to_device(self._data[: 1 + 4096 // self.n_concepts], self.device)
         # Fewer values than this may lie in [0, 1] by chance.
         if len(values) * self.n_concepts >= 16 and values.min() >= 0 and 0 < values.max() <= 1:

@@ -1,5 +1,7 @@
 """Side inputs: rows that the head takes beside the activations, and that no search changes."""
 
+import math
+
 import numpy as np
 
 from senn_fast._core.arrays import Array, Kind, check_real, sliceable
@@ -8,14 +10,23 @@ from senn_fast._core.rows import RowError
 
 
 class Context:
-    """The user's ``context=``: no array, one, or a tuple of them."""
+    """The user's ``context=``: no array, one, or a tuple of them.
+
+    Attributes:
+        shapes: the shape of one row of each array.
+        width: the number of values in a row.
+    """
 
     def __init__(self, given: Array | None, n_rows: int, kind: Kind) -> None:
         self.arrays: list[Values] = []
+        self.shapes: list[tuple[int, ...]] = []
+        self.width = 0
+        if given is None:
+            return
         are_several = isinstance(given, tuple) or (
             isinstance(given, list) and all(hasattr(x, "shape") for x in given)
         )
-        for index, array in enumerate([] if given is None else given if are_several else [given]):
+        for index, array in enumerate(given if are_several else [given]):
             values, name = sliceable(array, f"context[{index}]"), f"context[{index}]"
             if values.shape[:1] != (n_rows,):
                 raise ValueError(
@@ -25,16 +36,8 @@ class Context:
             check_real(to_numpy(values[:0]), name)
             kind.check_same_index(array, name)
             self.arrays.append(values)
-
-    @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        """The shape of one row of each array."""
-        return [tuple(values.shape[1:]) for values in self.arrays]
-
-    @property
-    def width(self) -> int:
-        """The number of values in a row."""
-        return sum(int(np.prod(shape)) for shape in self.shapes)
+            self.shapes.append(tuple(values.shape[1:]))
+            self.width += math.prod(values.shape[1:])
 
     def read(self, rows: slice) -> tuple[np.ndarray, ...]:
         parts = tuple(to_numpy(values[rows]) for values in self.arrays)
@@ -48,7 +51,9 @@ class Context:
 
 def check_same_shapes(shapes: list[tuple[int, ...]], calibrated: tuple[np.ndarray, ...]) -> None:
     """Raise unless new rows' context is shaped like some calibration rows'."""
-    if shapes != (expected := [values.shape[1:] for values in calibrated]):
+    if (shapes or calibrated) and shapes != (
+        expected := [values.shape[1:] for values in calibrated]
+    ):
         raise ValueError(
             f"context has {len(shapes)} arrays with rows of shapes {shapes}, but at calibrate it "
             f"had {len(expected)}: {expected}"

@@ -1,7 +1,8 @@
 """What is known of rows before their truth is: the group of each, and its weight."""
 
+import copy
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -43,6 +44,12 @@ class GroupsAndWeights:
                 )
             kinds = {"f": np.int64, "S": str}
             self.groups = distinct.astype(kinds.get(distinct.dtype.kind, distinct.dtype)).tolist()
+
+    def without_groups(self) -> Self:
+        """Return the weights alone: rows may be reported by groups that no calibration had."""
+        other = copy.copy(self)
+        other.groups, other.codes = [None], None
+        return other
 
     def split(self, rows: slice | np.ndarray) -> Iterator[tuple[Group, slice | np.ndarray]]:
         """Yield each group among some rows, and which of those rows are in it."""

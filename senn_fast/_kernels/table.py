@@ -3,7 +3,6 @@
 import functools
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -35,11 +34,17 @@ them. Kernels take and return NumPy arrays, but those of ``cuda`` and ``lasso`` 
 """
 
 
-@dataclass(frozen=True)
 class Backend:
-    """A set of kernels. That of ``"reference"`` is empty."""
+    """A set of kernels. That of ``"reference"`` is empty.
 
-    name: str
+    Attributes:
+        is_threaded: whether batches go to several threads. A CUDA stream and a user's head stay on
+            the caller's.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name, self.is_compiled, self.on_gpu = name, name != "reference", name == "cuda"
+        self.is_threaded = name in ("native", "numba")
 
     def has(self, operation: str) -> bool:
         return self.name in KERNELS.get(operation, ())
@@ -47,19 +52,6 @@ class Backend:
     def kernel(self, operation: str) -> Callable[..., Any] | None:
         module = KERNELS.get(operation, {}).get(self.name)
         return None if module is None else getattr(_imported(module), operation)
-
-    @property
-    def is_compiled(self) -> bool:
-        return self.name != "reference"
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.name == "cuda"
-
-    @property
-    def is_threaded(self) -> bool:
-        """Whether batches go to several threads. A CUDA stream and a user's head stay on one."""
-        return self.name in ("native", "numba")
 
     def dtype_for(self, given: np.dtype) -> np.dtype:
         """Return the dtype to compute in: float32, but torch keeps float64 if given it."""

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from senn_fast._ops.label_radius import label_radius
-from senn_fast._ops.topk_score import topk_score
+from senn_fast._ops.concept_scores import concept_scores
+from senn_fast._search.call import label_radii
 
 _OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -54,7 +54,7 @@ def _result_type(activations: Tensor) -> torch.dtype:
 def _score(
     activations: Tensor, concepts: Tensor | None, k: int | None, tail_weight: float, backend: str
 ) -> Tensor:
-    scores = topk_score(activations, concepts, k=k, tail_weight=tail_weight, backend=backend)
+    scores = concept_scores(activations, concepts, k, tail_weight, backend)
     return scores.to(_result_type(activations))
 
 
@@ -78,7 +78,7 @@ def _radius(
 
     def run() -> Tensor:
         with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
-            return label_radius(_OBJECTS[head], activations, labels, backend=backend, **options)
+            return label_radii(_OBJECTS[head], activations, labels, backend=backend, **options)
 
     return _on_a_fresh_thread(run).to(_result_type(activations))
 
@@ -93,7 +93,7 @@ def _(
 
         def count_labels() -> int:
             rows, *others = (torch.zeros(0, *size, dtype=dtype) for size, dtype in blanks)
-            return label_radius(_OBJECTS[head], rows, context=tuple(others)).shape[1]
+            return label_radii(_OBJECTS[head], rows, context=tuple(others)).shape[1]
 
         shape.append(_on_a_fresh_thread(count_labels))
     return activations.new_empty(shape, dtype=_result_type(activations))

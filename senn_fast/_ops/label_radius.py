@@ -5,10 +5,7 @@ from typing import Any
 from senn_fast._ball import Ball
 from senn_fast._core.arrays import Array
 from senn_fast._core.devices import is_compiling
-from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.targets import label_indices
-from senn_fast._search.call import prepare_for_radii
-from senn_fast._search.labels import radii_of
+from senn_fast._search.call import label_radii
 
 
 def label_radius(
@@ -48,16 +45,4 @@ def label_radius(
         from senn_fast._ops import compiled
 
         return compiled.radius(head, activations, labels, context, ball, method, backend)
-    rows = Activations(activations, context)
-    prepared, search = prepare_for_radii(head, rows, ball, method, backend)
-    n_labels, classes = prepared.n_labels, prepared.given.classes
-    wanted = None if labels is None else label_indices(labels, rows.n_rows, n_labels, None, classes)
-    radii = rows.new(n_labels if wanted is None else None, prepared.dtype)
-
-    def measure(batch: Batch) -> None:
-        own = None if wanted is None else wanted[batch.rows]
-        radii[batch.rows] = radii_of(prepared, search, batch, own)
-
-    passes = search.passes * (n_labels if wanted is None else 1)
-    prepared.for_each_batch(measure, rows, passes, "label_radius")
-    return rows.kind.rows(radii)
+    return label_radii(head, activations, labels, context, ball, method, backend)

@@ -1,13 +1,16 @@
-"""From the arguments that the label operations share to a prepared head."""
+"""From the arguments that the label operations share to a prepared head, and to radii."""
 
 from typing import Any
 
 from senn_fast import _kernels
 from senn_fast._ball import Ball, as_ball
+from senn_fast._core.arrays import Array
 from senn_fast._heads import capture
 from senn_fast._heads.base import BaseHead
-from senn_fast._inputs.activations import Activations, check_same_columns
+from senn_fast._inputs.activations import Activations, Batch, check_same_columns
+from senn_fast._inputs.targets import label_indices
 from senn_fast._search.base import Search
+from senn_fast._search.labels import radii_of
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.versions import kernel_request, radius_search
 
@@ -40,3 +43,28 @@ def _checked(head: Any, rows: Activations, ball: Ball | None) -> tuple[BaseHead,
     if captured.link or ball.space == "probability":
         rows.warn_if_probabilities()
     return captured, ball
+
+
+def label_radii(
+    head: Any,
+    activations: Array,
+    labels: Array | None = None,
+    context: Array | None = None,
+    ball: Ball | None = None,
+    method: str = "auto",
+    backend: str = "auto",
+) -> Array:
+    """Compute ``label_radius``, outside any compiler."""
+    rows = Activations(activations, context)
+    prepared, search = prepare_for_radii(head, rows, ball, method, backend)
+    n_labels, classes = prepared.n_labels, prepared.given.classes
+    wanted = None if labels is None else label_indices(labels, rows.n_rows, n_labels, None, classes)
+    radii = rows.new(n_labels if wanted is None else None, prepared.dtype)
+
+    def measure(batch: Batch) -> None:
+        own = None if wanted is None else wanted[batch.rows]
+        radii[batch.rows] = radii_of(prepared, search, batch, own)
+
+    passes = search.passes * (n_labels if wanted is None else 1)
+    prepared.for_each_batch(measure, rows, passes, "label_radius")
+    return rows.kind.rows(radii)

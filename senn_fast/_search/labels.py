@@ -17,6 +17,7 @@ _SPAN_OF_RADII = 16
 """Radii that are this many times smaller than the largest are searched together."""
 
 _NO_LEVEL = 2**20
+_LARGEST = {4: np.finfo(np.float32).max.item(), 8: math.inf}
 
 _SMALL_WAVE = 200
 """So few pairs take torch about as long as one, so a later wave this small looks further ahead."""
@@ -80,7 +81,7 @@ def found_and_ruled_out(
     region = head.region(batch)
     logits, found, ruled_out = screen(head, region, search, radius, may_prove=True)
     check_finite(logits, batch)
-    if len((pairs := pairs_of(~(found | ruled_out))).rows):
+    if len((pairs := pairs_of(found == ruled_out)).rows):
         sizes = search.run(head, region, pairs, StopRadius(radius, radius))
         found[pairs.rows, pairs.labels] = sizes <= radius
         if search.is_exact:
@@ -148,10 +149,14 @@ def _wave_by_wave(
 
 def rounded(radius: float, dtype: np.dtype) -> float:
     """Return a threshold in the dtype of the radii that it is compared with."""
-    return float(dtype.type(radius)) if radius <= np.finfo(dtype).max.item() else math.inf
+    return float(dtype.type(radius)) if radius <= _LARGEST[dtype.itemsize] else math.inf
 
 
 def pairs_of(mask: Values) -> LabelPairs:
     """Return ``mask.nonzero()``, several times faster and with contiguous results."""
-    (flat,) = namespace(mask).where(mask.ravel())
-    return LabelPairs(flat // mask.shape[1], flat % mask.shape[1])
+    (flat,) = mask.ravel().nonzero() if isinstance(mask, np.ndarray) else mask.ravel().nonzero().T
+    return (
+        LabelPairs(flat // mask.shape[1], flat % mask.shape[1])
+        if len(flat)
+        else LabelPairs(flat, flat)
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from senn_fast._ball import Ball, leading, per_concept
-from senn_fast._core.batches import batch_size, for_each_batch
+from senn_fast._core.batches import batch_size
 from senn_fast._core.devices import (
     Values,
     converted,
@@ -26,6 +26,7 @@ from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._kernels.fingerprint import fingerprints
 from senn_fast._kernels.problem import Problem
+from senn_fast._kernels.reading import largest_size
 from senn_fast._kernels.table import Backend
 from senn_fast._search.region import Region
 
@@ -67,18 +68,18 @@ class PreparedHead:
         self._tiled = tiled and head.is_tiled
         self._is_identity = self.duplicate_labels is None and self.distinct.is_identity
         self._model: Any = None
+        self.n_labels, self._operations = head.n_labels, head.operations
+        self._width = max(head.n_concepts, head.n_labels)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_model": None}
 
-    @property
-    def n_labels(self) -> int:
-        return self.given.n_labels
-
     def region(self, batch: Batch) -> Region:
-        place = self.backend.device_for(device_of(batch.values))
-        values = converted(to_device(batch.values, place), self.dtype)
-        cost = to_device_of(self._cost, values)
+        values, cost = batch.values, self._cost
+        if self.backend.on_gpu or not isinstance(values, np.ndarray):
+            values = to_device(values, self.backend.device_for(device_of(values)))
+            cost = to_device_of(cost, values)
+        values = values if values.dtype is self.dtype else converted(values, self.dtype)
         if self.ball.k is not None:
             tail = cost * self.ball.tail_weight
             cost = namespace(values).where(leading(values, self.ball.k), cost, tail)
@@ -149,19 +150,15 @@ class PreparedHead:
         threaded: bool = True,
     ) -> None:
         """Call ``work`` on every batch, given the most passes through the head that a row takes."""
-        head = self.given
-        width = max(head.n_concepts, head.n_labels) + rows.context.width // 32
-        for_each_batch(
-            lambda batch: work(rows.read(batch)),
-            rows.n_rows,
-            batch_size(width, passes * head.operations, on_gpu=self.backend.on_gpu),
-            title=title,
-            threaded=threaded and self.backend.is_threaded and rows.on_host,
-        )
+        width = self._width + rows.context.width // 32
+        size = batch_size(width, passes * self._operations, on_gpu=self.backend.on_gpu)
+        rows.for_each_batch(work, title, size, threaded=threaded and self.backend.is_threaded)
 
 
 def check_finite(logits: Values, batch: Batch) -> None:
-    if not namespace(logits).isfinite(logits).all():
+    if not (
+        largest_size(logits) < np.inf if isinstance(logits, np.ndarray) else logits.isfinite().all()
+    ):
         row = batch.rows.start + np.isfinite(to_numpy(logits)).all(axis=1).argmin()
         found = "the head's logits are NaN or infinite in row "
         raise RowError("activations", found, row, "; check its weights and that row")

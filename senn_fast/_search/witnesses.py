@@ -1,5 +1,6 @@
 """Witnesses, computed when they are asked for."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, cast
@@ -25,26 +26,35 @@ class KeptRows:
     """
 
     def __init__(self, rows: Activations) -> None:
-        self._batches: list[slice] = []
+        self.kind, self._rows = rows.kind, rows
         self._copies = rows.n_rows * (rows.n_concepts + rows.context.width) <= _MOST_VALUES_COPIED
-        if self._copies:
-            self._record = rows.new(rows.n_concepts, rows.dtype)
-            context = rows.context.read(slice(0, rows.n_rows))
-            self.activations = rows.held_in(self._record, tuple(map(np.copy, context)))
-        else:
-            self._record, self.activations = np.empty(rows.n_rows, np.uint64), rows
+        self._batches: list[Batch] = []
+        self._record = None if self._copies else np.empty(rows.n_rows, np.uint64)
 
     def record(self, batch: Batch) -> None:
         """Call this with every batch, while the result is computed."""
-        self._batches.append(batch.rows)
-        self._record[batch.rows] = batch.values if self._copies else _fingerprints(batch)
+        if self._record is None:
+            context = tuple(map(np.copy, batch.context))
+            self._batches.append(Batch(batch.values * 1, batch.rows, context))
+        else:
+            self._batches.append(Batch(None, batch.rows))
+            self._record[batch.rows] = _fingerprints(batch)
+
+    @functools.cached_property
+    def activations(self) -> Activations:
+        """The rows as they were, or for a large input as they are."""
+        if not self._copies or not self._batches:
+            return self._rows
+        values, _, context = zip(*sorted(self._batches, key=lambda x: x.rows.start), strict=True)
+        joined = tuple(map(np.concatenate, zip(*context, strict=True)))
+        return self._rows.held_in(namespace(values[0]).concat(values), joined)
 
     def batch_of(self, row: int) -> slice:
         """Return the rows that were computed together with one."""
-        return next(rows for rows in self._batches if rows.start <= row < rows.stop)
+        return next(x.rows for x in self._batches if x.rows.start <= row < x.rows.stop)
 
     def check(self, batch: Batch) -> None:
-        if not self._copies:
+        if self._record is not None:
             changed = _fingerprints(batch) != self._record[batch.rows]
             if changed.any():
                 raise ValueError(

@@ -2,8 +2,9 @@
 
 import hashlib
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from senn_fast._core.arrays import Array
 from senn_fast._core.devices import Values
@@ -12,14 +13,21 @@ from senn_fast._inputs.context import check_same_shapes
 from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Concepts, Names, label_indices
 from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal._concept_calibration import ConceptCalibration
 from senn_fast.conformal._label_calibration import LabelCalibration
-from senn_fast.conformal._strata import Strata, Thresholds
+from senn_fast.conformal._target import TargetCalibration
+from senn_fast.conformal.calibrators._base import Calibrator, Thresholds
 from senn_fast.conformal.scores._concepts import WeightedL1
 from senn_fast.conformal.scores._unsenn import Transfer
 
 _LEAST_ROWS_SIGNED = 16
 """Fewer rows may be the same as others by chance."""
+
+
+class BothThresholds(NamedTuple):
+    concepts: Thresholds | None
+    labels: Thresholds | None
 
 
 @dataclass(frozen=True)
@@ -39,139 +47,162 @@ class Calibration:
     labels: LabelCalibration | None
     signatures: tuple[str, ...] = ()
 
-    def on(
-        self,
-        rows: Activations,
-        concepts: Concepts | None,
-        labels: Array | None,
-        groups_and_weights: GroupsAndWeights,
-        backend: str,
-    ) -> "Calibration":
-        """Return the calibration that the same settings give on these rows alone."""
-        of_concepts = of_labels = None
-        if self.concepts or concepts:
-            of_concepts = self.concept_half().on(
-                rows, _needed(concepts, "concepts"), groups_and_weights
-            )
-        if self.labels or labels is not None:
-            half = self.label_half()
-            half.check_allows(groups_and_weights)
-            truth = None if labels is None else self.label_indices(labels, rows)
-            if not isinstance(half.rule, Transfer):
-                of_labels = half.on(
-                    half.prepared(backend), rows, _needed(truth, "labels"), groups_and_weights
-                )
-            elif of_concepts is None or concepts is None:
-                raise ValueError("label_rule='transfer' is calibrated on concepts; pass concepts=")
-            elif isinstance(of_concepts.rule, WeightedL1):
-                of_labels = replace(half, strata=of_concepts.strata)
-            else:
-                summed = ConceptCalibration(WeightedL1()).on(rows, concepts, groups_and_weights)
-                of_labels = replace(half, strata=summed.strata)
-        signatures = signatures_of(rows.sample(), rows.n_rows)
-        return replace(self, concepts=of_concepts, labels=of_labels, signatures=signatures)
+    @property
+    def targets(self) -> dict[str, TargetCalibration]:
+        """Those that are calibrated, by the name of their field."""
+        both = {"concepts": self.concepts, "labels": self.labels}
+        return {name: target for name, target in both.items() if target}
 
     @property
-    def strata(self) -> Strata:
-        """Those of either half: both have groups or not, and weights or not."""
-        return (self.concepts or self.label_half()).strata
+    def calibrator(self) -> Calibrator:
+        """That of either target: both have groups or not, and weights or not."""
+        return (self.concepts or self.label_target()).calibrator
 
     @property
     def names(self) -> dict[str, Names]:
         return {"concepts": self.concept_names, "labels": self.label_names}
 
-    def facts(self) -> dict[str, str]:
-        """Return what it holds, in words."""
-        facts = {"concepts": str(self.n_concepts)}
+    def concept_target(self) -> ConceptCalibration:
+        if self.concepts is None:
+            raise ValueError("concepts were not calibrated; pass concepts= to calibrate")
+        return self.concepts
+
+    def label_target(self) -> LabelCalibration:
+        if self.labels is None:
+            raise ValueError("labels were not calibrated; pass labels= to calibrate")
+        return self.labels
+
+    def with_calibrators(self, calibrators: Mapping[str, Calibrator], one_per_row: bool) -> Self:
+        """Return the same settings with other scores, by the names of ``targets``."""
+        changed: dict[str, Any] = {
+            name: target.with_calibrator(calibrators[name]) for name, target in self.targets.items()
+        }
         if self.concepts:
-            facts["concept scores"] = str(self.concepts.strata.n_scores)
-        if self.labels:
-            facts["labels"] = str(self.labels.head.n_labels)
-            facts["label scores"] = str(self.labels.strata.n_scores)
-        if self.strata.is_grouped:
-            facts["groups"] = textwrap.shorten(", ".join(map(str, self.strata.scores)), 200)
-        return facts | ({"weighted": "yes"} if self.strata.is_weighted else {})
+            changed["concepts"] = replace(changed["concepts"], one_per_row=one_per_row)
+        return replace(self, **changed)
 
-    def thresholds(
-        self, alpha: float, groups_and_weights: GroupsAndWeights
-    ) -> tuple[Thresholds | None, Thresholds | None]:
-        """Return those of each half, with a warning if any is infinite."""
-        concepts, labels = self.concepts, self.labels
-        return (
-            Thresholds(concepts, alpha, groups_and_weights, self.concept_names)
-            if concepts
-            else None,
-            Thresholds(labels, alpha, groups_and_weights, self.label_names) if labels else None,
-        )
+    def without_scores(self) -> Self:
+        empty = {name: target.empty_calibrator() for name, target in self.targets.items()}
+        return self.with_calibrators(empty, self.one_per_row)
 
-    def accept(self, activations: Array, context: Array | None, *, for_head: bool) -> Activations:
-        """Return new activations, checked against those of the calibration."""
-        rows = Activations(activations, context)
-        self.check_rows(rows, for_head=for_head)
-        return rows
+    @property
+    def one_per_row(self) -> bool:
+        return bool(self.concepts and self.concepts.one_per_row)
 
-    def check_rows(self, rows: Activations, *, for_head: bool) -> None:
+    def fit(
+        self,
+        rows: Activations,
+        concepts: Concepts | None,
+        labels: Array | None,
+        given: GroupsAndWeights,
+        backend: str,
+    ) -> Self:
+        """Return the calibration that the same settings give on these rows alone."""
+        of_concepts = of_labels = None
+        if self.concepts or concepts:
+            of_concepts = self.concept_target().fit(rows, _needed(concepts, "concepts"), given)
+        if self.labels or labels is not None:
+            target = self.label_target()
+            target.check_allows(given)
+            truth = None if labels is None else self.label_indices(labels, rows)
+            if not isinstance(target.rule, Transfer):
+                of_labels = target.fit(rows, _needed(truth, "labels"), given, backend)
+            elif of_concepts is None or concepts is None:
+                raise ValueError("label_rule='transfer' is calibrated on concepts; pass concepts=")
+            else:
+                summed = of_concepts
+                if not isinstance(summed.rule, WeightedL1):
+                    kind, rule = type(summed.calibrator), WeightedL1()
+                    summed = ConceptCalibration(kind(rule), rule).fit(rows, concepts, given)
+                of_labels = target.with_calibrator(summed.calibrator)
+        signatures = signatures_of(rows.sample(), rows.n_rows)
+        return replace(self, concepts=of_concepts, labels=of_labels, signatures=signatures)
+
+    def check_has_scores(self) -> None:
+        if self.concepts and not self.concepts.calibrator.n_scores:
+            raise ValueError(
+                "concepts has no true concept in any row, so nothing can be calibrated"
+            )
+
+    def check_input(self, rows: Activations, *, for_head: bool = True) -> Activations:
+        """Return new rows, once they are checked against those of the calibration."""
         if rows.n_concepts != self.n_concepts:
             raise ValueError(
                 f"activations has {rows.n_concepts} concepts, but the predictor was calibrated "
                 f"on {self.n_concepts}"
             )
-        check_same_columns(rows.columns, self.columns, "activations", "those at calibrate")
-        check_column_order(rows.columns, self.concept_names, "activations", "concept_names")
-        if self.labels and for_head:
-            check_same_shapes(rows.context.shapes, self.labels.probe.context)
-        if self.concepts:
-            self.concepts.check_custom(rows)
+        if rows.columns:
+            check_same_columns(rows.columns, self.columns, "activations", "those at calibrate")
+            check_column_order(rows.columns, self.concept_names, "activations", "concept_names")
+        concepts, labels = self.concepts, self.labels
+        if labels and for_head:
+            check_same_shapes(rows.context.shapes, labels.probe.context)
+        if concepts and concepts.custom:
+            concepts.check_custom(rows)
         self.warn_if_probabilities(rows)
+        return rows
 
-    def check_has_scores(self) -> None:
-        if self.concepts and not self.concepts.strata.n_scores:
-            raise ValueError(
-                "concepts has no true concept in any row, so nothing can be calibrated"
-            )
+    def warn_if_probabilities(self, rows: Activations) -> None:
+        concepts, labels = self.concepts, self.labels
+        if (labels and labels.applies_sigmoid) or (concepts and concepts.applies_sigmoid):
+            rows.warn_if_probabilities()
 
-    def groups_and_weights(
-        self, rows: Activations, groups: Array | None, weights: Array | None
-    ) -> GroupsAndWeights:
-        """Return new rows' groups and weights, which they have if the calibration's had."""
-        strata = self.strata
+    def check_given(self, groups: object, weights: object) -> None:
+        """Raise unless new rows have groups and weights just where the calibration's had them."""
+        calibrator = self.calibrator
+        if groups is weights is None and not (calibrator.is_grouped or calibrator.is_weighted):
+            return
         for name, given, had in (
-            ("groups", groups, strata.is_grouped),
-            ("weights", weights, strata.is_weighted),
+            ("groups", groups, calibrator.is_grouped),
+            ("weights", weights, calibrator.is_weighted),
         ):
             if had and given is None:
                 raise ValueError(f"the calibration rows had {name}, so pass {name}= for these too")
             if given is not None and not had:
                 raise ValueError(f"the calibration rows had no {name}; pass {name}= to calibrate")
+
+    def groups_and_weights(
+        self, rows: Activations, groups: Array | None, weights: Array | None
+    ) -> GroupsAndWeights:
+        self.check_given(groups, weights)
         return GroupsAndWeights(rows, groups, weights)
 
-    @property
-    def applies_sigmoid(self) -> bool:
-        return any(half and half.applies_sigmoid for half in (self.concepts, self.labels))
-
-    def warn_if_probabilities(self, rows: Activations) -> None:
-        if self.applies_sigmoid:
-            rows.warn_if_probabilities()
-
-    def concept_half(self) -> ConceptCalibration:
-        if self.concepts is None:
-            raise ValueError("concepts were not calibrated; pass concepts= to calibrate")
-        return self.concepts
-
-    def label_half(self) -> LabelCalibration:
-        if self.labels is None:
-            raise ValueError("labels were not calibrated; pass labels= to calibrate")
-        return self.labels
-
     def label_indices(self, labels: Array, rows: Activations) -> Values:
-        head = self.label_half().head
+        head = self.label_target().head
         return label_indices(labels, rows.n_rows, head.n_labels, self.label_names, head.classes)
 
-    @property
-    def has_custom_score(self) -> bool:
-        return any(half and half.custom for half in (self.concepts, self.labels))
+    def thresholds(self, alpha: float, given: GroupsAndWeights) -> BothThresholds:
+        """Return those of each target, with a warning if any is infinite."""
+        concepts, labels = self.concepts, self.labels
+        return BothThresholds(
+            concepts.thresholds(alpha, given, self.concept_names) if concepts else None,
+            labels.thresholds(alpha, given, self.label_names) if labels else None,
+        )
 
-    def run(
+    def sets(
+        self,
+        rows: Activations,
+        head: PreparedHead | None,
+        thresholds: BothThresholds,
+        kept: KeptRows | None = None,
+    ) -> tuple[Values, Values]:
+        """Return the concept sets and the label sets. Those not calibrated have no columns."""
+        concept_sets = rows.new(rows.n_concepts if self.concepts else 0, bool)
+        label_sets = rows.new(head.n_labels if head else 0, bool)
+
+        def build(batch: Batch) -> None:
+            own = batch.rows
+            if self.concepts and thresholds.concepts:
+                concept_sets[own] = self.concepts.sets(batch, thresholds.concepts.at(own))
+            if self.labels and thresholds.labels and head:
+                label_sets[own] = self.labels.sets(head, batch, thresholds.labels.at(own))
+            if kept:
+                kept.record(batch)
+
+        self.for_each_batch(build, rows, head, "predict")
+        return concept_sets, label_sets
+
+    def for_each_batch(
         self,
         work: Callable[[Batch], None],
         rows: Activations,
@@ -179,11 +210,25 @@ class Calibration:
         title: str,
     ) -> None:
         """Call ``work`` on batches that suit building sets: label sets too, given a head."""
-        threaded = not self.has_custom_score  # users' code stays on their thread
-        if head is not None and self.labels is not None:
-            head.for_each_batch(work, rows, self.labels.passes(head), title, threaded=threaded)
+        concepts, labels = self.concepts, self.labels
+        # Users' own scores stay on their thread.
+        threaded = not ((concepts and concepts.custom) or (labels and labels.custom))
+        if head and labels:
+            head.for_each_batch(work, rows, labels.passes(head), title, threaded=threaded)
         else:
-            rows.run(work, title, threaded=threaded)
+            rows.for_each_batch(work, title, threaded=threaded)
+
+    def facts(self) -> dict[str, str]:
+        """Return what it holds, in words."""
+        facts = {"concepts": str(self.n_concepts)}
+        if self.concepts:
+            facts["concept scores"] = str(self.concepts.calibrator.n_scores)
+        if self.labels:
+            facts["labels"] = str(self.labels.head.n_labels)
+            facts["label scores"] = str(self.labels.calibrator.n_scores)
+        if self.calibrator.is_grouped:
+            facts["groups"] = textwrap.shorten(", ".join(map(str, self.calibrator.groups)), 200)
+        return facts | ({"weighted": "yes"} if self.calibrator.is_weighted else {})
 
 
 def signatures_of(sample: Batch, n_rows: int) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
-"""The concept half of a calibration."""
+"""The calibration of concept sets."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,16 +9,17 @@ from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.context import check_same_shapes
 from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Concepts, Names
-from senn_fast.conformal._scores import Scores
-from senn_fast.conformal._strata import Strata
+from senn_fast.conformal._target import TargetCalibration
+from senn_fast.conformal.calibrators._base import Calibrator
+from senn_fast.conformal.calibrators._sorted_scores import SortedScores
 from senn_fast.conformal.scores._base import ConceptScore
 from senn_fast.conformal.scores._batch import ScoreBatch
 from senn_fast.conformal.scores._concepts import WHOLE_VECTORS, ConceptRule, Recall, WeightedL1
 from senn_fast.conformal.scores._custom import CustomScore, is_custom
 
 
-@dataclass(frozen=True)
-class ConceptCalibration:
+@dataclass(eq=False)
+class ConceptCalibration(TargetCalibration):
     """A concept rule and its scores.
 
     Attributes:
@@ -29,44 +30,45 @@ class ConceptCalibration:
 
     noun = "concept"
     rule: ConceptRule
-    strata: Strata = field(default_factory=Strata)
     one_per_row: bool = True
     custom: CustomScore | None = None
     probe: Batch | None = None
     seed: int = 0
 
     @classmethod
-    def blank(cls, rule: ConceptScore, seed: int, sample: Batch) -> "ConceptCalibration":
+    def unfitted(
+        cls, kind: type[Calibrator], rule: ConceptScore, seed: int, sample: Batch
+    ) -> "ConceptCalibration":
         """Return one that has its settings, and no scores yet."""
         guarantee = rule if isinstance(rule, ConceptRule) else Recall()
         if not is_custom(rule):
-            return cls(guarantee)
+            return cls(kind(guarantee), guarantee)
         if isinstance(rule, WeightedL1):
             raise TypeError(WHOLE_VECTORS)
         custom = CustomScore(rule, cls.noun).probed(sample, lambda x: ScoreBatch(x, None, seed))
-        return cls(guarantee, custom=custom, probe=sample, seed=seed)
+        return cls(kind(guarantee), guarantee, custom=custom, probe=sample, seed=seed)
 
     @property
     def public_rule(self) -> ConceptScore:
         return self.custom.rule if self.custom else self.rule  # type: ignore[return-value]
 
-    def on(
-        self, rows: Activations, truth: Concepts, groups_and_weights: GroupsAndWeights
+    def fit(
+        self, rows: Activations, truth: Concepts, given: GroupsAndWeights
     ) -> "ConceptCalibration":
         """Return the rule's calibration on these rows alone."""
         self.check_mask(truth)
-        parts: list[Strata] = []
+        parts, empty = dict[int, Calibrator](), self.empty_calibrator()
 
         def score(batch: Batch) -> None:
             custom = self.custom
             scores = (
                 custom.scores(self._batch(batch)) if custom else self.rule._scores(batch.values)
             )
-            entries = self.rule._entries(scores, truth.matrix(batch))
-            parts.append(Strata.of(entries, groups_and_weights, batch.rows, self.rule._gather))
+            binned = self.rule._binned(scores, truth.matrix(batch))
+            parts[batch.rows.start] = empty.update(binned, given, batch.rows)
 
-        rows.run(score, "calibrate concepts", threaded=not self.custom)
-        return replace(self, strata=Strata.merge(parts), one_per_row=truth.one_per_row)
+        rows.for_each_batch(score, "calibrate concepts", threaded=not self.custom)
+        return replace(self._with_batches(parts), one_per_row=truth.one_per_row)
 
     def check_custom(self, rows: Activations) -> None:
         """Raise unless a user's score, and the context that it may read, are as they were."""
@@ -89,10 +91,7 @@ class ConceptCalibration:
     def applies_sigmoid(self) -> bool:
         return isinstance(self.rule, WeightedL1)
 
-    def thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
-        return self.rule._thresholds(scores, alpha)
-
-    def why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
+    def _why_infinite(self, scores: SortedScores, alpha: float, names: Names) -> str:
         return self.rule._why_infinite(scores, alpha, names)
 
     def sets(self, batch: Batch, thresholds: np.ndarray) -> Values:

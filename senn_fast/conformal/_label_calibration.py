@@ -1,7 +1,7 @@
-"""The label half of a calibration."""
+"""The calibration of label sets."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,15 +19,16 @@ from senn_fast._search.base import Search
 from senn_fast._search.labels import passes_for_sets
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.versions import kernel_request
-from senn_fast.conformal._scores import Entries, Scores
-from senn_fast.conformal._strata import Strata
+from senn_fast.conformal._target import TargetCalibration
+from senn_fast.conformal.calibrators._base import Calibrator
+from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
 from senn_fast.conformal.scores._base import LabelRule, LabelScore, overrides
 from senn_fast.conformal.scores._batch import ScoreBatch
 from senn_fast.conformal.scores._custom import CustomLabelRule, CustomScore, is_custom
 
 
-@dataclass(frozen=True)
-class LabelCalibration:
+@dataclass(eq=False)
+class LabelCalibration(TargetCalibration):
     """A label rule, its scores, and everything that fixed them.
 
     Attributes:
@@ -41,7 +42,6 @@ class LabelCalibration:
     noun = "label"
     rule: LabelRule
     class_conditional: bool
-    strata: Strata
     head: BaseHead
     ball: Ball
     backend: str
@@ -49,13 +49,16 @@ class LabelCalibration:
     seed: int
     probe: Batch
     probe_logits: np.ndarray
-    _prepared: dict[str, PreparedHead] = field(
-        default_factory=dict, init=False, repr=False, compare=False
-    )
+
+    def __post_init__(self) -> None:
+        self.custom = self.rule.score if isinstance(self.rule, CustomLabelRule) else None
+        self.applies_sigmoid = self.head.link == "sigmoid" or self.ball.space == "probability"
+        self._prepared: dict[str, PreparedHead] = {}
 
     @classmethod
-    def blank(
+    def unfitted(
         cls,
+        kind: type[Calibrator],
         rule: LabelRule,
         class_conditional: bool,
         head: BaseHead,
@@ -74,11 +77,7 @@ class LabelCalibration:
                 rule.score.probed(probe, lambda x: ScoreBatch(x, prepared, seed))
             )
         settings = head, ball, chosen.name, prepared.dtype, seed
-        return cls(rule, class_conditional, Strata(), *settings, probe, logits)
-
-    @property
-    def custom(self) -> CustomScore | None:
-        return self.rule.score if isinstance(self.rule, CustomLabelRule) else None
+        return cls(kind(rule), rule, class_conditional, *settings, probe, logits)
 
     @property
     def public_rule(self) -> LabelScore:
@@ -95,29 +94,27 @@ class LabelCalibration:
             return 1
         return passes_for_sets(head, search) if n_labels is None else search.passes * n_labels
 
-    def on(
-        self,
-        head: PreparedHead,
-        rows: Activations,
-        labels: Values,
-        groups_and_weights: GroupsAndWeights,
-    ) -> "LabelCalibration":
+    def fit(self, rows: Activations, labels: Values, given: GroupsAndWeights, backend: str) -> Self:
         """Return the calibration that the same settings give on these rows alone."""
-        parts: list[Strata] = []
+        head, parts, empty = (
+            self.prepared(backend),
+            dict[int, Calibrator](),
+            self.empty_calibrator(),
+        )
 
         def score(batch: Batch) -> None:
             own = labels[batch.rows]
-            entries = Entries.one_per_row(to_numpy(self.scores(head, batch, own)))
+            binned = BinnedScores.one_per_row(to_numpy(self.scores(head, batch, own)))
             if self.class_conditional:
-                entries = entries._replace(bins=to_numpy(own), n_bins=self.head.n_labels)
-            parts.append(Strata.of(entries, groups_and_weights, batch.rows))
+                binned = binned._replace(bins=to_numpy(own), n_bins=self.head.n_labels)
+            parts[batch.rows.start] = empty.update(binned, given, batch.rows)
 
         passes = self.passes(head, 1)
         head.for_each_batch(score, rows, passes, "calibrate labels", threaded=not self.custom)
-        return replace(self, strata=Strata.merge(parts))
+        return self._with_batches(parts)
 
-    def check_allows(self, groups_and_weights: GroupsAndWeights) -> None:
-        is_plain = groups_and_weights.codes is None and groups_and_weights.weights is None
+    def check_allows(self, given: GroupsAndWeights) -> None:
+        is_plain = given.codes is None and given.weights is None
         if not self.rule._guaranteed and (self.class_conditional or not is_plain):
             raise ValueError(
                 f"label_rule={self.rule._name!r} is not conformal, so it takes no groups, weights "
@@ -131,7 +128,7 @@ class LabelCalibration:
             return _kernels.resolve_again(self.backend, request).name
         return _kernels.resolve(backend, request).name
 
-    def caution(self, backend: str) -> str:
+    def backend_warning(self, backend: str) -> str:
         return (
             f"this calibration was made on the {self.backend!r} backend and now runs on "
             f"{backend!r}, which rounds differently, so a few sets may differ. Calibrate again to "
@@ -140,15 +137,15 @@ class LabelCalibration:
 
     def prepared(self, backend: str) -> PreparedHead:
         """Return the calibrated head on a backend, if it and the rule are still what they were."""
-        if (backend := self.backend_for(backend)) not in self._prepared:
-            if backend != self.backend:
-                warn(self.caution(backend))
-            settings = self.ball, Backend(backend), self.dtype
-            self._prepared[backend] = _prepare(self.rule, self.head, *settings)
-        head = self._prepared[backend]
+        if (head := self._prepared.get(backend)) is None:
+            if (chosen := self.backend_for(backend)) != self.backend:
+                warn(self.backend_warning(chosen))
+            head = _prepare(self.rule, self.head, self.ball, Backend(chosen), self.dtype)
+            self._prepared |= {backend: head, chosen: head}
         if self.head.is_opaque:  # a function may read weights that we do not hold
             self.check_same_head(head)
-        self.check_same_score(self, head)
+        if self.custom:
+            self.check_same_score(self, head)
         return head
 
     def check_same_score(self, other: "LabelCalibration", head: PreparedHead) -> None:
@@ -165,10 +162,6 @@ class LabelCalibration:
                 "differ. Restore its weights, or calibrate again"
             )
 
-    @property
-    def applies_sigmoid(self) -> bool:
-        return self.head.link == "sigmoid" or self.ball.space == "probability"
-
     def scores(self, head: PreparedHead, batch: Batch, labels: Values | None) -> Values:
         return self.rule._scores(ScoreBatch(batch, head, self.seed), labels)
 
@@ -180,23 +173,15 @@ class LabelCalibration:
         head: PreparedHead,
         batch: Batch,
         labels: Values | None,
-        groups_and_weights: GroupsAndWeights,
+        given: GroupsAndWeights,
     ) -> np.ndarray:
         """Return ``(rows, M)``, or ``(rows, 1)`` for the given labels."""
         scores = to_numpy(self.scores(head, batch, labels)).reshape(len(batch.values), -1)
         bins = np.arange(scores.shape[1]) if labels is None else to_numpy(labels)[:, None]
         bins = np.broadcast_to(bins * self.class_conditional, scores.shape)
-        result = np.empty(scores.shape)
-        for group, members in groups_and_weights.split(batch.rows):
-            weights = groups_and_weights.weights_of(batch.rows, members)
-            own = self.strata.of_group(group)
-            result[members] = own.p_values(scores[members], bins[members], weights)
-        return result
+        return self.calibrator.p_values(scores, bins, given, batch.rows)
 
-    def thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
-        return self.rule._thresholds(scores, alpha)
-
-    def why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
+    def _why_infinite(self, scores: SortedScores, alpha: float, names: Names) -> str:
         n_rows = len(scores.values)
         if self.class_conditional and (rare := scores.rare_bins(alpha, "labels", names)):
             return rare

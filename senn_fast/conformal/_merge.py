@@ -6,22 +6,17 @@ from typing import Any
 
 from senn_fast._heads import OpaqueForm
 from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._strata import Strata
 
 
 def merge(parts: Sequence[Calibration]) -> Calibration:
     """Return what one calibration on all the rows would be. Nothing is checked."""
-    first = parts[0]
-    concepts = first.concepts and replace(
-        first.concepts,
-        strata=Strata.merge(part.concept_half().strata for part in parts),
-        one_per_row=all(part.concept_half().one_per_row for part in parts),
-    )
-    labels = first.labels and replace(
-        first.labels, strata=Strata.merge(part.label_half().strata for part in parts)
-    )
-    signatures = tuple(signature for part in parts for signature in part.signatures)
-    return replace(first, concepts=concepts, labels=labels, signatures=signatures)
+    first, *others = parts
+    calibrators = {
+        name: target.calibrator.merge([other.targets[name].calibrator for other in others])
+        for name, target in first.targets.items()
+    }
+    merged = first.with_calibrators(calibrators, all(part.one_per_row for part in parts))
+    return replace(merged, signatures=sum((part.signatures for part in parts), ()))
 
 
 def check_rows_differ(calibration: Calibration) -> None:
@@ -58,8 +53,9 @@ def _settings(calibration: Calibration) -> dict[str, Any]:
         "concept_rule": concepts and (concepts.rule._name, concepts.rule._options()),
         "the concept score": concepts and concepts.custom and concepts.custom.name,
         "label_rule": labels and (labels.rule._name, labels.rule._options()),
-        "having groups": calibration.strata.is_grouped,
-        "having weights": calibration.strata.is_weighted,
+        "the calibrator": calibration.calibrator.name,
+        "having groups": calibration.calibrator.is_grouped,
+        "having weights": calibration.calibrator.is_weighted,
     }
     if labels:
         settings |= {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from senn_fast._core import tables
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._tallies import CoverageCounts, GroupCounts
+from senn_fast.conformal._counts import CoverageCounts, GroupCounts
 
 
 @dataclass(frozen=True)
@@ -104,17 +104,19 @@ def _cells(metrics: Metrics) -> list[str]:
     ]
 
 
-def summarise(calibration: Calibration, alpha: float, tallies: Sequence[GroupCounts]) -> Evaluation:
+def summarise(
+    calibration: Calibration, alpha: float, all_counts: Sequence[GroupCounts]
+) -> Evaluation:
     """Return the figures over all the tallies, and over those of each group."""
     by_group = defaultdict(list)
-    for part in tallies:
+    for part in all_counts:
         by_group[part.group].append(part)
     groups = {
         group: _evaluation(calibration, alpha, by_group[group], None)
         for group in sorted(group for group in by_group if group is not None)
     }
-    whole = _evaluation(calibration, alpha, tallies, groups or None)
-    if tallies[0].concepts and not whole.concepts:
+    whole = _evaluation(calibration, alpha, all_counts, groups or None)
+    if all_counts[0].concepts and not whole.concepts:
         raise ValueError("concepts has no true concept in any row, so there is nothing to cover")
     return whole
 
@@ -122,23 +124,23 @@ def summarise(calibration: Calibration, alpha: float, tallies: Sequence[GroupCou
 def _evaluation(
     calibration: Calibration,
     alpha: float,
-    tallies: Sequence[GroupCounts],
+    all_counts: Sequence[GroupCounts],
     groups: dict[str | int, Evaluation] | None,
 ) -> Evaluation:
-    n_rows, concepts, labels = sum(part.n_rows for part in tallies), None, None
-    if own := [part.concepts for part in tallies if part.concepts]:
-        name = calibration.concept_half().rule._name
+    n_rows, concepts, labels = sum(part.n_rows for part in all_counts), None, None
+    if own := [part.concepts for part in all_counts if part.concepts]:
+        name = calibration.concept_target().rule._name
         concepts = _metrics(own, n_rows, name, True, calibration.concept_names)
-    if own := [part.labels for part in tallies if part.labels]:
-        rule = calibration.label_half().rule
+    if own := [part.labels for part in all_counts if part.labels]:
+        rule = calibration.label_target().rule
         labels = _metrics(own, n_rows, rule._name, rule._guaranteed, calibration.label_names)
     return Evaluation(alpha, n_rows, concepts, labels, groups)
 
 
 def _metrics(
-    tallies: list[CoverageCounts], n_rows: int, rule: str, guaranteed: bool, names: Names
+    all_counts: list[CoverageCounts], n_rows: int, rule: str, guaranteed: bool, names: Names
 ) -> Metrics | None:
-    total = CoverageCounts.sum(tallies)
+    total = CoverageCounts.sum(all_counts)
     hits = float(total.hits)
     (seen,) = total.class_rows.nonzero()
     if not len(seen):

@@ -16,14 +16,15 @@ from senn_fast._inputs.activations import Activations, Batch, check_column_order
 from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Concepts, Names, as_names
 from senn_fast._search.call import capture_for, prepare
-from senn_fast.conformal import _merge, _metrics, _storage, _tallies
+from senn_fast._search.witnesses import KeptRows
+from senn_fast.conformal import _counts, _merge, _metrics, _storage
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._concept_calibration import ConceptCalibration
 from senn_fast.conformal._label_calibration import LabelCalibration, as_label_rule
 from senn_fast.conformal._logits_check import check_logits
-from senn_fast.conformal._plan import Plan
 from senn_fast.conformal._sets import PredictionSets
 from senn_fast.conformal._speed import warn_if_slow
+from senn_fast.conformal.calibrators import CALIBRATORS
 from senn_fast.conformal.scores import CONCEPT_RULES, LABEL_RULES
 from senn_fast.conformal.scores._base import ConceptScore, LabelScore
 from senn_fast.conformal.scores._custom import is_custom
@@ -59,7 +60,7 @@ class ConformalPredictor:
     ``alpha`` and ``backend`` are read at every call, and the other arguments by ``calibrate``.
     """
 
-    _latest: tuple[tuple[float, str] | None, Plan | None] = None, None
+    _calibrator = "split"
 
     def __init__(
         self,
@@ -120,19 +121,16 @@ class ConformalPredictor:
         """
         rows = Activations(activations, context)
         _check_truth_given(rows, concepts, labels, concept_mask)
-        blank = self._blank(rows, concepts is not None, labels is not None)
-        blank.warn_if_probabilities(rows)
-        groups_and_weights = GroupsAndWeights(rows, groups, weights)
-        scored = self._score(
-            blank, rows, concepts, labels, logits, concept_mask, groups_and_weights
+        unfitted = self._unfitted(rows, concepts is not None, labels is not None)
+        unfitted.warn_if_probabilities(rows)
+        given = GroupsAndWeights(rows, groups, weights)
+        fitted = self._adopt(
+            self._fit(unfitted, rows, concepts, labels, logits, concept_mask, given)
         )
-        scored.check_has_scores()
-        _, thresholds = scored.thresholds(
-            self._alpha(None), groups_and_weights
-        )  # warns of too few rows
-        if scored.labels and thresholds:
-            warn_if_slow(scored.labels, rows, thresholds.at(slice(0, 1)))
-        return self._adopt(scored, None)
+        thresholds = fitted.thresholds(self._alpha(None), given)  # warns now of too few rows
+        if fitted.labels and thresholds.labels:
+            warn_if_slow(fitted.labels, rows, thresholds.labels.at(slice(0, 1)))
+        return self
 
     def update(
         self,
@@ -155,13 +153,12 @@ class ConformalPredictor:
             extras = {"context": context, "logits": logits, "groups": groups, "weights": weights}
             return self.calibrate(activations, **truth, **extras)
         before = self._calibration
-        rows = before.accept(activations, context, for_head=True)
+        rows = before.check_input(Activations(activations, context))
         _check_truth_given(rows, concepts, labels, concept_mask)
-        groups_and_weights = before.groups_and_weights(rows, groups, weights)
-        scored = self._score(
-            before, rows, concepts, labels, logits, concept_mask, groups_and_weights
-        )
-        return self._adopt(_merge.merge([before, scored]), groups_and_weights)
+        given = before.groups_and_weights(rows, groups, weights)
+        fitted = self._fit(before, rows, concepts, labels, logits, concept_mask, given)
+        self._adopt(_merge.merge([before, fitted])).thresholds(self._alpha(None), given)
+        return self
 
     def merge(self, *others: "ConformalPredictor") -> Self:
         """Add the rows of other calibrations, which have this one's head and settings."""
@@ -170,26 +167,29 @@ class ConformalPredictor:
                 raise TypeError(f"merge takes calibrated predictors, got {type(other).__name__}")
             _merge.check_alike(self._calibrated(), other._calibrated())
         parts = [self._calibrated(), *(other._calibrated() for other in others)]
-        return self._adopt(_merge.merge(parts), None)
+        self._adopt(_merge.merge(parts))
+        return self
 
-    def _blank(self, rows: Activations, has_concepts: bool, has_labels: bool) -> Calibration:
+    def _unfitted(self, rows: Activations, has_concepts: bool, has_labels: bool) -> Calibration:
         """Return a calibration that has this predictor's settings, and no scores yet."""
         concept_rule = _as_rule(self.concept_rule, "concept_rule", ConceptScore, CONCEPT_RULES)
         rule = as_label_rule(_as_rule(self.label_rule, "label_rule", LabelScore, LABEL_RULES))
         is_random = rule._is_random or is_custom(concept_rule)
         seed = _draw_seed(self.random_state) if is_random else 0
         columns, label_names = rows.columns, as_names(self.label_names, "label_names")
-        concepts = labels = None
+        kind, concepts, labels = CALIBRATORS[self._calibrator], None, None
         if has_labels or (isinstance(rule, Transfer) and self.head is not None):
             head = capture_for(self._head(), rows)
             columns, label_names = columns or head.columns, _label_names(label_names, head)
             ball = self.ball or Ball("probability" if isinstance(rule, Transfer) else "activation")
             by_class = options.flag(self.class_conditional, "class_conditional")
-            labels = LabelCalibration.blank(rule, by_class, head, ball, self.backend, seed, rows)
+            labels = LabelCalibration.unfitted(
+                kind, rule, by_class, head, ball, self.backend, seed, rows
+            )
         names = _sized_names(self.concept_names, rows.n_concepts, "concept") or columns
         check_column_order(columns, names, "activations", "concept_names")
         if has_concepts:
-            concepts = ConceptCalibration.blank(concept_rule, seed, rows.sample())
+            concepts = ConceptCalibration.unfitted(kind, concept_rule, seed, rows.sample())
         return Calibration(rows.n_concepts, columns, names, label_names, concepts, labels)
 
     def _head(self) -> Any:
@@ -199,7 +199,7 @@ class ConformalPredictor:
             )
         return self.head
 
-    def _score(
+    def _fit(
         self,
         settings: Calibration,
         rows: Activations,
@@ -207,25 +207,23 @@ class ConformalPredictor:
         labels: Array | None,
         logits: Array | None,
         concept_mask: Array | None,
-        groups_and_weights: GroupsAndWeights,
+        given: GroupsAndWeights,
     ) -> Calibration:
         if logits is not None:
-            half, backend = settings.labels, self.backend
-            head = half.prepared(backend) if half else prepare(self._head(), rows, None, backend)
+            target, backend = settings.labels, self.backend
+            head = (
+                target.prepared(backend) if target else prepare(self._head(), rows, None, backend)
+            )
             check_logits(head, rows, logits)
         names = settings.concept_names
         truth = None if concepts is None else Concepts(concepts, rows, names, concept_mask)
-        return settings.on(rows, truth, labels, groups_and_weights, self.backend)
+        return settings.fit(rows, truth, labels, given, self.backend)
 
-    def _adopt(self, calibration: Calibration, groups_and_weights: GroupsAndWeights | None) -> Self:
+    def _adopt(self, calibration: Calibration) -> Calibration:
         calibration.check_has_scores()
         _merge.check_rows_differ(calibration)
-        if groups_and_weights:
-            calibration.thresholds(
-                self._alpha(None), groups_and_weights
-            )  # warns now of too few rows
         self._calibration = calibration
-        return self
+        return calibration
 
     def predict(
         self,
@@ -238,18 +236,13 @@ class ConformalPredictor:
     ) -> PredictionSets:
         """Return the sets of new rows. Another ``alpha`` needs no new calibration."""
         calibration, alpha = self._calibrated(), self._alpha(alpha)
-        settings, plan = self._latest
-        if plan and settings == (alpha, self.backend) and plan.calibration is calibration:
-            is_plain = context is None and groups is None and weights is None
-            if is_plain and (sets := plan.sets_of_few(activations)) is not None:
-                return sets
+        rows = calibration.check_input(Activations(activations, context))
+        given = calibration.groups_and_weights(rows, groups, weights)
+        thresholds = calibration.thresholds(alpha, given)
         head = calibration.labels.prepared(self.backend) if calibration.labels else None
-        rows = calibration.accept(activations, context, for_head=True)
-        groups_and_weights = calibration.groups_and_weights(rows, groups, weights)
-        plan = Plan(calibration, head, calibration.thresholds(alpha, groups_and_weights))
-        if plan.is_reusable:
-            self._latest = (alpha, self.backend), plan
-        return plan.sets(rows)
+        kept = KeptRows(rows)
+        concepts, labels = calibration.sets(rows, head, thresholds, kept)
+        return PredictionSets(calibration, head, thresholds, kept, concepts, labels)
 
     def evaluate(
         self,
@@ -269,25 +262,30 @@ class ConformalPredictor:
         ``weights`` set the rows' thresholds; in the figures, each row counts once.
         """
         calibration = self._calibrated()
-        rows = calibration.accept(activations, context, for_head=labels is not None)
+        rows = calibration.check_input(
+            Activations(activations, context), for_head=labels is not None
+        )
         _check_truth_given(rows, concepts, labels, concept_mask)
         head = true_concepts = true_labels = None
         if concepts is not None:
-            half = calibration.concept_half()
+            target = calibration.concept_target()
             true_concepts = Concepts(concepts, rows, calibration.concept_names, concept_mask)
-            half.check_mask(true_concepts)
+            target.check_mask(true_concepts)
         if labels is not None:
-            head = calibration.label_half().prepared(self.backend)
+            head = calibration.label_target().prepared(self.backend)
             true_labels = calibration.label_indices(labels, rows)
-        alpha, own_groups = self._alpha(alpha), groups if calibration.strata.is_grouped else None
+        alpha, own_groups = (
+            self._alpha(alpha),
+            groups if calibration.calibrator.is_grouped else None,
+        )
         thresholds = calibration.thresholds(
             alpha, calibration.groups_and_weights(rows, own_groups, weights)
         )
         truth = true_concepts, true_labels
-        tallies = _tallies.count(
+        counts_by_group = _counts.count(
             calibration, head, rows, thresholds, *truth, GroupsAndWeights(rows, groups)
         )
-        return _metrics.summarise(calibration, alpha, tallies)
+        return _metrics.summarise(calibration, alpha, counts_by_group)
 
     def p_values(
         self,
@@ -303,25 +301,25 @@ class ConformalPredictor:
         The label set at any ``alpha`` is ``p_values > alpha``.
         """
         calibration = self._calibrated()
-        half = calibration.label_half()
-        if not half.rule._guaranteed:
+        target = calibration.label_target()
+        if not target.rule._guaranteed:
             raise ValueError(
-                f"label_rule={half.rule._name!r} is not conformal, so it has no p-values; "
+                f"label_rule={target.rule._name!r} is not conformal, so it has no p-values; "
                 "use 'radius', 'lac' or 'aps'"
             )
-        head = half.prepared(self.backend)
-        rows = calibration.accept(activations, context, for_head=True)
-        groups_and_weights = calibration.groups_and_weights(rows, groups, weights)
+        head = target.prepared(self.backend)
+        rows = calibration.check_input(Activations(activations, context))
+        given = calibration.groups_and_weights(rows, groups, weights)
         wanted = None if labels is None else calibration.label_indices(labels, rows)
         width = head.n_labels if wanted is None else 1
         result = np.empty((rows.n_rows, width))
 
         def rank(batch: Batch) -> None:
             own = None if wanted is None else wanted[batch.rows]
-            result[batch.rows] = half.p_values(head, batch, own, groups_and_weights)
+            result[batch.rows] = target.p_values(head, batch, own, given)
 
-        passes = half.passes(head, width)
-        head.for_each_batch(rank, rows, passes, "p_values", threaded=not half.custom)
+        passes = target.passes(head, width)
+        head.for_each_batch(rank, rows, passes, "p_values", threaded=not target.custom)
         return rows.kind.rows(result if wanted is None else result[:, 0], calibration.label_names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -352,11 +350,13 @@ class ConformalPredictor:
         settings: dict[str, Any] = {"backend": backend}
         if calibration.concepts:
             settings.update(concept_rule=calibration.concepts.public_rule)
-        if half := calibration.labels:
-            half.prepared(backend)
-            head = half.head.public() if head is None else head
-            settings.update(label_rule=half.public_rule, ball=half.ball, random_state=half.seed)
-            settings.update(class_conditional=half.class_conditional)
+        if target := calibration.labels:
+            target.prepared(backend)
+            head = target.head.public() if head is None else head
+            settings.update(
+                label_rule=target.public_rule, ball=target.ball, random_state=target.seed
+            )
+            settings.update(class_conditional=target.class_conditional)
         settings.update(
             concept_names=calibration.concept_names, label_names=calibration.label_names
         )
@@ -364,9 +364,6 @@ class ConformalPredictor:
         ConformalPredictor.__init__(predictor, head, alpha, **settings)
         predictor._calibration = calibration
         return predictor
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_latest"}
 
     def _calibrated(self) -> Calibration:
         if self._calibration is None:
@@ -378,14 +375,14 @@ class ConformalPredictor:
 
     def _settings(self) -> dict[str, str]:
         settings = {"alpha": str(self.alpha), "concept_rule": repr(self.concept_rule)}
-        half = self._calibration.labels if self._calibration else None
+        target = self._calibration.labels if self._calibration else None
         if self.head is not None:
-            settings["label_rule"] = repr(half.public_rule if half else self.label_rule)
+            settings["label_rule"] = repr(target.public_rule if target else self.label_rule)
             if self.class_conditional:
                 settings["class_conditional"] = "True"
-            settings["head"] = half.head.description if half else describe(self.head)
+            settings["head"] = target.head.description if target else describe(self.head)
             settings["backend"] = repr(
-                half.backend if half and self.backend == "auto" else self.backend
+                target.backend if target and self.backend == "auto" else self.backend
             )
         return settings
 
@@ -405,7 +402,10 @@ def _as_rule(rule: Any, name: str, base: type, rules: Mapping[str, type]) -> Any
         return rule
     if isinstance(rule, type) and issubclass(rule, base):
         raise TypeError(f"{name} must be an instance, not a class: pass {rule.__name__}()")
-    return rules[options.choice(rule, f"{name}, unless it is a {base.__name__},", rules)]()
+    if not isinstance(rule, str) or rule not in rules:
+        listed = ", ".join(map(repr, rules))
+        raise ValueError(f"{name} must be one of {listed}, or a {base.__name__}; got {rule!r}")
+    return rules[rule]()
 
 
 def _label_names(given: Names, head: BaseHead) -> Names:

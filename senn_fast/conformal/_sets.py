@@ -1,7 +1,6 @@
 """The sets that ``predict`` returns, and the witnesses behind them."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +9,12 @@ from senn_fast._core import tables
 from senn_fast._core.arrays import Array
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._heads.stack import softmax
-from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._inputs.targets import Concepts, Names, position
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.targets import Concepts, position
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.witnesses import KeptRows, Witnesses
-from senn_fast.conformal._calibration import Calibration
+from senn_fast.conformal._calibration import BothThresholds, Calibration
 from senn_fast.conformal._explain import Reason, RowExplanation, listed, name_of, shown
-from senn_fast.conformal._strata import Thresholds
 
 _ROWS_SHOWN, _MEMBERS_SHOWN = 10, 12
 
@@ -25,8 +23,6 @@ class PredictionSets:
     """What ``ConformalPredictor.predict`` returns; users do not construct it.
 
     Attributes:
-        concepts: bool ``(N, C)``, or ``None`` if concepts were not calibrated.
-        labels: bool ``(N, M)``, or ``None`` if labels were not calibrated.
         guaranteed: whether the sets keep a promise, as all do but those of the label rules
             ``"transfer"``, ``"prototype"`` and ``"naive"``.
         backend: the name of the backend that built the label sets; ``None`` without them.
@@ -36,34 +32,33 @@ class PredictionSets:
         self,
         calibration: Calibration,
         head: PreparedHead | None,
-        thresholds: tuple[Thresholds | None, Thresholds | None],
-        rows: KeptRows | Array,
+        thresholds: BothThresholds,
+        kept: KeptRows,
         concepts: Values,
         labels: Values,
-        as_given: Callable[[Values, Names], Array],
     ) -> None:
-        self._calibration, self._head, self._rows = calibration, head, rows
+        self._calibration, self._head, self._kept = calibration, head, kept
         self._of_concepts, self._of_labels = thresholds
-        self._concepts, self._labels, half = concepts, labels, calibration.labels
-        self.concepts: Array = calibration.concepts and as_given(
-            concepts, calibration.concept_names
-        )
-        self.labels: Array = half and as_given(labels, calibration.label_names)
-        self.guaranteed: bool = half is None or half.rule._guaranteed
+        self._concepts, self._labels = concepts, labels
+        self.guaranteed: bool = calibration.labels is None or calibration.labels.rule._guaranteed
         self.backend: str | None = head.backend.name if head else None
 
     @cached_property
-    def _kept(self) -> KeptRows:
-        if isinstance(self._rows, KeptRows):
-            return self._rows
-        kept = KeptRows(rows := Activations(self._rows))
-        kept.record(rows.read(slice(0, rows.n_rows)))
-        return kept
+    def concepts(self) -> Array:
+        """Bool ``(N, C)``, or ``None`` if concepts were not calibrated."""
+        own = self._calibration
+        return own.concepts and self._kept.kind.rows(self._concepts, own.concept_names)
+
+    @cached_property
+    def labels(self) -> Array:
+        """Bool ``(N, M)``, or ``None`` if labels were not calibrated."""
+        own = self._calibration
+        return own.labels and self._kept.kind.rows(self._labels, own.label_names)
 
     @cached_property
     def _witnesses(self) -> Witnesses | None:
-        half, head = self._calibration.labels, self._head
-        if not (half and head and self._of_labels and (search := half.witness_search)):
+        target, head = self._calibration.labels, self._head
+        if not (target and head and self._of_labels and (search := target.witness_search)):
             return None
         return Witnesses(head, search, self._kept, self._labels, self._of_labels.at)
 
@@ -124,11 +119,11 @@ class PredictionSets:
     def _account(self, row: int) -> RowExplanation:
         row = position(row, len(self), "row")
         calibration, batch = self._calibration, self._kept.read(slice(row, row + 1))
-        halves = calibration.concepts, calibration.labels
+        targets = calibration.concepts, calibration.labels
         in_set = (
-            to_numpy(self._concepts[row]) if halves[0] else np.zeros(calibration.n_concepts, bool)
+            to_numpy(self._concepts[row]) if targets[0] else np.zeros(calibration.n_concepts, bool)
         )
-        squashed = bool(halves[1] and halves[1].applies_sigmoid)
+        squashed = bool(targets[1] and targets[1].applies_sigmoid)
         account = RowExplanation(
             shown(batch.values[0], squashed), squashed, in_set, calibration.concept_names, []
         )
@@ -157,7 +152,7 @@ class PredictionSets:
         For ``"weighted_l1"`` that is whether the whole vector scores within the threshold. For
         the other rules, it is whether every given concept is in ``self.concepts``.
         """
-        half, rows = self._calibration.concept_half(), self._kept.activations
+        target, rows = self._calibration.concept_target(), self._kept.activations
         truth = Concepts(concepts, rows, self._calibration.concept_names)
         result = rows.new(None, bool)
 
@@ -165,19 +160,19 @@ class PredictionSets:
             self._kept.check(batch)
             assert self._of_concepts is not None
             given, thresholds = truth.matrix(batch), self._of_concepts.at(batch.rows)
-            result[batch.rows] = half.contains(batch, given, thresholds)
+            result[batch.rows] = target.contains(batch, given, thresholds)
 
-        half.check_custom(rows)
-        rows.run(test, "contains", threaded=not half.custom)
+        target.check_custom(rows)
+        rows.for_each_batch(test, "contains", threaded=not target.custom)
         return rows.kind.rows(result)
 
     def _label_head(self) -> PreparedHead:
         """Raise unless labels were calibrated, and the head is still the calibrated one."""
-        return self._calibration.label_half().prepared(self.backend or "auto")
+        return self._calibration.label_target().prepared(self.backend or "auto")
 
     def __repr__(self) -> str:
-        halves = ("concepts", self._concepts), ("labels", self._labels)
-        sizes = [f", {s.sum() / len(s):.2f} {noun} a row" for noun, s in halves if all(s.shape)]
+        targets = ("concepts", self._concepts), ("labels", self._labels)
+        sizes = [f", {s.sum() / len(s):.2f} {noun} a row" for noun, s in targets if all(s.shape)]
         return f"PredictionSets({len(self)} rows{''.join(sizes)}, guaranteed={self.guaranteed})"
 
     def _repr_html_(self) -> str:

@@ -14,24 +14,24 @@ _BATCH_SIZES = 4, 16, 64, 256
 _LONGEST_TRIAL_SECONDS = 1.5
 
 
-def warn_if_slow(half: LabelCalibration, rows: Activations, thresholds: np.ndarray) -> None:
+def warn_if_slow(target: LabelCalibration, rows: Activations, thresholds: np.ndarray) -> None:
     """Time the sets of ever more calibration rows, until their rate is known to be fine or not.
 
     Args:
         thresholds: those of one row, which stand for all.
     """
-    search = half.rule._search
-    if search is None or Backend(half.backend).is_compiled:
+    search = target.rule._search
+    if search is None or Backend(target.backend).is_compiled:
         return
-    if half.head.prepare_kernel and search.is_repeatable:
+    if target.head.prepare_kernel and search.is_repeatable:
         return  # the reference was asked for by name, and not for its speed
-    head = half.prepared(half.backend)
+    head = target.prepared(target.backend)
     for size in _BATCH_SIZES:
         first = rows.read(slice(0, min(size, rows.n_rows))).on_host()
         repeated = np.arange(size) % len(first.values)
         context = tuple(values[repeated] for values in first.context)
         batch, start = Batch(first.values[repeated], first.rows, context), time.perf_counter()
-        half.sets(head, batch, thresholds)
+        target.sets(head, batch, thresholds)
         if (seconds := time.perf_counter() - start) < size * _SLOW_SECONDS_A_ROW:
             return
         if seconds > _LONGEST_TRIAL_SECONDS:

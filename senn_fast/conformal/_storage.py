@@ -15,7 +15,6 @@ from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.per_row import PerRowLinearHead
 from senn_fast._heads.stack import ClassifierHead, Head
 from senn_fast._inputs.activations import Batch
-from senn_fast._inputs.groups_and_weights import Group
 from senn_fast._inputs.targets import as_names
 from senn_fast._kernels import resolve
 from senn_fast._search.prepared import PreparedHead
@@ -23,8 +22,9 @@ from senn_fast._search.versions import kernel_request, saved_search
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._concept_calibration import ConceptCalibration
 from senn_fast.conformal._label_calibration import LabelCalibration
-from senn_fast.conformal._scores import Scores
-from senn_fast.conformal._strata import Strata
+from senn_fast.conformal.calibrators import CALIBRATORS
+from senn_fast.conformal.calibrators._base import Calibrator
+from senn_fast.conformal.calibrators._split import SplitCalibrator
 from senn_fast.conformal.scores import CONCEPT_RULES, LABEL_RULES
 from senn_fast.conformal.scores._base import BuiltIn, ConceptScore, LabelRule, LabelScore
 from senn_fast.conformal.scores._custom import CustomLabelRule, CustomScore, is_custom
@@ -75,27 +75,27 @@ def load(
     return calibration, settings["alpha"]
 
 
-def _put_concepts(half: ConceptCalibration, arrays: _Arrays) -> _Settings:
-    groups = _put_strata(half.strata, "concepts", arrays)
-    settings = {"rule": _put_rule(half.rule), "one_per_row": half.one_per_row, "groups": groups}
-    if half.custom and half.probe:
-        _put_probe(half.probe, half.custom, "concept_probe", arrays)
-        settings |= {"custom": half.custom.name, "seed": half.seed}
+def _put_concepts(target: ConceptCalibration, arrays: _Arrays) -> _Settings:
+    state = _put_calibrator(target.calibrator, "concepts", arrays)
+    settings = {"rule": _put_rule(target.rule), "one_per_row": target.one_per_row, **state}
+    if target.custom and target.probe:
+        _put_probe(target.probe, target.custom, "concept_probe", arrays)
+        settings |= {"custom": target.custom.name, "seed": target.seed}
     return settings
 
 
 def _get_concepts(settings: _Settings, arrays: _Arrays, given: Any) -> ConceptCalibration:
     rule = CONCEPT_RULES[settings["rule"]["name"]](**settings["rule"]["options"])
-    strata = _get_strata(settings, "concepts", arrays)
-    half = ConceptCalibration(rule, strata, settings["one_per_row"])
+    calibrator = _get_calibrator(rule, settings, "concepts", arrays)
+    target = ConceptCalibration(calibrator, rule, settings["one_per_row"])
     if "custom" not in settings:
         _check_not_given(given, rule, "concept")
-        return half
+        return target
     custom = _get_custom(given, ConceptScore, settings["custom"], arrays["concept_probe.values"])
     probe = _get_probe("concept_probe", arrays)
-    half = replace(half, custom=custom, probe=probe, seed=settings["seed"])
-    half.check_same_score(half)
-    return half
+    target = replace(target, custom=custom, probe=probe, seed=settings["seed"])
+    target.check_same_score(target)
+    return target
 
 
 def _put_probe(probe: Batch, custom: CustomScore | None, prefix: str, arrays: _Arrays) -> None:
@@ -139,49 +139,43 @@ def _check_not_given(given: Any, stored: BuiltIn, noun: str) -> None:
     )
 
 
-def _put_strata(strata: Strata, half: str, arrays: _Arrays) -> list[Group] | None:
-    for index, scores in enumerate(strata.scores.values()):
-        prefix = f"{half}.{index}" if strata.is_grouped else half
-        arrays[f"{prefix}.scores"], arrays[f"{prefix}.offsets"] = scores.values, scores.offsets
-        if scores.weights is not None:
-            arrays[f"{prefix}.weights"] = scores.weights
-    return list(strata.scores) if strata.is_grouped else None
+def _put_calibrator(calibrator: Calibrator, prefix: str, arrays: _Arrays) -> _Settings:
+    settings, own = calibrator.state()
+    arrays |= {f"{prefix}.{name}": values for name, values in own.items()}
+    is_default = calibrator.name == SplitCalibrator.name
+    return settings if is_default else {"calibrator": calibrator.name, **settings}
 
 
-def _get_strata(settings: _Settings, half: str, arrays: _Arrays) -> Strata:
-    by_group = {}
-    for index, group in enumerate(settings.get("groups") or [None]):
-        prefix = half if group is None else f"{half}.{index}"
-        values = arrays[f"{prefix}.scores"]
-        offsets = arrays.get(f"{prefix}.offsets", np.array([0, len(values)]))
-        by_group[group] = Scores(values, offsets, arrays.get(f"{prefix}.weights"))
-    return Strata(by_group)
+def _get_calibrator(rule: BuiltIn, settings: _Settings, prefix: str, arrays: _Arrays) -> Calibrator:
+    own = {name.removeprefix(f"{prefix}."): values for name, values in arrays.items()}
+    kind = CALIBRATORS[settings.get("calibrator", SplitCalibrator.name)]
+    return kind(rule).with_state(settings, own)
 
 
-def _put_labels(half: LabelCalibration, arrays: _Arrays) -> _Settings:
-    _put_probe(half.probe, half.custom, "probe", arrays)
-    arrays["probe.logits"] = half.probe_logits
+def _put_labels(target: LabelCalibration, arrays: _Arrays) -> _Settings:
+    _put_probe(target.probe, target.custom, "probe", arrays)
+    arrays["probe.logits"] = target.probe_logits
     return {
-        "rule": _put_rule(half.rule),
-        "class_conditional": half.class_conditional,
-        "groups": _put_strata(half.strata, "labels", arrays),
-        "search": half.rule._search and half.rule._search.settings(),
-        "head": _put_head(half.head, arrays),
-        "ball": _put_ball(half.ball, arrays),
-        "backend": half.backend,
-        "dtype": half.dtype.name,
-        "seed": half.seed,
+        "rule": _put_rule(target.rule),
+        "class_conditional": target.class_conditional,
+        **_put_calibrator(target.calibrator, "labels", arrays),
+        "search": target.rule._search and target.rule._search.settings(),
+        "head": _put_head(target.head, arrays),
+        "ball": _put_ball(target.ball, arrays),
+        "backend": target.backend,
+        "dtype": target.dtype.name,
+        "seed": target.seed,
     }
 
 
 def _get_labels(
     settings: _Settings, arrays: _Arrays, given_head: Any, given_rule: Any
 ) -> LabelCalibration:
-    probe = _get_probe("probe", arrays)
-    half = LabelCalibration(
-        rule=_get_label_rule(settings, arrays, given_rule),
+    probe, rule = _get_probe("probe", arrays), _get_label_rule(settings, arrays, given_rule)
+    target = LabelCalibration(
+        rule=rule,
         class_conditional=settings.get("class_conditional", False),
-        strata=_get_strata(settings, "labels", arrays),
+        calibrator=_get_calibrator(rule, settings, "labels", arrays),
         head=_get_head(settings["head"], arrays, given_head, probe),
         ball=_get_ball(settings["ball"], arrays),
         backend=settings["backend"],
@@ -191,10 +185,10 @@ def _get_labels(
         probe_logits=arrays["probe.logits"],
     )
     if given_head is not None:
-        head = half.head if half.head.is_opaque else capture(given_head, probe)
+        head = target.head if target.head.is_opaque else capture(given_head, probe)
         backend = resolve("auto", kernel_request(head, None))
-        half.check_same_head(PreparedHead(head, half.ball, backend, half.dtype))
-    return half
+        target.check_same_head(PreparedHead(head, target.ball, backend, target.dtype))
+    return target
 
 
 def _get_label_rule(settings: _Settings, arrays: _Arrays, given: Any) -> LabelRule:

@@ -21,6 +21,7 @@ from senn_fast.conformal import _merge, _storage
 from senn_fast.conformal._calibration import Calibration, signatures_of
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal._speed import warn_if_slow
+from senn_fast.conformal.calibrators._split import SplitCalibrator
 from senn_fast.jobs import _sorting, _workspace
 from senn_fast.jobs._given_head import GivenHead, PortableCalibration, check_head_resumes
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
@@ -28,7 +29,7 @@ from senn_fast.jobs._runners import Runner, runner
 from senn_fast.jobs._shards import HALVES, Shard
 from senn_fast.jobs._source import PathLike, Paths
 from senn_fast.jobs._survey import Survey
-from senn_fast.jobs._thresholds import thresholds_for
+from senn_fast.jobs._thresholds import split_calibrators, thresholds_for
 
 
 def calibrate(
@@ -100,39 +101,43 @@ def _run(
     predictor: ConformalPredictor, given: GivenHead, inputs: Inputs, path: Path, tasks: Runner
 ) -> dict[str, Any]:
     opening = inputs.opening()
-    blank = _blank_for_job(predictor, opening, inputs, tasks)
-    blank.warn_if_probabilities(opening)
+    unfitted = _unfitted_for_job(predictor, opening, inputs, tasks)
+    unfitted.warn_if_probabilities(opening)
     survey = Survey.of(inputs, tasks)
-    if blank.labels:
-        blank.labels.check_allows(survey.overview)
-    shared = PortableCalibration(blank, given, tasks), survey
+    if unfitted.labels:
+        unfitted.labels.check_allows(survey.overview)
+    shared = PortableCalibration(unfitted, given, tasks), survey
 
-    unprobed = blank.labels and replace(
-        blank.labels, probe=opening.read(slice(0, 0)), probe_logits=np.empty(0)
+    unprobed = unfitted.labels and replace(
+        unfitted.labels, probe=opening.read(slice(0, 0)), probe_logits=np.empty(0)
     )
     settings = {
-        "head, rules or names": files.digest(*_storage.parts(replace(blank, labels=unprobed), 0.5))
+        "head, rules or names": files.digest(
+            *_storage.parts(replace(unfitted, labels=unprobed), 0.5)
+        )
     }
-    manifest = _workspace.manifest_of("calibrate", inputs, settings | given.settings(blank))
+    manifest = _workspace.manifest_of("calibrate", inputs, settings | given.settings(unfitted))
     workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
-    check_head_resumes(blank, inputs, workspace.folder)
+    check_head_resumes(unfitted, inputs, workspace.folder)
     results = workspace.results(_score, shared, inputs.shards, "calibrate", survey.key())
 
-    calibration = _merged(blank, results, workspace.folder)
+    calibration = _merged(unfitted, results, workspace.folder)
     calibration.check_has_scores()
-    thresholds = thresholds_for(calibration, predictor.alpha, survey.overview)[1]  # which may warn
-    if blank.labels and thresholds:
-        warn_if_slow(blank.labels, opening, thresholds.at(slice(0, 1)))
+    thresholds = thresholds_for(
+        calibration, predictor.alpha, survey.overview
+    ).labels  # which may warn
+    if unfitted.labels and thresholds:
+        warn_if_slow(unfitted.labels, opening, thresholds.at(slice(0, 1)))
     signatures = signatures_of(opening.sample(), inputs.activations.n_rows)
     _storage.save(path, replace(calibration, signatures=signatures), predictor.alpha)
     del calibration, thresholds  # and with them the maps of the files
     workspace.remove()
     sizes = {"n_rows": inputs.activations.n_rows, "n_shards": len(results)}
-    backend = blank.labels and blank.labels.backend
+    backend = unfitted.labels and unfitted.labels.backend
     return {"out": str(path), **sizes, "n_reused": workspace.n_reused, "backend": backend}
 
 
-def _blank_for_job(
+def _unfitted_for_job(
     predictor: ConformalPredictor, opening: Activations, inputs: Inputs, tasks: Runner
 ) -> Calibration:
     """Return the job's settings, as a calibration without scores."""
@@ -140,12 +145,12 @@ def _blank_for_job(
     if predictor.head is not None:
         stack = None if inputs.context else as_stack(predictor.head, opening.sample().values)
         if stack is None:
-            return _blank((predictor, opening), shard)
+            return _unfitted((predictor, opening), shard)
         predictor.head = stack
         if predictor.backend == "auto" and all(tasks.ask_all(_has_gpu, stack)):
             predictor.backend = "cuda"
-    ((_, blank),) = tasks.map(_blank, (predictor, opening), [shard])
-    return blank
+    ((_, unfitted),) = tasks.map(_unfitted, (predictor, opening), [shard])
+    return unfitted
 
 
 def _has_gpu(head: Head) -> bool:
@@ -158,32 +163,32 @@ def _has_gpu(head: Head) -> bool:
     return _kernels.resolve("auto", kernel_request(MlpHead(head), gpu.current())).on_gpu
 
 
-def _blank(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
+def _unfitted(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
     """For a plain stack it runs on a worker, which may have a backend that the driver lacks."""
     with shard.naming_rows(0):
-        return given[0]._blank(given[1], *(half in shard.sources for half in HALVES))
+        return given[0]._unfitted(given[1], *(target in shard.sources for target in HALVES))
 
 
 def _score(shared: tuple[PortableCalibration, Survey], shard: Shard) -> _workspace.Result:
-    blank, survey = shared[0].get(), shared[1]
-    parts, backend = [], blank.labels.backend if blank.labels else "auto"
-    for chunk in shard.chunks(blank.names):
+    unfitted, survey = shared[0].get(), shared[1]
+    parts, backend = [], unfitted.labels.backend if unfitted.labels else "auto"
+    for chunk in shard.chunks(unfitted.names):
         rows, concepts = chunk.activations, chunk.concepts
         with shard.naming_rows(chunk.first):
-            truth = None if concepts is None else concepts_of(concepts, rows, shard, blank)
+            truth = None if concepts is None else concepts_of(concepts, rows, shard, unfitted)
             parts.append(
-                blank.on(rows, truth, chunk.labels, survey.groups_and_weights(chunk), backend)
+                unfitted.fit(rows, truth, chunk.labels, survey.groups_and_weights(chunk), backend)
             )
     whole, arrays = _merge.merge(parts), dict[str, np.ndarray]()
-    facts: dict[str, Any] = {"one_per_row": bool(whole.concepts and whole.concepts.one_per_row)}
-    for name in HALVES:
-        if (half := getattr(whole, name)) and half.strata.scores:
-            values, offsets, weights = _sorting.laid_out(half.strata)
+    facts: dict[str, Any] = {"one_per_row": whole.one_per_row}
+    for name, calibrator in split_calibrators(whole).items():
+        if calibrator.scores:
+            values, offsets, weights = _sorting.laid_out(calibrator.scores)
             arrays |= {f"{name}.scores": values, f"{name}.offsets": offsets}
             if weights is not None:
                 arrays[f"{name}.weights"] = weights
-            if half.strata.is_grouped:
-                facts[f"{name}.groups"] = list(half.strata.scores)
+            if calibrator.is_grouped:
+                facts[f"{name}.groups"] = calibrator.groups
     return facts, arrays
 
 
@@ -196,7 +201,7 @@ def concepts_of(
     return Concepts(values, rows, calibration.concept_names, columns=columns)
 
 
-def _merged(blank: Calibration, results: list[Path], folder: Path) -> Calibration:
+def _merged(unfitted: Calibration, results: list[Path], folder: Path) -> Calibration:
     parts: dict[str, list[_sorting.Binned]] = {name: [] for name in HALVES}
     for path in results:
         facts, arrays = _workspace.read_result(path, mapped=True)
@@ -205,9 +210,8 @@ def _merged(blank: Calibration, results: list[Path], folder: Path) -> Calibratio
                 values, offsets = arrays[f"{name}.scores"], arrays[f"{name}.offsets"]
                 weights, groups = arrays.get(f"{name}.weights"), facts.get(f"{name}.groups")
                 own.append(_sorting.Binned.of(values, offsets, weights, groups or [None]))
-    strata = {name: _sorting.merge_to_files(own, folder / name) for name, own in parts.items()}
-    concepts = blank.concepts and replace(
-        blank.concepts, strata=strata["concepts"], one_per_row=facts["one_per_row"]
-    )
-    labels = blank.labels and replace(blank.labels, strata=strata["labels"])
-    return replace(blank, concepts=concepts, labels=labels)
+    calibrators = {
+        name: SplitCalibrator(own.rule, _sorting.merge_to_files(parts[name], folder / name))
+        for name, own in split_calibrators(unfitted).items()
+    }
+    return unfitted.with_calibrators(calibrators, facts["one_per_row"])

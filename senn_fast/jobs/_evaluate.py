@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast.conformal import _metrics, _tallies
-from senn_fast.conformal._tallies import CoverageCounts, GroupCounts
+from senn_fast.conformal import _counts, _metrics
+from senn_fast.conformal._counts import CoverageCounts, GroupCounts
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._calibrate import concepts_of
-from senn_fast.jobs._cutoffs import FrozenPredictor, SavedCalibration
+from senn_fast.jobs._frozen_predictor import FrozenPredictor, SavedCalibration
 from senn_fast.jobs._given_head import check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
@@ -53,36 +53,36 @@ def evaluate(
         raise ValueError("pass concepts, labels or both")
     rules = {"label_rule": label_rule, "concept_rule": concept_rule}
     saved = SavedCalibration.read(calibration, head, alpha, backend, **rules)
-    saved.check_has(groups if saved.whole.strata.is_grouped else None, weights)
+    saved.whole.check_given(groups if saved.whole.calibrator.is_grouped else None, weights)
     if concepts is not None:
-        saved.whole.concept_half()
+        saved.whole.concept_target()
     if labels is not None:
-        saved.whole.label_half()
+        saved.whole.label_target()
     paths = {"activations": activations, "concepts": concepts, "labels": labels}
     with runner(workers, client) as tasks, contextlib.ExitStack() as stack:
         inputs = Inputs(tasks, paths | side_paths(context, groups, weights), saved.names)
         inputs.check_has_rows()
-        cutoffs = saved.cutoffs(inputs, tasks, runs_head=labels is not None)
+        frozen = saved.freeze(inputs, tasks, runs_head=labels is not None)
         work = work or Path(stack.enter_context(tempfile.TemporaryDirectory()), "work")
-        manifest = _workspace.manifest_of("evaluate", inputs, cutoffs.settings)
+        manifest = _workspace.manifest_of("evaluate", inputs, frozen.settings)
         workspace = _workspace.Workspace(
             _workspace.destination(work, inputs, calibration, head), manifest, tasks
         )
         if labels is not None:
-            check_head_resumes(cutoffs.calibration.get(), inputs, workspace.folder)
-        key = cutoffs.survey.key()
-        tallies: list[GroupCounts] = []
-        for path in workspace.results(_count, cutoffs, inputs.shards, "evaluate", key):
-            tallies = _by_group([*tallies, *_tallies_of(*_workspace.read_result(path))])
+            check_head_resumes(frozen.calibration.get(), inputs, workspace.folder)
+        key = frozen.survey.key()
+        all_counts: list[GroupCounts] = []
+        for path in workspace.results(_count, frozen, inputs.shards, "evaluate", key):
+            all_counts = _by_group([*all_counts, *_counts_of(*_workspace.read_result(path))])
         workspace.remove()
-    if any(isinstance(part.group, str) for part in tallies):  # beside the calibration's numbers
-        tallies = [part._replace(group=str(part.group)) for part in tallies]
-    return _metrics.summarise(saved.whole, saved.alpha, tallies)
+    if any(isinstance(part.group, str) for part in all_counts):  # beside the calibration's numbers
+        all_counts = [part._replace(group=str(part.group)) for part in all_counts]
+    return _metrics.summarise(saved.whole, saved.alpha, all_counts)
 
 
-def _count(cutoffs: FrozenPredictor, shard: Shard) -> _workspace.Result:
-    calibration, tallies = cutoffs.calibration.get(), list[GroupCounts]()
-    head = prepared(calibration.label_half()) if "labels" in shard.sources else None
+def _count(frozen: FrozenPredictor, shard: Shard) -> _workspace.Result:
+    calibration, all_counts = frozen.calibration.get(), list[GroupCounts]()
+    head = prepared(calibration.label_target()) if "labels" in shard.sources else None
     for chunk in shard.chunks(calibration.names):
         rows, concepts, labels = chunk.activations, chunk.concepts, chunk.labels
         with shard.naming_rows(chunk.first):
@@ -90,44 +90,42 @@ def _count(cutoffs: FrozenPredictor, shard: Shard) -> _workspace.Result:
                 None if concepts is None else concepts_of(concepts, rows, shard, calibration),
                 None if labels is None else calibration.label_indices(labels, rows),
             )
-            groups_and_weights = cutoffs.survey.groups_and_weights(chunk)
-            thresholds = cutoffs.thresholds_of(groups_and_weights)
-            counted = _tallies.count(
-                calibration, head, rows, thresholds, *truth, groups_and_weights
-            )
-        tallies = _by_group([*tallies, *counted])
-    return _result_of(tallies)
+            given = frozen.survey.groups_and_weights(chunk)
+            thresholds = frozen.thresholds_of(given)
+            counted = _counts.count(calibration, head, rows, thresholds, *truth, given)
+        all_counts = _by_group([*all_counts, *counted])
+    return _result_of(all_counts)
 
 
-def _by_group(tallies: Iterable[GroupCounts]) -> list[GroupCounts]:
+def _by_group(all_counts: Iterable[GroupCounts]) -> list[GroupCounts]:
     """Return one sum for each group."""
     parts, sums = defaultdict(list), []
-    for part in tallies:
+    for part in all_counts:
         parts[part.group].append(part)
     for group, own in parts.items():
-        halves = ([getattr(part, name) for part in own] for name in HALVES)
-        totals = (half[0] and CoverageCounts.sum(half) for half in halves)
+        targets = ([getattr(part, name) for part in own] for name in HALVES)
+        totals = (target[0] and CoverageCounts.sum(target) for target in targets)
         sums.append(GroupCounts(group, sum(part.n_rows for part in own), *totals))
     return sums
 
 
-def _result_of(tallies: list[GroupCounts]) -> _workspace.Result:
+def _result_of(all_counts: list[GroupCounts]) -> _workspace.Result:
     """Return a shard's counts as they are stored. Without groups, they stand at the top."""
-    names = [name for name in HALVES if getattr(tallies[0], name)]
-    facts: list[dict[str, Any]] = [{"group": x.group, "n_rows": x.n_rows} for x in tallies]
+    names = [name for name in HALVES if getattr(all_counts[0], name)]
+    facts: list[dict[str, Any]] = [{"group": x.group, "n_rows": x.n_rows} for x in all_counts]
     arrays = {}
     for name in names:
-        halves = [getattr(part, name) for part in tallies]
-        for own, half in zip(facts, halves, strict=True):
-            own[name] = [str(half.hits), *map(int, half[1:5])]
-        arrays[f"{name}.hits"] = np.stack([half.class_hits for half in halves])
-        arrays[f"{name}.rows"] = np.stack([half.class_rows for half in halves])
-    if tallies[0].group is None:
+        targets = [getattr(part, name) for part in all_counts]
+        for own, target in zip(facts, targets, strict=True):
+            own[name] = [str(target.hits), *map(int, target[1:5])]
+        arrays[f"{name}.hits"] = np.stack([target.class_hits for target in targets])
+        arrays[f"{name}.rows"] = np.stack([target.class_rows for target in targets])
+    if all_counts[0].group is None:
         return facts[0], {name: array[0] for name, array in arrays.items()}
     return {"groups": facts}, arrays
 
 
-def _tallies_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCounts]:
+def _counts_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCounts]:
     def tally(place: int, own: dict[str, Any], name: str) -> CoverageCounts | None:
         if name not in own:
             return None

@@ -70,8 +70,8 @@ def needs_head(calibration: Calibration) -> bool:
     return calibration.labels is not None and calibration.labels.head.is_opaque
 
 
-def prepared(half: LabelCalibration) -> PreparedHead:
-    return half.prepared(half.backend)
+def prepared(target: LabelCalibration) -> PreparedHead:
+    return target.prepared(target.backend)
 
 
 class PortableCalibration:
@@ -81,7 +81,7 @@ class PortableCalibration:
         self._sent, self._make = calibration, None
         self._by_thread = {threading.get_ident(): calibration}
         if needs_head(calibration):
-            self._form = OpaqueForm.of(calibration.label_half().head)
+            self._form = OpaqueForm.of(calibration.label_target().head)
             self._sent, self._make = _with_head(calibration, None), given.maker(tasks)
 
     def get(self) -> Calibration:
@@ -94,9 +94,9 @@ class PortableCalibration:
 
     def _rebuilt(self, make: Callable[[], Any]) -> Calibration:
         try:
-            head = self._form.capture(make(), self._sent.label_half().probe)
+            head = self._form.capture(make(), self._sent.label_target().probe)
             calibration = _with_head(self._sent, head)
-            prepared(calibration.label_half())  # which checks the head
+            prepared(calibration.label_target())  # which checks the head
         except (ValueError, ImportError, AttributeError) as error:
             raise ValueError(
                 f"on a worker, {error}. Each worker makes the head again, so it needs the same "
@@ -109,7 +109,7 @@ class PortableCalibration:
 
 
 def _with_head(calibration: Calibration, head: Any) -> Calibration:
-    return replace(calibration, labels=replace(calibration.label_half(), head=head))
+    return replace(calibration, labels=replace(calibration.label_target(), head=head))
 
 
 def check_head_resumes(calibration: Calibration, inputs: Inputs, folder: Path) -> None:
@@ -119,8 +119,8 @@ def check_head_resumes(calibration: Calibration, inputs: Inputs, folder: Path) -
     """
     if not needs_head(calibration) or not inputs.activations.n_rows:
         return
-    half, path = calibration.label_half(), folder / _workspace.PROBE
-    head = prepared(half)
+    target, path = calibration.label_target(), folder / _workspace.PROBE
+    head = prepared(target)
     if not path.exists():
         rows = inputs.opening()
         with inputs.naming_opening():
@@ -133,7 +133,7 @@ def check_head_resumes(calibration: Calibration, inputs: Inputs, folder: Path) -
     logits, values, *context = (arrays[str(index)] for index in range(len(arrays)))
     probe = Batch(values, slice(0, len(values)), tuple(context))
     try:
-        replace(half, probe=probe, probe_logits=logits).check_same_head(head)
+        replace(target, probe=probe, probe_logits=logits).check_same_head(head)
     except (ValueError, RuntimeError) as error:
         raise FileExistsError(
             f"{folder} holds another job, whose head gave other logits. Write somewhere else, or "

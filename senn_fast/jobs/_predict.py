@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core import files
-from senn_fast.conformal._plan import Plan
 from senn_fast.jobs import _workspace
-from senn_fast.jobs._cutoffs import FrozenPredictor, SavedCalibration
+from senn_fast.jobs._frozen_predictor import FrozenPredictor, SavedCalibration
 from senn_fast.jobs._given_head import check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
@@ -54,14 +53,14 @@ def predict(
     """
     rules = {"label_rule": label_rule, "concept_rule": concept_rule}
     saved = SavedCalibration.read(calibration, head, alpha, backend, **rules)
-    saved.check_has(groups, weights)
+    saved.whole.check_given(groups, weights)
     paths = {"activations": activations, **side_paths(context, groups, weights)}
     with runner(workers, client) as tasks:
         inputs = Inputs(tasks, paths, saved.names)
         path = _workspace.destination(out, inputs, calibration, head)
-        cutoffs = saved.cutoffs(inputs, tasks, runs_head=True)
+        frozen = saved.freeze(inputs, tasks, runs_head=True)
         shards = inputs.shards or [inputs.shard(0, 0, 0)]
-        manifest = _workspace.manifest_of("predict", inputs, cutoffs.settings)
+        manifest = _workspace.manifest_of("predict", inputs, frozen.settings)
         finished = manifest | {
             "input sizes or times": _workspace.digest([s.stamp() for s in shards])
         }
@@ -69,10 +68,10 @@ def predict(
         n_reused = len(shards)
         if folder != path:
             workspace = _workspace.Workspace(folder, manifest, tasks)
-            check_head_resumes(cutoffs.calibration.get(), inputs, folder)
+            check_head_resumes(frozen.calibration.get(), inputs, folder)
             list(
                 workspace.run(
-                    _write, (cutoffs, folder), shards, lambda s: _is_done(folder, s), "predict"
+                    _write, (frozen, folder), shards, lambda s: _is_done(folder, s), "predict"
                 )
             )
             wanted = {_part(folder, shard) for shard in shards}
@@ -82,9 +81,9 @@ def predict(
             workspace.write_manifest(finished)
             folder.rename(path)
             n_reused = workspace.n_reused
-    half = cutoffs.calibration.get().labels
+    target = frozen.calibration.get().labels
     sizes = {"n_rows": inputs.activations.n_rows, "n_shards": len(shards), "n_reused": n_reused}
-    return {"out": str(path), **sizes, "backend": half and half.backend, "alpha": saved.alpha}
+    return {"out": str(path), **sizes, "backend": target and target.backend, "alpha": saved.alpha}
 
 
 def _reopen(path: Path, finished: dict[str, Any], shards: list[Shard]) -> Path:
@@ -117,8 +116,8 @@ def _write(job: tuple[FrozenPredictor, Path], shard: Shard) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
-    cutoffs, folder = job
-    calibration = cutoffs.calibration.get()
+    frozen, folder = job
+    calibration = frozen.calibration.get()
     head = prepared(calibration.labels) if calibration.labels else None
     names = [name for name in ("labels", "concepts") if getattr(calibration, name)]
     schema, stamp = pa.schema([(name, pa.list_(pa.int32())) for name in names]), shard.stamp()
@@ -129,8 +128,8 @@ def _write(job: tuple[FrozenPredictor, Path], shard: Shard) -> None:
     ):
         for chunk in shard.chunks({}):
             with shard.naming_rows(chunk.first):
-                thresholds = cutoffs.thresholds_of(cutoffs.survey.groups_and_weights(chunk))
-                masks = Plan(calibration, head, thresholds).masks(chunk.activations)
+                thresholds = frozen.thresholds_of(frozen.survey.groups_and_weights(chunk))
+                masks = calibration.sets(chunk.activations, head, thresholds)
             sets = dict(zip(HALVES, masks, strict=True))
             columns = [pa.ListArray.from_arrays(*_as_lists(sets[name])) for name in names]
             writer.write_batch(pa.record_batch(columns, schema))

@@ -1,7 +1,7 @@
 """Merges sorted runs of scores that are on disk, in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +9,7 @@ import numpy as np
 
 from senn_fast._core import files
 from senn_fast._inputs.groups_and_weights import Group
-from senn_fast.conformal._scores import Entries, Scores
-from senn_fast.conformal._strata import Strata
+from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
 
 VALUES_AT_ONCE = 2**20
 
@@ -98,19 +97,21 @@ class Binned(NamedTuple):
         return self.run.part(int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
 
 
-def laid_out(strata: Strata) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def laid_out(
+    scores: Mapping[Group, SortedScores],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Return the values, offsets and weights of all groups end to end, for ``Binned.of``."""
-    parts = list(strata.scores.values())
+    parts = list(scores.values())
     offsets = np.append(0, np.concatenate([part.sizes() for part in parts]).cumsum())
     weights = [part.weights for part in parts if part.weights is not None]
     values = np.concatenate([part.values for part in parts]) if parts[1:] else parts[0].values
     return values, offsets, np.concatenate(weights) if weights else None
 
 
-def merge_to_files(parts: Sequence[Binned], path: Path) -> Strata:
-    """Return what ``Strata.merge`` would, mapped from new files whose names start with ``path``."""
+def merge_to_files(parts: Sequence[Binned], path: Path) -> dict[Group, SortedScores]:
+    """Return the merged scores, mapped from new files whose names start with ``path``."""
     if not parts:
-        return Strata()
+        return {}
     places, offsets = defaultdict(list), {}
     for part in parts:
         for place, group in enumerate(part.groups):
@@ -127,8 +128,8 @@ def merge_to_files(parts: Sequence[Binned], path: Path) -> Strata:
                     weights_file.write(np.ascontiguousarray(values.imag).data)
     sizes = [int(own[-1]) for own in offsets.values()]
     weights = _mapped(weights_path, np.float64, sizes) if is_weighted else [None] * len(sizes)
-    scores = map(Scores, _mapped(path, dtype, sizes), offsets.values(), weights)
-    return Strata(dict(zip(offsets, scores, strict=True)))
+    scores = map(SortedScores, _mapped(path, dtype, sizes), offsets.values(), weights)
+    return dict(zip(offsets, scores, strict=True))
 
 
 def _mapped(path: Path, dtype: Any, sizes: list[int]) -> list[Any]:
@@ -148,7 +149,7 @@ def _merged_bins(parts: list[tuple[Run, np.ndarray]], offsets: np.ndarray) -> It
         values = np.concatenate([run.read() for run, _ in parts])
         numbers = np.arange(len(offsets) - 1)
         bins = np.concatenate([numbers.repeat(np.diff(own)) for _, own in parts])
-        yield Scores.of(Entries(values, bins, bins, len(numbers)), None).values
+        yield SortedScores.of(BinnedScores(values, bins, bins, len(numbers)), None).values
         return
     for bin_ in np.flatnonzero(np.diff(offsets)).tolist():
         runs = (run.part(*own[bin_ : bin_ + 2].tolist()) for run, own in parts)

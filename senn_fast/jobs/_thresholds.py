@@ -1,42 +1,51 @@
 """A calibration's thresholds for all of a job's rows, without holding its scores in memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
 from senn_fast._inputs.groups_and_weights import GroupsAndWeights
-from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._scores import Scores
-from senn_fast.conformal._strata import Strata, Thresholds
+from senn_fast.conformal._calibration import BothThresholds, Calibration
+from senn_fast.conformal.calibrators._sorted_scores import SortedScores
+from senn_fast.conformal.calibrators._split import SplitCalibrator
 from senn_fast.jobs import _sorting
-from senn_fast.jobs._shards import HALVES
 
 _ROOM_FOR_ROUNDING = 1e-9
 
 
 def thresholds_for(
     calibration: Calibration, alpha: float, overview: GroupsAndWeights
-) -> tuple[Thresholds | None, Thresholds | None]:
-    """Return each half's thresholds, with a warning if any is infinite.
+) -> BothThresholds:
+    """Return each target's thresholds, with a warning if any is infinite.
 
     They serve any rows of ``overview``'s groups that weigh no more than its rows do.
     """
     if overview.weights is not None:
         weights, members = overview.weights, overview.split(slice(None))
         heaviest = {group: weights[own].max(initial=0) for group, own in members}
-        for name in HALVES:
-            if half := getattr(calibration, name):
-                windows = {
-                    group: _window(scores, alpha, heaviest.get(group, 0.0))
-                    for group, scores in half.strata.scores.items()
-                }
-                calibration = replace(calibration, **{name: replace(half, strata=Strata(windows))})
+        windows = {
+            name: SplitCalibrator(
+                own.rule,
+                {g: _window(x, alpha, heaviest.get(g, 0.0)) for g, x in own.scores.items()},
+            )
+            for name, own in split_calibrators(calibration).items()
+        }
+        calibration = calibration.with_calibrators(windows, calibration.one_per_row)
     return calibration.thresholds(alpha, overview)
 
 
-@dataclass(frozen=True)
-class _Window(Scores):
+def split_calibrators(calibration: Calibration) -> dict[str, SplitCalibrator]:
+    """Return each target's. Shards come in any order, which no other calibrator allows."""
+    found = {name: target.calibrator for name, target in calibration.targets.items()}
+    if not all(isinstance(own, SplitCalibrator) for own in found.values()):
+        raise ValueError("a job needs a split calibration")
+    return cast(dict[str, SplitCalibrator], found)
+
+
+@dataclass(eq=False)
+class _Window(SortedScores):
     """Those weighted scores that can be a threshold, and the weight that lies above each."""
 
     tails: list[np.ndarray] = field(default_factory=list)
@@ -46,7 +55,7 @@ class _Window(Scores):
         return self.tails
 
 
-def _window(scores: Scores, alpha: float, heaviest: float) -> Scores:
+def _window(scores: SortedScores, alpha: float, heaviest: float) -> SortedScores:
     """Keep the scores that are the threshold of some row that weighs at most ``heaviest``.
 
     In a bin of total weight T, a row of weight w allows ``alpha * (T + w) - w`` above its
@@ -69,7 +78,7 @@ def _window(scores: Scores, alpha: float, heaviest: float) -> Scores:
     return _Window(np.concatenate(values), offsets, np.empty(0), tails)
 
 
-def _sums_from_the_top(scores: Scores, bin_: int) -> Iterator[tuple[int, np.ndarray]]:
+def _sums_from_the_top(scores: SortedScores, bin_: int) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the end of each piece of a bin, last first, and the running sums of its weights.
 
     They open with the sum so far, and round as one sum over the whole bin does.

@@ -47,7 +47,7 @@ def ledoit_wolf(values: Tensor, correlation: Tensor) -> float:
     return variance / (squares - q) if variance < squares - q else 1.0
 
 
-def given(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
+def groups_and_weights(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
     """Return the user's covariance as a correlation, and its scales over the columns' own.
 
     It is shrunk only if it is nearly singular.

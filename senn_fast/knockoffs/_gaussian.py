@@ -68,7 +68,7 @@ class GaussianSampler:
         if covariance is None:
             self.correlation = _covariance.estimated(columns.values, columns.correlation)
         else:
-            self.correlation, scale = _covariance.given(covariance, columns)
+            self.correlation, scale = _covariance.groups_and_weights(covariance, columns)
             self._values, self._scale = columns.values / scale[:, None], scale[:, None]
         self._gaussian = Gaussian(self.correlation.matrix, columns.groups, s_method, n_copies)
 

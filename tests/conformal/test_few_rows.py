@@ -1,13 +1,10 @@
-"""From its second call on, ``predict`` takes a short way with a few rows. Nothing may show it."""
-
-import pickle
+"""``predict`` on a row or two, again and again, as a server calls it."""
 
 import numpy as np
 import pytest
 import torch
 
 import senn_fast as sf
-from senn_fast.conformal._plan import Plan
 from tests.support import make_rows, make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(200)
@@ -24,9 +21,8 @@ def warmed_up(**options):
 @pytest.mark.parametrize(
     "options", [{}, {"label_rule": "aps"}, {"class_conditional": True, "alpha": 0.4}], ids=str
 )
-def test_single_rows_get_the_sets_and_the_reasons_that_a_batch_gives(kind, options, monkeypatch):
+def test_single_rows_get_the_sets_and_the_reasons_that_a_batch_gives(kind, options):
     predictor, whole = warmed_up(**options)
-    monkeypatch.delattr(Plan, "sets")
     for row in range(10):
         given = kind(NEW[row : row + 1])
         sets = predictor.predict(given)
@@ -58,7 +54,6 @@ def test_a_new_alpha_backend_or_calibration_is_heeded():
     before = predictor.predict(NEW[:1]).radius
     predictor.update(NEW, concepts=NEW > 0, labels=np.zeros(40, int))
     assert predictor.predict(NEW[:1]).radius > before == whole.radius
-    assert pickle.loads(pickle.dumps(predictor))._latest == (None, None)
     predictor.backend = "reference"
     with pytest.warns(UserWarning, match="rounds differently"):
         assert predictor.predict(NEW[:1]).backend == "reference"

@@ -209,8 +209,8 @@ def test_a_score_that_could_not_keep_the_guarantee_is_refused(methods, message):
     ("options", "message"),
     [
         ({"label_rule": Gap}, "must be an instance"),
-        ({"label_rule": Jittered()}, "unless it is a LabelScore"),
-        ({"concept_rule": Gap()}, "unless it is a ConceptScore"),
+        ({"label_rule": Jittered()}, "or a LabelScore"),
+        ({"concept_rule": Gap()}, "or a ConceptScore"),
         (
             {"concept_rule": type("Mine", (Jittered,), {"scores": Gap.scores, "scale": 1})()},
             "no logits",

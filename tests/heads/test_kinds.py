@@ -117,7 +117,7 @@ def test_a_module_that_starts_with_a_sigmoid_is_explained_in_probabilities(tmp_p
     ]
     assert 0 <= min(values) < max(values) <= 1
     predictor.save(tmp_path / "file")
-    with pytest.raises(ValueError, match="starts with a sigmoid. Pass that module"):
+    with pytest.raises(ValueError, match="starts with a sigmoid"):
         sf.ConformalPredictor.load(tmp_path / "file", lambda rows: head(rows))
 
 

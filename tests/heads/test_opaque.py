@@ -21,7 +21,8 @@ def tanh_module():
 )
 def test_autograd_finds_what_the_fused_kernels_find(kind, scale):
     module, rows = make_module(kind), make_rows(30, scale=scale)
-    fused, opaque = sf.label_radius(module, rows), sf.label_radius(lambda a: module(a), rows)
+    fused = sf.label_radius(module, rows)
+    opaque = sf.label_radius(lambda a: module(a), rows, method="adaptive")
     assert (opaque <= fused * 1.02).mean() >= 0.95
 
 
@@ -48,9 +49,11 @@ def test_witnesses_of_a_single_logit_clear_its_rounding():
 def test_radii_depend_on_neither_batch_nor_threads(set_threads):
     layers = nn.Linear(150, 300), nn.GELU(), nn.Linear(300, 3)
     module, rows, labels = randomise(nn.Sequential(*layers)), make_rows(40, 150), np.arange(40) % 3
-    whole = sf.label_radius(module, rows, labels)
+    whole = sf.label_radius(module, rows, labels, method="adaptive")
     set_threads(3)
-    assert (sf.label_radius(module, rows[:8:-1], labels[:8:-1]) == whole[:8:-1]).all()
+    assert (
+        sf.label_radius(module, rows[:8:-1], labels[:8:-1], method="adaptive") == whole[:8:-1]
+    ).all()
     assert torch.get_num_threads() == 3
 
 
@@ -96,7 +99,7 @@ def test_probabilities_are_read_as_their_logits(n_outputs, squash):
         for head in (layer, lambda a: squash(layer(a)))
     ]
     assert (p_values[0] == p_values[1]).all()
-    radii = sf.label_radius(lambda a: squash(layer(a)), rows)
+    radii = sf.label_radius(lambda a: squash(layer(a)), rows, method="adaptive")
     assert radii.sum() == pytest.approx(sf.label_radius(layer, rows).sum(), rel=0.05)
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from senn_fast.jobs._cutoffs import SavedCalibration
 
 import senn_fast as sf
 from senn_fast._cli import main
-from senn_fast.jobs._cutoffs import SavedCalibration
 from senn_fast.jobs._given_head import PortableCalibration
 from senn_fast.jobs._runners import runner
 from tests.jobs import factories, files
@@ -90,7 +90,7 @@ def test_radii(job):
     sf.jobs.calibrate(paths[0], labels=paths[1], out="cal.safetensors", **shared)
     expected = sf.ConformalPredictor(factories.gelu(), 0.5).calibrate(rows, labels=labels)
     found = sf.ConformalPredictor.load("cal.safetensors", factories.gelu())
-    scores = (x._calibration.labels.strata.of_group(None).values for x in (found, expected))
+    scores = (x._calibration.labels.calibrator.of_group(None).values for x in (found, expected))
     np.testing.assert_allclose(*scores, rtol=1e-3)
     evaluation = sf.jobs.evaluate(
         paths[0], labels=paths[1], calibration="cal.safetensors", **shared

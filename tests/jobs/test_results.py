@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import senn_fast as sf
-from senn_fast.conformal._scores import Entries, Scores
-from senn_fast.conformal._strata import Strata
+from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators._split import SplitCalibrator
 from senn_fast.jobs import _sorting
 from tests.jobs import files
 from tests.jobs.files import N_ROWS, calibrate, check_all_jobs, cut, predict
@@ -106,21 +106,24 @@ def test_the_merge_on_disk_sorts_as_memory_does(tmp_path, monkeypatch, seed, is_
         values = rng.standard_normal(size).round(seed % 3).astype(np.float32)
         values[rng.random(size) < 0.2] = np.inf
         weights = rng.random(size).round(seed % 4) if is_weighted else None
-        return Scores.of(Entries(values, np.arange(size), rng.integers(3, size=size), 4), weights)
+        return SortedScores.of(
+            BinnedScores(values, np.arange(size), rng.integers(3, size=size), 4), weights
+        )
 
     def mapped(array, name):
         np.save(tmp_path / name, array)
         return np.load(tmp_path / name, mmap_mode="r")
 
     for number in range(5):
-        parts.append(Strata({"large": scores(300), f"small {number % 2}": scores(10)}))
+        parts.append({"large": scores(300), f"small {number % 2}": scores(10)})
         values, offsets, weights = _sorting.laid_out(parts[-1])
         weights = mapped(weights, f"w{number}.npy") if is_weighted else None
         values = mapped(values, f"{number}.npy")
-        stored.append(_sorting.Binned.of(values, offsets, weights, list(parts[-1].scores)))
-    merged, expected = _sorting.merge_to_files(stored, tmp_path / "all"), Strata.merge(parts)
-    assert list(merged.scores) == list(expected.scores)
-    for own, other in zip(merged.scores.values(), expected.scores.values(), strict=True):
+        stored.append(_sorting.Binned.of(values, offsets, weights, list(parts[-1])))
+    merged = _sorting.merge_to_files(stored, tmp_path / "all")
+    expected = SplitCalibrator(None).merge([SplitCalibrator(None, part) for part in parts])
+    assert list(merged) == list(expected.scores)
+    for own, other in zip(merged.values(), expected.scores.values(), strict=True):
         assert own.values.tobytes() == other.values.tobytes()
         assert own.offsets.tolist() == other.offsets.tolist()
         np.testing.assert_array_equal(own.weights, other.weights)

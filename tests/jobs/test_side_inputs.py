@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 import senn_fast as sf
-from senn_fast.conformal._scores import Entries, Scores
+from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
 from senn_fast.jobs import _sorting, _thresholds
 from senn_fast.jobs._formats import table
 from senn_fast.jobs._inputs import Inputs
@@ -308,8 +308,8 @@ def test_a_window_of_scores_gives_the_thresholds_of_all(monkeypatch, seed):
     monkeypatch.setattr(_sorting, "VALUES_AT_ONCE", 7)
     rng = np.random.default_rng(seed)
     bins = rng.choice(4, 2000, p=[0.9, 0.095, 0.005, 0])
-    entries = Entries(rng.standard_normal(2000).round(2), bins, bins, 4)
-    scores = Scores.of(entries, rng.exponential(size=2000).round(seed % 3))
+    entries = BinnedScores(rng.standard_normal(2000).round(2), bins, bins, 4)
+    scores = SortedScores.of(entries, rng.exponential(size=2000).round(seed % 3))
     new = np.linspace(0, 4, 41)
     for alpha in 0.001, 0.1, 0.5, 0.999:
         window = _thresholds._window(scores, alpha, 4.0)

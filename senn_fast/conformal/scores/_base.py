@@ -15,7 +15,7 @@ from senn_fast._core.lazy import torch
 from senn_fast._heads.base import BaseHead
 from senn_fast._kernels.table import Backend
 from senn_fast._search.base import Search
-from senn_fast.conformal._scores import Scores
+from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
 from senn_fast.conformal.scores._batch import ScoreBatch
 
 
@@ -57,6 +57,12 @@ class BuiltIn(Score):
     """
 
     _name: ClassVar[str]
+
+    def _sorted(self, scores: BinnedScores, weights: np.ndarray | None) -> SortedScores:
+        return SortedScores.of(scores, weights)
+
+    def _thresholds(self, scores: SortedScores, alpha: float) -> np.ndarray:
+        return scores.thresholds(alpha)
 
     def _options(self) -> dict[str, Any]:
         """Return the arguments that make it again, and none that a user's subclass has added."""
@@ -107,9 +113,6 @@ class LabelRule(BuiltIn, LabelScore):
     @abstractmethod
     def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
         """``thresholds`` has two dimensions, and broadcasts to ``(rows, labels)``."""
-
-    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
-        return scores.thresholds(alpha)
 
     def scores(self, batch: ScoreBatch) -> torch.Tensor:
         """Return the ``(N, M)`` scores."""

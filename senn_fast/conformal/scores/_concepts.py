@@ -17,7 +17,7 @@ from senn_fast._core.lazy import torch
 from senn_fast._core.quantile import as_fraction, too_few_rows
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.targets import Names
-from senn_fast.conformal._scores import Entries, Scores
+from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
 from senn_fast.conformal.scores._base import BuiltIn, ConceptScore
 from senn_fast.conformal.scores._batch import ScoreBatch
 
@@ -41,19 +41,13 @@ class ConceptRule(BuiltIn, ConceptScore):
         return -activations
 
     @abstractmethod
-    def _entries(self, scores: Values, truth: Values) -> Entries:
+    def _binned(self, scores: Values, truth: Values) -> BinnedScores:
         """Return the calibration scores of these rows."""
 
-    def _gather(self, entries: Entries, weights: np.ndarray | None) -> Scores:
-        return Scores.of(entries, weights)
-
-    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
-        return scores.thresholds(alpha)
-
-    def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
+    def _why_infinite(self, scores: SortedScores, alpha: float, names: Names) -> str:
         return f"concept sets are full: {too_few_rows(self._n_rows(scores), alpha)}"
 
-    def _n_rows(self, scores: Scores) -> int:
+    def _n_rows(self, scores: SortedScores) -> int:
         return len(scores.values)
 
     def _by_concept(self, threshold: Values, n_concepts: int) -> Values:
@@ -81,21 +75,21 @@ class Recall(ConceptRule):
 
     _name = "recall"
 
-    def _entries(self, scores: Values, truth: Values) -> Entries:
+    def _binned(self, scores: Values, truth: Values) -> BinnedScores:
         # Bin b holds the scores of rows with b true concepts: each is 1/b of its row.
         sizes, scores = to_numpy(truth.sum(axis=1)), to_numpy(scores[truth])
         rows = np.arange(len(sizes)).repeat(sizes)
-        return Entries(scores, rows, sizes[rows], truth.shape[1] + 1)
+        return BinnedScores(scores, rows, sizes[rows], truth.shape[1] + 1)
 
-    def _gather(self, entries: Entries, weights: np.ndarray | None) -> Scores:
+    def _sorted(self, scores: BinnedScores, weights: np.ndarray | None) -> SortedScores:
         if weights is None:  # counts keep the threshold exact
-            return Scores.of(entries, None)
-        return Scores.of(Entries.one_per_row(entries.values), weights / entries.bins)
+            return SortedScores.of(scores, None)
+        return SortedScores.of(BinnedScores.one_per_row(scores.values), weights / scores.bins)
 
-    def _n_rows(self, scores: Scores) -> int:
+    def _n_rows(self, scores: SortedScores) -> int:
         return sum(len(scores.bin(size)) // size for size in scores.filled_bins())
 
-    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
+    def _thresholds(self, scores: SortedScores, alpha: float) -> np.ndarray:
         allowed = as_fraction(alpha) * (self._n_rows(scores) + 1) - 1
         if allowed < 0:
             return np.array([np.inf], scores.values.dtype)
@@ -132,10 +126,10 @@ class Joint(ConceptRule):
 
     _name = "joint"
 
-    def _entries(self, scores: Values, truth: Values) -> Entries:
+    def _binned(self, scores: Values, truth: Values) -> BinnedScores:
         xp = namespace(scores)
         worst = to_numpy(xp.amax(xp.where(truth, scores, -np.inf), 1))
-        return Entries.one_per_row(worst).at(to_numpy(truth.any(axis=1)))
+        return BinnedScores.one_per_row(worst).at(to_numpy(truth.any(axis=1)))
 
 
 @dataclass(frozen=True)
@@ -147,11 +141,11 @@ class PerConcept(ConceptRule):
 
     _name = "per_concept"
 
-    def _entries(self, scores: Values, truth: Values) -> Entries:
+    def _binned(self, scores: Values, truth: Values) -> BinnedScores:
         rows, concepts = map(to_numpy, namespace(truth).where(truth))
-        return Entries(to_numpy(scores[truth]), rows, concepts, truth.shape[1])
+        return BinnedScores(to_numpy(scores[truth]), rows, concepts, truth.shape[1])
 
-    def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
+    def _why_infinite(self, scores: SortedScores, alpha: float, names: Names) -> str:
         return scores.rare_bins(alpha, "concepts", names)
 
     def _coverage(
@@ -202,12 +196,12 @@ class Exclusive(ConceptRule):
                 lags[:, members] += xp.amax(activations[:, members], 1)[:, None]
         return lags
 
-    def _entries(self, scores: Values, truth: Values) -> Entries:
+    def _binned(self, scores: Values, truth: Values) -> BinnedScores:
         xp, members = namespace(scores), self._members(scores)
         scores = xp.where(truth, scores, -np.inf)
         worst = to_numpy(xp.stack([xp.amax(scores[:, own], 1) for own in members], 1))
         rows, groups = to_numpy(xp.stack([truth[:, own].any(1) for own in members], 1)).nonzero()
-        return Entries(worst[rows, groups], rows, groups, len(members))
+        return BinnedScores(worst[rows, groups], rows, groups, len(members))
 
     def _by_concept(self, threshold: Values, n_concepts: int) -> Values:
         return threshold[:, to_device_of(self._codes(n_concepts), threshold)]
@@ -215,7 +209,7 @@ class Exclusive(ConceptRule):
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         return self._scores(activations) <= self._by_concept(threshold, activations.shape[1])
 
-    def _why_infinite(self, scores: Scores, alpha: float, names: Names) -> str:
+    def _why_infinite(self, scores: SortedScores, alpha: float, names: Names) -> str:
         groups = tuple(map(str, dict.fromkeys(self.groups or ())))
         return scores.rare_bins(alpha, "groups of concepts", groups)
 
@@ -272,8 +266,8 @@ class WeightedL1(ConceptRule):
     def _scores(self, activations: Values) -> Values:
         return activations  # which are scored once the truth is known
 
-    def _entries(self, scores: Values, truth: Values) -> Entries:
-        return Entries.one_per_row(to_numpy(self._row_scores(scores, truth)))
+    def _binned(self, scores: Values, truth: Values) -> BinnedScores:
+        return BinnedScores.one_per_row(to_numpy(self._row_scores(scores, truth)))
 
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         (present, absent), xp = self._terms(activations), namespace(activations)

@@ -14,7 +14,7 @@ from senn_fast._core import options
 from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of
 from senn_fast._heads.stack import softmax
 from senn_fast._kernels.table import Backend
-from senn_fast.conformal._scores import Scores
+from senn_fast.conformal.calibrators._sorted_scores import SortedScores
 from senn_fast.conformal.scores._base import LabelRule
 from senn_fast.conformal.scores._batch import ScoreBatch
 
@@ -154,5 +154,5 @@ class Naive(_SoftmaxRule):
     def _score(self) -> SoftmaxScore:
         return SoftmaxScore(is_ranked=True)
 
-    def _thresholds(self, scores: Scores, alpha: float) -> np.ndarray:
+    def _thresholds(self, scores: SortedScores, alpha: float) -> np.ndarray:
         return np.nextafter([1 - alpha], 0)

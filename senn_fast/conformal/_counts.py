@@ -11,8 +11,7 @@ from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
 from senn_fast._inputs.targets import Concepts
 from senn_fast._search.prepared import PreparedHead
-from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._strata import Thresholds
+from senn_fast.conformal._calibration import BothThresholds, Calibration
 
 
 class CoverageCounts(NamedTuple):
@@ -56,45 +55,47 @@ def count(
     calibration: Calibration,
     head: PreparedHead | None,
     rows: Activations,
-    thresholds: tuple[Thresholds | None, Thresholds | None],
+    thresholds: BothThresholds,
     true_concepts: Concepts | None,
     true_labels: Values | None,
-    groups_and_weights: GroupsAndWeights,
+    given: GroupsAndWeights,
 ) -> list[GroupCounts]:
     """Build the sets of each batch, count, and let them go."""
-    tallies: list[GroupCounts] = []
+    all_counts: list[GroupCounts] = []
 
     def of_concepts(batch: Batch, parts: list[slice | np.ndarray]) -> list[CoverageCounts | None]:
-        if true_concepts is None or thresholds[0] is None:
+        if true_concepts is None or thresholds.concepts is None:
             return [None] * len(parts)
-        half, own = calibration.concept_half(), thresholds[0].at(batch.rows)
+        target, own = calibration.concept_target(), thresholds.concepts.at(batch.rows)
         truth, known = true_concepts.matrix(batch), true_concepts.known(batch.rows)
-        tables = half.sets(batch, own), truth, half.contains(batch, truth, own)
+        tables = target.sets(batch, own), truth, target.contains(batch, truth, own)
         sets, truth, contains = map(to_numpy, tables)
         return [
             CoverageCounts.of(
                 sets[part],
                 truth[part],
-                half.rule._coverage(sets[part], truth[part], contains[part]),
+                target.rule._coverage(sets[part], truth[part], contains[part]),
                 None if known is None else known[part],
             )
             for part in parts
         ]
 
     def of_labels(batch: Batch, parts: list[slice | np.ndarray]) -> list[CoverageCounts | None]:
-        if true_labels is None or head is None or thresholds[1] is None:
+        if true_labels is None or head is None or thresholds.labels is None:
             return [None] * len(parts)
-        sets = to_numpy(calibration.label_half().sets(head, batch, thresholds[1].at(batch.rows)))
+        sets = to_numpy(
+            calibration.label_target().sets(head, batch, thresholds.labels.at(batch.rows))
+        )
         truth = to_numpy(true_labels[batch.rows, None]) == np.arange(sets.shape[1])
         hits = sets[truth]
         return [CoverageCounts.of(sets[p], truth[p], (hits[p].sum(), len(hits[p]))) for p in parts]
 
     def add(batch: Batch) -> None:
-        groups, parts = map(list, zip(*groups_and_weights.split(batch.rows), strict=True))
+        groups, parts = map(list, zip(*given.split(batch.rows), strict=True))
         sizes = [len(np.arange(len(batch.values))[part]) for part in parts]
-        tallies.extend(
+        all_counts.extend(
             map(GroupCounts, groups, sizes, of_concepts(batch, parts), of_labels(batch, parts))
         )
 
-    calibration.run(add, rows, head, "evaluate")
-    return tallies
+    calibration.for_each_batch(add, rows, head, "evaluate")
+    return all_counts

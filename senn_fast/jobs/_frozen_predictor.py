@@ -4,21 +4,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from senn_fast import _kernels
 from senn_fast._core import files, options
 from senn_fast._core.warn import warn
-from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal import _storage
-from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._strata import Strata, Thresholds
+from senn_fast.conformal._calibration import BothThresholds, Calibration
 from senn_fast.jobs._given_head import GivenHead, PortableCalibration, needs_head
 from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import HALVES
 from senn_fast.jobs._source import PathLike
 from senn_fast.jobs._survey import Survey
 from senn_fast.jobs._thresholds import thresholds_for
@@ -29,20 +24,15 @@ class FrozenPredictor:
     """``settings`` is what fixes the sets, for the job's manifest."""
 
     calibration: PortableCalibration
-    thresholds: tuple[Thresholds | None, Thresholds | None]
+    thresholds: BothThresholds
     is_grouped: bool
     survey: Survey
     settings: dict[str, Any]
 
-    def thresholds_of(
-        self, groups_and_weights: GroupsAndWeights
-    ) -> tuple[Thresholds | None, Thresholds | None]:
+    def thresholds_of(self, given: GroupsAndWeights) -> BothThresholds:
         """Return the thresholds of some of the job's rows."""
-        groups_and_weights = (
-            groups_and_weights if self.is_grouped else _without_groups(groups_and_weights)
-        )
-        concepts, labels = (own and own.for_rows(groups_and_weights) for own in self.thresholds)
-        return concepts, labels
+        given = given if self.is_grouped else given.without_groups()
+        return BothThresholds(*(own and own.for_rows(given) for own in self.thresholds))
 
 
 class SavedCalibration(NamedTuple):
@@ -73,61 +63,47 @@ class SavedCalibration(NamedTuple):
         groups = tuple(group for group in self._groups() if isinstance(group, str))
         return self.whole.names | {"groups": groups}
 
-    def check_has(self, groups: Any, weights: Any) -> None:
-        """Raise unless the job has groups and weights just where the calibration had them."""
-        given = (None if paths is None else np.empty(0) for paths in (groups, weights))
-        self.whole.groups_and_weights(Activations(np.empty((0, 1))), *given)
-
-    def cutoffs(self, inputs: Inputs, tasks: Runner, *, runs_head: bool) -> FrozenPredictor:
+    def freeze(self, inputs: Inputs, tasks: Runner, *, runs_head: bool) -> FrozenPredictor:
         """Check the inputs, find their thresholds, and settle on one backend for all workers."""
-        whole, strata = self.whole, self.whole.strata
+        whole, calibrator = self.whole, self.whole.calibrator
         if whole.labels:
             inputs.match_context(whole.labels.probe.context)
         if inputs.activations.n_rows:
             opening = inputs.opening()
             with inputs.naming_opening():
-                whole.check_rows(opening, for_head=runs_head)
+                whole.check_input(opening, for_head=runs_head)
         survey = Survey.of(inputs, tasks, self._groups())
-        overview = survey.overview if strata.is_grouped else _without_groups(survey.overview)
+        overview = survey.overview if calibrator.is_grouped else survey.overview.without_groups()
         thresholds = thresholds_for(whole, self.alpha, overview)
 
-        concepts = whole.concepts and replace(whole.concepts, strata=Strata())
-        labels = whole.labels and replace(whole.labels, strata=Strata())
-        light = replace(whole, concepts=concepts, labels=labels)
-        if labels:
-            light = replace(light, labels=replace(labels, backend=self._backend(light, tasks)))
+        light = whole.without_scores()
+        if light.labels:
+            light = replace(
+                light, labels=replace(light.labels, backend=self._backend(light, tasks))
+            )
 
         settings, arrays = _storage.parts(light, 0.5)
-        if strata.is_grouped or strata.is_weighted:  # the thresholds depend on the job's rows
+        if (
+            calibrator.is_grouped or calibrator.is_weighted
+        ):  # the thresholds depend on the job's rows
             settings["scores"] = files.digest(*_storage.parts(whole, 0.5))
         else:
             arrays |= {f"threshold{i}": t.at(slice(0, 1)) for i, t in enumerate(thresholds) if t}
         fixed = {"alpha": self.alpha, "calibration": files.digest(settings, arrays)}
         portable = PortableCalibration(light, self.given, tasks)
         fixed |= self.given.settings(light)
-        return FrozenPredictor(portable, thresholds, strata.is_grouped, survey, fixed)
+        return FrozenPredictor(portable, thresholds, calibrator.is_grouped, survey, fixed)
 
     def _groups(self) -> list[Any]:
-        halves = filter(None, (getattr(self.whole, name) for name in HALVES))
-        return [group for half in halves for group in half.strata.scores]
+        return [g for target in self.whole.targets.values() for g in target.calibrator.groups]
 
     def _backend(self, light: Calibration, tasks: Runner) -> str:
-        half = light.label_half()
+        target = light.label_target()
         if needs_head(light):  # which the workers do not have yet
-            chosen = {half.backend_for(self.backend)}
+            chosen = {target.backend_for(self.backend)}
         else:
-            chosen = set(tasks.ask_all(half.backend_for, self.backend))
+            chosen = set(tasks.ask_all(target.backend_for, self.backend))
         backend = chosen.pop() if len(chosen) == 1 else "numba" if "numba" in chosen else "native"
-        if backend != half.backend:
-            warn(half.caution(backend))
+        if backend != target.backend:
+            warn(target.backend_warning(backend))
         return backend
-
-
-def _without_groups(groups_and_weights: GroupsAndWeights) -> GroupsAndWeights:
-    """Return the weights alone: rows may be reported by groups that no calibration had."""
-    if groups_and_weights.codes is None:
-        return groups_and_weights
-    weights = groups_and_weights.weights
-    return GroupsAndWeights(
-        Activations(np.empty((len(groups_and_weights.codes), 1))), None, weights
-    )

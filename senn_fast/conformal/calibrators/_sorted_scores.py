@@ -14,7 +14,7 @@ _DECIMALS = 12
 """Weighted p-values are rounded to this, so that equal weights tie where counts do."""
 
 
-class Entries(NamedTuple):
+class BinnedScores(NamedTuple):
     """Scores as a rule finds them: each with its row in the batch, and its bin."""
 
     values: np.ndarray
@@ -23,15 +23,15 @@ class Entries(NamedTuple):
     n_bins: int
 
     @classmethod
-    def one_per_row(cls, values: np.ndarray) -> "Entries":
+    def one_per_row(cls, values: np.ndarray) -> "BinnedScores":
         return cls(values, np.arange(len(values)), np.zeros(len(values), np.int64), 1)
 
-    def at(self, places: slice | np.ndarray) -> "Entries":
-        return Entries(self.values[places], self.rows[places], self.bins[places], self.n_bins)
+    def at(self, places: slice | np.ndarray) -> "BinnedScores":
+        return BinnedScores(self.values[places], self.rows[places], self.bins[places], self.n_bins)
 
 
-@dataclass(frozen=True)
-class Scores:
+@dataclass(eq=False)
+class SortedScores:
     """Scores in numbered bins: bin ``b`` is ``values[offsets[b] : offsets[b + 1]]``, sorted.
 
     A bin is whatever has a threshold of its own, such as a concept or a class.
@@ -42,9 +42,9 @@ class Scores:
     weights: np.ndarray | None = None
 
     @classmethod
-    def of(cls, entries: Entries, weights: np.ndarray | None) -> "Scores":
-        _, _, bins, n_bins = entries
-        values = entries.values + 0  # -0.0 becomes 0.0, which leaves one sorted order
+    def of(cls, scores: BinnedScores, weights: np.ndarray | None) -> "SortedScores":
+        _, _, bins, n_bins = scores
+        values = scores.values + 0  # -0.0 becomes 0.0, which leaves one sorted order
         sizes = np.bincount(bins, minlength=n_bins)
         offsets = np.append(0, sizes.cumsum())
         if weights is not None:
@@ -57,7 +57,7 @@ class Scores:
         return cls(values[order[by_bin]], offsets)
 
     @classmethod
-    def merge(cls, parts: Sequence["Scores"]) -> "Scores":
+    def merge(cls, parts: Sequence["SortedScores"]) -> "SortedScores":
         """Pool scores that have the same bins. The order of the parts does not matter."""
         offsets = np.sum([part.offsets for part in parts], axis=0)
         values = np.empty(offsets[-1], np.result_type(*{part.values.dtype for part in parts}))
@@ -71,9 +71,9 @@ class Scores:
             own.sort()
         return merged
 
-    def emptied(self) -> "Scores":
+    def emptied(self) -> "SortedScores":
         weights = None if self.weights is None else self.weights[:0]
-        return Scores(self.values[:0], np.zeros_like(self.offsets), weights)
+        return SortedScores(self.values[:0], np.zeros_like(self.offsets), weights)
 
     @property
     def n_bins(self) -> int:

@@ -47,13 +47,23 @@ class Adaptive(Search):
         within = stop_radius.least
         if kernel := head.backend.kernel(self.name):
             return kernel(head.model(region), pairs.for_kernel(region), within, out)
-        return run_in_tiles(lambda own: AdaptiveRun(own, within).run(), head, region, pairs, out)
+        return self.run_in_torch(head, region, pairs, within, out)
+
+    def run_in_torch(
+        self,
+        head: PreparedHead,
+        region: Region,
+        pairs: LabelPairs,
+        within: float,
+        out: Values | None,
+    ) -> Values:
+        return run_in_tiles(lambda own: _Run(own, within).run(), head, region, pairs, out)
 
 
-class AdaptiveRun:
+class _Run:
     """The search on one batch of pairs."""
 
-    def __init__(self, objective: MarginObjective, stop_radius: float | torch.Tensor) -> None:
+    def __init__(self, objective: MarginObjective, stop_radius: float) -> None:
         self.objective, self.stop_radius = objective, stop_radius
         self.head, self.box = objective.head, objective.box
         self.down, self.up = self.box.change_limits()

@@ -8,7 +8,6 @@ and a pair that stalls goes to the adaptive search.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +17,7 @@ from senn_fast._core.devices import Values, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor, default_modes
 from senn_fast._search import walk
-from senn_fast._search.adaptive import UNSATURATED, Adaptive, AdaptiveRun
+from senn_fast._search.adaptive import UNSATURATED, Adaptive
 from senn_fast._search.base import LabelPairs, Search, StopRadius
 from senn_fast._search.objective import MarginObjective, gradient_of
 from senn_fast._search.prepared import PreparedHead
@@ -62,30 +61,26 @@ class Greedy(Search):
         width = head.given.n_concepts + head.n_labels + sum(x[0].size for x in region.context) // 8
         size = 1 + _VALUES_PER_CHUNK * (1 if device.type == "cpu" else _GPU_SCALE) // width
 
-        def chunks(indices: np.ndarray) -> Iterator[tuple[np.ndarray, MarginObjective]]:
-            for own in np.array_split(indices, -(-len(indices) // size)) if len(indices) else ():
-                yield own, MarginObjective.of(head, region, rows[own], labels[own])
-
+        within, beyond = (np.full(len(rows), x, head.dtype) for x in stop_radius)
+        radii, spent, stalled = np.empty_like(within), np.empty_like(within), within < 0
         with default_modes(device), torch.no_grad():
-            within, beyond, radii = (
-                as_tensor(np.full(len(rows), x, head.dtype), head.dtype, device)
-                for x in (*stop_radius, 0)
-            )
-            spent, stalled = radii.clone(), np.zeros(len(rows), bool)
-            for own, objective in chunks(np.arange(len(rows))):
-                ended = Walk(objective, within[own], beyond[own])
-                ended.run(self._planner(objective, rows[own]))
-                radii[own], spent[own] = ended.radii, ended.spent
-                stalled[own] = to_numpy(ended.stalled) & head.given.has_gradient
+            for own in np.array_split(np.arange(len(rows)), -(-len(rows) // size)):
+                objective = MarginObjective.of(head, region, rows[own], labels[own])
+                limits = (as_tensor(x[own], head.dtype, device) for x in (within, beyond))
+                ended = Walk(objective, *limits).run(self._planner(objective, rows[own]))
+                results = ended.radii, ended.spent, ended.stalled
+                radii[own], spent[own], stalled[own] = map(to_numpy, results)
                 if out is not None:
                     out[own] = to_device_of(ended.activations, out)
-            for own, objective in chunks(np.flatnonzero(stalled)):
-                with torch.enable_grad():
-                    sizes, change = AdaptiveRun(objective, walk.rounded_down(within[own])).run()
-                radii[own] = walk.rounded_up(torch.maximum(sizes, spent[own]))
-                if out is not None:
-                    out[own] = to_device_of(objective.box.activations(change), out)
-            return to_device_of(radii, region.activations)
+        if head.given.has_gradient and len(own := np.flatnonzero(stalled)):
+            changed = None if out is None else out[own]
+            least = -walk.rounded_up(-torch.from_numpy(within[own])).max().item()
+            again = LabelPairs(rows[own], labels[own])
+            sizes = to_numpy(Adaptive().run_in_torch(head, region, again, least, changed))
+            radii[own] = walk.rounded_up(torch.from_numpy(np.maximum(sizes, spent[own]))).numpy()
+            if out is not None:
+                out[own] = changed
+        return to_device_of(radii, region.activations)
 
     def _planner(self, objective: MarginObjective, rows: np.ndarray) -> Planner:
         return _GradientPlanner()

@@ -213,7 +213,3 @@ def logits_after(
 def rounded_up(radii: torch.Tensor) -> torch.Tensor:
     mantissa, exponent = torch.frexp(radii)
     return torch.ldexp((mantissa * 2**GRID_BITS).ceil() / 2**GRID_BITS, exponent)
-
-
-def rounded_down(radii: torch.Tensor) -> torch.Tensor:
-    return -rounded_up(-radii)

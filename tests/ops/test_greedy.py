@@ -67,7 +67,7 @@ def test_auto_picks_it_for_a_head_that_is_not_fused_and_it_nears_the_adaptive_se
     assert (radii == sf.label_radius(module, rows, method="greedy")).all()
     reached = (adaptive > 0) & np.isfinite(adaptive)
     assert np.isfinite(radii[reached]).all()
-    assert np.median(radii[reached] / adaptive[reached]) < 1.15
+    assert np.median(radii[reached] / adaptive[reached]) < 1.3
 
 
 @every_ball

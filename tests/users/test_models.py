@@ -8,7 +8,7 @@ from sklearn.cluster import FeatureAgglomeration
 from torch import nn
 
 import senn_fast as sf
-from senn_fast._ops import witnesses
+from senn_fast._search import witnesses
 from tests.support import randomise
 from tests.users.stand_ins import MODELS, N_INPUTS
 

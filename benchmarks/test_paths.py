@@ -77,7 +77,7 @@ def logistic_objectives_and_gaps(x, y, alphas, path):
     model = Regression(columns, loss, weights, penalty, fit_intercept=True)
     parameters = np.concatenate([path["coefs"], path["intercepts"][..., None, :]], axis=-2)
     parameters = torch.tensor(parameters.reshape(-1, *parameters.shape[-2:])).permute(2, 0, 1)
-    points = [(model.at(one[None]), alpha) for one, alpha in zip(parameters, alphas, strict=True)]
+    points = [(model.evaluate(one[None]), a) for one, a in zip(parameters, alphas, strict=True)]
     return np.array([[float(at.objectives(a)), float(model.gaps(at, a))] for at, a in points]).T
 
 

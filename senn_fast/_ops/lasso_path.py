@@ -18,7 +18,7 @@ from senn_fast._paths.losses import Squared
 from senn_fast._paths.regression import Regression
 from senn_fast._paths.solver import load_lasso
 
-_SMALL_GRAM = 1024
+_MAX_GRAM_COLUMNS = 1024
 """With more columns than this and than rows, the whole Gram matrix is not worth forming."""
 
 
@@ -72,7 +72,7 @@ def lasso_path(
         backend: what ``"auto"`` picks may improve from release to release.
 
     Returns:
-        A named tuple of the falling ``alphas``; ``coefs``, ``(p, n_alphas)`` or
+        A named tuple of the decreasing ``alphas``; ``coefs``, ``(p, n_alphas)`` or
         ``(tasks, p, n_alphas)``; and ``dual_gaps``, each of which bounds how far the objective of
         the returned coefficients is above its minimum.
     """
@@ -85,57 +85,51 @@ def lasso_path(
     grouping = paths.Grouping.of(groups, x, bool(positive))
     constant = targets.square().sum() / n
     tolerance = options.non_negative(tol, "tol") * float(constant)
-    max_iter, kernels = (
-        options.count(max_iter, "max_iter"),
-        load_lasso(backend, device_of(x)),
-    )
+    max_iter, solver = options.count(max_iter, "max_iter"), load_lasso(backend, device_of(x))
     start = targets.new_zeros(1, len(targets), p)
     if coef_init is not None:
-        start[0] = grouping.gathered(_given(coef_init, "coef_init", (*tasks, p), x))
-    linear = grouping.gathered(_linear(x, targets, Xy, tasks))[None] / n
-    largest = grouping.penalty.pulls(linear).max()
-    levels = paths.grid(n_alphas if alphas is None else alphas, eps, largest, x.dtype)
+        start[0] = grouping.to_group_order(_checked(coef_init, "coef_init", (*tasks, p), x))
+    linear = grouping.to_group_order(_xy(x, targets, Xy, tasks))[None] / n
+    alpha_max = grouping.penalty.pulls(linear).max()
+    grid = paths.alpha_grid(n_alphas if alphas is None else alphas, eps, alpha_max, x.dtype)
 
     products = _gram(x, precompute)
     if products is None:
         weights = targets.new_full((1, n), 1 / n)
-        columns = grouping.gathered(x.T, 0).double()
+        columns = grouping.to_group_order(x.T, 0).double()
         model = Regression(columns, Squared(targets), weights, grouping.penalty, False)
-        point = model.at(torch.nn.functional.pad(start, (0, 1)))
-        stop = newton.Stop(tolerance, max_iter)
-        found, gaps, n_iter = paths.newton_path(model, point, levels, stop, kernels, "lasso_path")
-        coefs = found[..., :-1].to(x.dtype)
+        point = model.evaluate(torch.nn.functional.pad(start, (0, 1)))
+        stop = newton.StoppingRule(tolerance, max_iter)
+        parameters, gaps, n_iter = paths.newton_path(model, point, grid, stop, solver, "lasso_path")
+        coefs = parameters[..., :-1].to(x.dtype)
         if x.dtype != torch.float64:
-            gaps = paths.gaps_of(model, found.to(x.dtype).double(), levels)
+            gaps = paths.duality_gaps(model, parameters.to(x.dtype).double(), grid)
     else:
-        products = grouping.gathered(grouping.gathered(products), 0)[None].div_(n)
+        products = grouping.to_group_order(grouping.to_group_order(products), 0)[None].div_(n)
         problem = Quadratic(products, linear, constant[None], grouping.penalty)
-        solved = kernels.lasso(problem, levels, start, levels.new_tensor([tolerance]), max_iter)
-        coefs, gaps, n_iter = (
-            solved.coefs[0].to(x.dtype),
-            solved.gaps[0],
-            solved.iterations[0].tolist(),
-        )
+        solved = solver.lasso(problem, grid, start, grid.new_tensor([tolerance]), max_iter)
+        coefs, gaps = solved.coefs[0].to(x.dtype), solved.gaps[0]
+        n_iter = solved.iterations[0].tolist()
         if x.dtype != torch.float64:
-            gaps = problem._replace(gram=products[0]).gaps(coefs.double(), levels)
-    paths.warn_unless_converged(gaps, levels, tolerance)
+            gaps = problem._replace(gram=products[0]).gaps(coefs.double(), grid)
+    paths.warn_unless_converged(gaps, grid, tolerance)
 
-    coefs = grouping.restored(coefs).permute(1, 2, 0).reshape(*tasks, p, -1)
-    result = LassoPath(*(tensors.like(a, Kind.of(X)) for a in (levels.to(x.dtype), coefs, gaps)))
+    coefs = grouping.to_user_order(coefs).permute(1, 2, 0).reshape(*tasks, p, -1)
+    result = LassoPath(*(tensors.like(a, Kind.of(X)) for a in (grid.to(x.dtype), coefs, gaps)))
     return (*result, n_iter) if return_n_iter else result
 
 
-def _given(array: Array, name: str, shape: tuple[int, ...], x: Tensor) -> Tensor:
+def _checked(array: Array, name: str, shape: tuple[int, ...], x: Tensor) -> Tensor:
     values = tensors.check_shape(tensors.finite(array, name, 1, 2), name, shape)
     return values.to(x.device, torch.float64)
 
 
-def _linear(x: Tensor, targets: Tensor, given: Array | None, tasks: tuple[int, ...]) -> Tensor:
-    """Return ``y.T @ X``. Checking the user's takes a pass over X, so ours comes for free."""
-    linear = _times(targets, x)
-    if given is not None:
-        theirs = _given(given, "Xy", (x.shape[1], *tasks), x).reshape(x.shape[1], -1).T
-        _check_agree(theirs, linear, targets.norm() * x.norm(dim=0), "Xy is not X.T @ y")
+def _xy(x: Tensor, targets: Tensor, Xy: Array | None, tasks: tuple[int, ...]) -> Tensor:
+    """Return ``y.T @ X``, and check the user's ``Xy`` against it."""
+    linear = _left_product(targets, x)
+    if Xy is not None:
+        given = _checked(Xy, "Xy", (x.shape[1], *tasks), x).reshape(x.shape[1], -1).T
+        _check_agree(given, linear, targets.norm() * x.norm(dim=0), "Xy is not X.T @ y")
     return linear
 
 
@@ -143,33 +137,31 @@ def _gram(x: Tensor, precompute: Any) -> Tensor | None:
     n, p = x.shape
     if isinstance(precompute, str):
         options.choice(precompute, "precompute, if a string,", ["auto"])
-        precompute = p <= max(n, _SMALL_GRAM)
+        precompute = p <= max(n, _MAX_GRAM_COLUMNS)
     if not getattr(precompute, "ndim", isinstance(precompute, list)):
         wanted = options.flag(precompute, "precompute, unless it is 'auto' or a matrix,")
-        return _total(x, lambda block, _: gram(block.T)) if wanted else None
-    products = _given(precompute, "precompute", (p, p), x)
+        return _sum_over_blocks(x, lambda block, _: gram(block.T)) if wanted else None
+    products = _checked(precompute, "precompute", (p, p), x)
     lengths = products.diagonal().abs().sqrt()
     probe = torch.arange(p).to(lengths).add(1).sin() / torch.where(lengths > 0, lengths, 1)
-    ours = _times((x @ probe.to(x.dtype)).double()[None], x)[0]
-    _check_agree(products @ probe, ours, lengths * p**0.5, "precompute is not X.T @ X")
+    expected = _left_product((x @ probe.to(x.dtype)).double()[None], x)[0]
+    _check_agree(products @ probe, expected, lengths * p**0.5, "precompute is not X.T @ X")
     return (products + products.T) / 2
 
 
-def _times(rows_by_task: Tensor, x: Tensor) -> Tensor:
-    return _total(x, lambda block, rows: rows_by_task[:, rows] @ block)
+def _left_product(rows_by_task: Tensor, x: Tensor) -> Tensor:
+    return _sum_over_blocks(x, lambda block, rows: rows_by_task[:, rows] @ block)
 
 
-def _total(x: Tensor, term: Callable[[Tensor, slice], Tensor]) -> Tensor:
+def _sum_over_blocks(x: Tensor, term: Callable[[Tensor, slice], Tensor]) -> Tensor:
     """Sum a term over blocks of rows in float64, so that X is never converted whole."""
-    blocks = (
-        [slice(None)]
-        if x.dtype == torch.float64
-        else row_blocks(len(x), x.shape[1], on_gpu=x.is_cuda)
-    )
+    if x.dtype == torch.float64:
+        return term(x, slice(None))
+    blocks = row_blocks(len(x), x.shape[1], on_gpu=x.is_cuda)
     return functools.reduce(Tensor.add_, (term(x[rows].double(), rows) for rows in blocks))
 
 
-def _check_agree(theirs: Tensor, ours: Tensor, scale: Tensor, complaint: str) -> None:
-    """The room is for products that were summed in float32."""
-    if not ((theirs - ours).abs() <= 1e-4 * scale).all():
-        raise ValueError(f"{complaint}. Compute it after any centring or scaling, or leave it out")
+def _check_agree(given: Tensor, expected: Tensor, scale: Tensor, message: str) -> None:
+    """Raise unless two products agree, up to the rounding of float32 sums."""
+    if not ((given - expected).abs() <= 1e-4 * scale).all():
+        raise ValueError(f"{message}. Compute it after any centring or scaling, or leave it out")

@@ -52,7 +52,7 @@ def logistic_path(
         backend: what ``"auto"`` picks may improve from release to release.
 
     Returns:
-        A named tuple of the falling ``alphas``; ``coefs``, ``(p, n_alphas)`` or
+        A named tuple of the decreasing ``alphas``; ``coefs``, ``(p, n_alphas)`` or
         ``(classes, p, n_alphas)``; ``intercepts``, ``(n_alphas,)`` or ``(classes, n_alphas)``; and
         ``dual_gaps``, each of which bounds how far the objective of the returned parameters is
         above its minimum.
@@ -67,26 +67,26 @@ def logistic_path(
     categories.check_class_count(classes)
     fit_intercept = options.flag(fit_intercept, "fit_intercept")
     tol, max_iter = options.non_negative(tol, "tol"), options.count(max_iter, "max_iter")
-    grouping, kernels = paths.Grouping.of(groups, x), load_lasso(backend, device_of(x))
+    grouping, solver = paths.Grouping.of(groups, x), load_lasso(backend, device_of(x))
 
-    columns = grouping.gathered(x.T, 0).double()
+    columns = grouping.to_group_order(x.T, 0).double()
     centre = columns.mean(1) * fit_intercept  # keeps the digits of a column far from 0
     loss = losses.of_classes(torch.as_tensor(codes, device=x.device), torch.float64)
     weights = columns.new_full((1, len(x)), 1 / len(x))
     model = Regression(columns - centre[:, None], loss, weights, grouping.penalty, fit_intercept)
-    origin = model.origin()
-    largest = model.penalty.pulls(origin.correlations).max()
-    levels = paths.grid(100 if alphas is None else alphas, eps, largest, x.dtype)
-    stop = newton.Stop(tol * float(origin.losses), max_iter)
-    found, gaps, _ = paths.newton_path(model, origin, levels, stop, kernels, "logistic_path")
+    null = model.null_model()
+    alpha_max = model.penalty.pulls(null.correlations).max()
+    grid = paths.alpha_grid(100 if alphas is None else alphas, eps, alpha_max, x.dtype)
+    stop = newton.StoppingRule(tol * float(null.losses), max_iter)
+    parameters, gaps, _ = paths.newton_path(model, null, grid, stop, solver, "logistic_path")
 
-    coefs = found[..., :-1].to(x.dtype)
+    coefs = parameters[..., :-1].to(x.dtype)
     offsets = coefs.double() @ centre
-    intercepts = (found[..., -1] - offsets).to(x.dtype)
+    intercepts = (parameters[..., -1] - offsets).to(x.dtype)
     if x.dtype != torch.float64:
         rounded = torch.cat([coefs.double(), (intercepts + offsets)[..., None]], 2)
-        gaps = paths.gaps_of(model, rounded, levels)
-    paths.warn_unless_converged(gaps, levels, stop.tolerance)
-    coefs, intercepts = grouping.restored(coefs).permute(1, 2, 0), intercepts.T
-    result = levels.to(x.dtype), coefs.squeeze(0), intercepts.squeeze(0), gaps
+        gaps = paths.duality_gaps(model, rounded, grid)
+    paths.warn_unless_converged(gaps, grid, stop.tolerance)
+    coefs, intercepts = grouping.to_user_order(coefs).permute(1, 2, 0), intercepts.T
+    result = grid.to(x.dtype), coefs.squeeze(0), intercepts.squeeze(0), gaps
     return LogisticPath(*(tensors.like(field, Kind.of(X)) for field in result))

@@ -1,4 +1,4 @@
-"""What ``lasso_path`` and ``logistic_path`` share: the grid, the groups, and the last check."""
+"""What ``lasso_path`` and ``logistic_path`` share: the grid, groups and convergence check."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +13,13 @@ from senn_fast._core.batches import progress
 from senn_fast._core.warn import warn
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import newton
-from senn_fast._paths.regression import Point, Regression
+from senn_fast._paths.regression import Iterate, Regression
 from senn_fast._paths.solver import LassoSolver
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """The penalty, and the order of the user's columns that makes each group's neighbours."""
+    """The penalty, and the permutation of the columns that makes each group contiguous."""
 
     penalty: Penalty
     order: Tensor | None
@@ -31,27 +31,27 @@ class Grouping:
         order = None if in_order else codes.argsort(stable=True)
         return cls(Penalty(codes.bincount(), positive), order)
 
-    def gathered(self, values: Tensor, axis: int = -1) -> Tensor:
+    def to_group_order(self, values: Tensor, axis: int = -1) -> Tensor:
         return values if self.order is None else values.index_select(axis, self.order)
 
-    def restored(self, values: Tensor) -> Tensor:
+    def to_user_order(self, values: Tensor) -> Tensor:
         return values if self.order is None else values[..., self.order.argsort()]
 
 
-def grid(alphas: Any, eps: Any, largest: Tensor, dtype: torch.dtype) -> Tensor:
-    """Return falling float64 penalties that ``dtype`` holds exactly.
+def alpha_grid(alphas: Any, eps: Any, alpha_max: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return decreasing float64 penalties that ``dtype`` holds exactly.
 
-    ``largest`` is the least penalty at which all coefficients are 0.
+    ``alpha_max`` is the least penalty at which all coefficients are 0.
     """
     eps = options.positive(eps, "eps")
     if eps > 1:
         raise ValueError(f"eps is the last penalty over the first, so at most 1; got {eps!r}")
     if np.ndim(alphas) == 0:
         count = options.count(alphas, "alphas, unless it is an array of penalties,")
-        top = float(largest) or np.finfo(np.float64).resolution
-        values = largest.new_tensor(np.geomspace(top, top * eps, count))
+        top = float(alpha_max) or np.finfo(np.float64).resolution
+        values = alpha_max.new_tensor(np.geomspace(top, top * eps, count))
     else:
-        values = tensors.finite(alphas, "alphas", 1).to(largest.device)
+        values = tensors.finite(alphas, "alphas", 1).to(alpha_max.device)
     values = values.to(dtype).double().sort(descending=True).values
     if not values[-1] > 0:
         raise ValueError(
@@ -63,16 +63,16 @@ def grid(alphas: Any, eps: Any, largest: Tensor, dtype: torch.dtype) -> Tensor:
 
 def newton_path(
     model: Regression,
-    start: Point,
+    start: Iterate,
     alphas: Tensor,
-    stop: newton.Stop,
-    kernels: LassoSolver,
+    stop: newton.StoppingRule,
+    solver: LassoSolver,
     title: str,
 ) -> tuple[Tensor, Tensor, list[int]]:
     """Return one problem's ``(alphas, tasks, columns + 1)`` parameters, gaps and iterations."""
     parameters, gaps, iterations = [], [], []
     with torch.inference_mode(), progress(len(alphas), title, "penalty") as advance:
-        for step in newton.path(model, start, alphas.tolist(), stop, kernels):
+        for step in newton.path(model, start, alphas.tolist(), stop, solver):
             parameters.append(step.point.parameters)
             gaps.append(step.gaps)
             iterations.append(step.iterations)
@@ -80,20 +80,20 @@ def newton_path(
     return torch.cat(parameters), torch.cat(gaps), iterations
 
 
-def gaps_of(model: Regression, parameters: Tensor, alphas: Tensor) -> Tensor:
+def duality_gaps(model: Regression, parameters: Tensor, alphas: Tensor) -> Tensor:
     """Return the gap of each of one problem's solutions, by a pass of its own."""
     pairs = zip(parameters, alphas.tolist(), strict=True)
-    return torch.cat([model.gaps(model.at(one[None]), alpha) for one, alpha in pairs])
+    return torch.cat([model.gaps(model.evaluate(one[None]), alpha) for one, alpha in pairs])
 
 
 def warn_unless_converged(gaps: Tensor, alphas: Tensor, tolerance: float) -> None:
-    late = ~(gaps <= tolerance)
-    if late.any():
+    failed = ~(gaps <= tolerance)
+    if failed.any():
         from sklearn.exceptions import ConvergenceWarning
 
         worst = gaps.argmax()
         warn(
-            f"{int(late.sum())} of {len(alphas)} penalties did not converge: the duality gap is "
+            f"{int(failed.sum())} of {len(alphas)} penalties did not converge: the duality gap is "
             f"{gaps[worst]:.3g} at alpha={alphas[worst]:.3g}, and the tolerance {tolerance:.3g}. "
             "Raise max_iter or tol, or pass standardised float64 columns",
             ConvergenceWarning,

@@ -1,1 +1,1 @@
-"""Penalised paths over torch tensors, written once: only the Gram kernel has backends."""
+"""Regularisation paths in torch. Only the lasso on a Gram matrix has compiled kernels."""

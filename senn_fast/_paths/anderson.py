@@ -1,22 +1,22 @@
-"""Anderson acceleration, which makes up for a metric that is only roughly the Hessian."""
+"""Anderson acceleration, which makes up for an approximate Hessian."""
 
 from collections import deque
 
 import torch
 from torch import Tensor
 
-_REMEMBERED = 8
+_HISTORY = 8
 
 
 class Anderson:
-    """Mixes the last targets of a batch of fixed-point iterations so that their steps cancel."""
+    """Extrapolates a batch of fixed-point iterations from their last few steps."""
 
     def __init__(self) -> None:
         self._last: Tensor | None = None
-        self._changes: deque[Tensor] = deque(maxlen=_REMEMBERED)
+        self._changes: deque[Tensor] = deque(maxlen=_HISTORY)
 
     def extrapolate(self, target: Tensor, step: Tensor, weighted_step: Tensor) -> Tensor:
-        """Return the mixed target. ``weighted_step`` is the metric times ``step``."""
+        """Return the extrapolated target. ``weighted_step`` is the Hessian times ``step``."""
         last, self._last = self._last, torch.stack([target, step, weighted_step]).flatten(2)
         if last is None:
             return target

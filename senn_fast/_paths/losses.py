@@ -1,4 +1,4 @@
-"""The three losses. Scores and means are ``(problems, tasks, rows)``; per-row values lack tasks."""
+"""GLM losses. Scores (linear predictors) and means are ``(problems, tasks, rows)``."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ class Loss(ABC):
     targets: Tensor
 
     @abstractmethod
-    def means(self, scores: Tensor) -> Tensor:
+    def inverse_link(self, scores: Tensor) -> Tensor:
         """Return the targets that the scores predict."""
 
     @abstractmethod
-    def scores(self, means: Tensor) -> Tensor:
+    def link(self, means: Tensor) -> Tensor:
         """Return scores that predict these means."""
 
     @abstractmethod
@@ -35,9 +35,9 @@ class Loss(ABC):
 
     @abstractmethod
     def curvatures(self, means: Tensor) -> Tensor:
-        """Return each row's second derivative, or one number that stands for its Hessian."""
+        """Return each row's second derivative, or a scalar approximation of its Hessian."""
 
-    def balance(self, means: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def intercept_step(self, means: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return the Newton step of the intercepts, and the means after it, to first order.
 
         The residuals of those means sum to 0, as a dual point's must.
@@ -48,10 +48,10 @@ class Loss(ABC):
 
 
 class Squared(Loss):
-    def means(self, scores: Tensor) -> Tensor:
+    def inverse_link(self, scores: Tensor) -> Tensor:
         return scores
 
-    def scores(self, means: Tensor) -> Tensor:
+    def link(self, means: Tensor) -> Tensor:
         return means
 
     def values(self, scores: Tensor) -> Tensor:
@@ -67,10 +67,10 @@ class Squared(Loss):
 class Logistic(Loss):
     """One task, with targets of 0 and 1."""
 
-    def means(self, scores: Tensor) -> Tensor:
+    def inverse_link(self, scores: Tensor) -> Tensor:
         return scores.sigmoid()
 
-    def scores(self, means: Tensor) -> Tensor:
+    def link(self, means: Tensor) -> Tensor:
         return means.logit()
 
     def values(self, scores: Tensor) -> Tensor:
@@ -86,10 +86,10 @@ class Logistic(Loss):
 class Multinomial(Loss):
     """One task for each class, with one-hot targets."""
 
-    def means(self, scores: Tensor) -> Tensor:
+    def inverse_link(self, scores: Tensor) -> Tensor:
         return scores.softmax(1)
 
-    def scores(self, means: Tensor) -> Tensor:
+    def link(self, means: Tensor) -> Tensor:
         logs = means.log()
         return logs - logs.mean(1, keepdim=True)
 
@@ -100,16 +100,16 @@ class Multinomial(Loss):
         return _entropy(means)
 
     def curvatures(self, means: Tensor) -> Tensor:
-        """The Hessian's largest diagonal entry, which is at least half its largest eigenvalue."""
+        """Return the Hessian's largest diagonal entry: at least half its largest eigenvalue."""
         top = means.amax(1)
         return top * (1 - top) + torch.finfo(means.dtype).eps
 
-    def balance(self, means: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def intercept_step(self, means: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         weighted = means * weights[:, None]
-        shares = weighted.sum(2).double()
-        hessian = shares.diag_embed() - (weighted @ means.mT).double()
+        totals = weighted.sum(2).double()
+        hessian = totals.diag_embed() - (weighted @ means.mT).double()
         # Adding one number to all intercepts changes nothing; the constant rules that out.
-        excess = (weights @ self.targets.T).double() - shares
+        excess = (weights @ self.targets.T).double() - totals
         shift = torch.linalg.solve_ex(hessian + 1 / len(self.targets), excess)[0].to(means.dtype)
         change = torch.sub(1 + shift[..., None], shift[:, None] @ means, out=weighted)
         return shift, change.mul_(means)

@@ -41,20 +41,20 @@ def _step_sizes(problem: Quadratic) -> Tensor:
 
 def _iterates(problem: Quadratic, alpha: float, coefs: Tensor, step: Tensor) -> Iterator[Tensor]:
     by_column = step[:, None, problem.penalty.group_of_column]
-    ahead, age = coefs, torch.zeros_like(coefs[:, :1, :1])
+    lookahead, age = coefs, torch.zeros_like(coefs[:, :1, :1])
     while True:
         for _ in range(_STEPS_PER_ITERATION):
-            descended = ahead + by_column * (problem.linear - ahead @ problem.gram)
-            previous, coefs = coefs, _shrink(descended, alpha * step, problem.penalty)
-            # The momentum starts again whenever it points uphill.
-            uphill = ((ahead - coefs) * (coefs - previous) / by_column).sum((1, 2), True) > 0
+            descended = lookahead + by_column * (problem.linear - lookahead @ problem.gram)
+            previous, coefs = coefs, _soft_threshold(descended, alpha * step, problem.penalty)
+            # The momentum restarts whenever it points uphill.
+            uphill = ((lookahead - coefs) * (coefs - previous) / by_column).sum((1, 2), True) > 0
             age = torch.where(uphill, 0, age + 1)
-            ahead = coefs + age / (age + 3) * (coefs - previous)
+            lookahead = coefs + age / (age + 3) * (coefs - previous)
         yield coefs
 
 
-def _shrink(coefs: Tensor, amount: Tensor, penalty: Penalty) -> Tensor:
-    """The penalty's proximal map: shorten each group, and stop at 0."""
+def _soft_threshold(coefs: Tensor, amount: Tensor, penalty: Penalty) -> Tensor:
+    """Apply the penalty's proximal operator: group soft-thresholding."""
     coefs = coefs.relu() if penalty.positive else coefs
     kept = (1 - amount * penalty.weights / penalty.norms(coefs)).relu()
     return coefs * kept[:, None, penalty.group_of_column]

@@ -11,8 +11,8 @@ from senn_fast._paths.gram import gram, product, row_blocks
 from senn_fast._paths.losses import Loss
 
 
-class Point(NamedTuple):
-    """Parameters of each problem, and what one pass over the rows tells of them.
+class Iterate(NamedTuple):
+    """The parameters of each problem, with their losses and gradients.
 
     Attributes:
         parameters: ``(problems, tasks, columns + 1)``; the last is the intercept.
@@ -57,38 +57,33 @@ class Regression:
     penalty: Penalty
     fit_intercept: bool
 
-    def origin(self) -> Point:
+    def null_model(self) -> Iterate:
         """Return the solution for an infinite ``alpha``."""
         means = (self.weights @ self.loss.targets.T).double()
         parameters = means.new_zeros(*means.shape, len(self.columns) + 1)
         if self.fit_intercept:
-            parameters[..., -1] = self.loss.scores(means)
-        return self.at(parameters)
+            parameters[..., -1] = self.loss.link(means)
+        return self.evaluate(parameters)
 
-    def at(self, parameters: Tensor) -> Point:
+    def evaluate(self, parameters: Tensor) -> Iterate:
+        """Compute the losses and gradients, in one pass over the rows."""
         flat = parameters.flatten(0, 1).to(self.columns.dtype)
         scores = product(flat[:, :-1], self.columns).add_(flat[:, -1:])
         scores = scores.unflatten(0, parameters.shape[:2])
-        row_losses, means = self.loss.values(scores), self.loss.means(scores)
+        row_losses, means = self.loss.values(scores), self.loss.inverse_link(scores)
         shifts = torch.zeros_like(parameters[..., -1])
         if self.fit_intercept:
-            shifts, means = self.loss.balance(means, self.weights)
+            shifts, means = self.loss.intercept_step(means, self.weights)
         residuals = self.loss.targets - means
         weighted = (residuals * self.weights[:, None]).flatten(0, 1)
         correlations = product(weighted, self.columns.T).unflatten(0, parameters.shape[:2])
         losses, penalties = self._mean(row_losses), self.penalty.value(parameters[..., :-1])
-        return Point(
-            parameters,
-            row_losses,
-            losses,
-            penalties,
-            shifts.double(),
-            means,
-            residuals,
-            correlations.double(),
+        shifts, correlations = shifts.double(), correlations.double()
+        return Iterate(
+            parameters, row_losses, losses, penalties, shifts, means, residuals, correlations
         )
 
-    def gaps(self, point: Point, alpha: float) -> Tensor:
+    def gaps(self, point: Iterate, alpha: float) -> Tensor:
         """Return the duality gaps, which bound how far each objective is above its minimum."""
         scale = self.penalty.dual_scale(point.correlations, alpha).to(self.columns.dtype)
         means = self.loss.targets.addcmul(point.residuals, -scale[:, None, None])
@@ -96,20 +91,20 @@ class Regression:
         dual = self._mean(self.loss.dual_values(means)).nan_to_num(0).relu()
         return (point.objectives(alpha) - dual).relu()
 
-    def hessian(self, point: Point, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def hessian(self, point: Iterate, working_set: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return some columns' means and centred Gram matrix, and the weights' sum.
 
         Each row is weighted by its curvature, averaged over the problems.
         """
         weights = (self.weights * self.loss.curvatures(point.means).abs()).mean(0)
-        mass = weights.sum()
-        centre = (self.columns @ weights / mass)[chosen] * self.fit_intercept
-        total = point.parameters.new_zeros(len(chosen), len(chosen))
-        for rows in row_blocks(len(weights), len(chosen), on_gpu=weights.is_cuda):
+        weight_sum = weights.sum()
+        centre = (self.columns @ weights / weight_sum)[working_set] * self.fit_intercept
+        total = point.parameters.new_zeros(len(working_set), len(working_set))
+        for rows in row_blocks(len(weights), len(working_set), on_gpu=weights.is_cuda):
             block = self.columns[:, rows]
-            block = block if len(chosen) == len(block) else block[chosen]
+            block = block if len(working_set) == len(block) else block[working_set]
             total += gram((block - centre[:, None]).mul_(weights[rows].sqrt()))
-        return centre.double(), total, mass.double()
+        return centre.double(), total, weight_sum.double()
 
     def _mean(self, values: Tensor) -> Tensor:
         return (values * self.weights).sum(1, dtype=torch.float64)

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from senn_fast import _kernels
+from senn_fast._core.batches import for_each_batch, thread_count
 from senn_fast._core.devices import Device
 from senn_fast._kernels.quadratic import Penalty, Quadratic, Solutions
 from senn_fast._kernels.table import CUDA, REFERENCE, Backend
 from senn_fast._paths import proximal_gradient
+
+_MIN_WORK_FOR_THREADS = 2**19
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,22 @@ class LassoSolver:
     def lasso(
         self, problem: Quadratic, alphas: Tensor, start: Tensor, tolerance: Tensor, max_iter: int
     ) -> Solutions:
-        """``proximal_gradient.lasso`` says what it returns."""
+        """Solve as ``proximal_gradient.lasso`` does, with the problems shared among threads."""
         solve = self.backend.kernel("lasso") or proximal_gradient.lasso
-        return solve(problem, alphas, start, tolerance, max_iter)
+        n_problems, n_tasks, n_columns = start.shape
+        work = len(alphas) * n_tasks * n_columns**2
+        if n_problems == 1 or work < _MIN_WORK_FOR_THREADS or not self.backend.is_threaded:
+            return solve(problem, alphas, start, tolerance, max_iter)
+        parts: dict[int, Solutions] = {}
+
+        def solve_batch(batch: slice) -> None:
+            grams = problem.gram if len(problem.gram) == 1 else problem.gram[batch]
+            part = Quadratic(grams, problem.linear[batch], problem.constant[batch], problem.penalty)
+            parts[batch.start] = solve(part, alphas, start[batch], tolerance[batch], max_iter)
+
+        size = -(-n_problems // thread_count())
+        for_each_batch(solve_batch, n_problems, size, title=None, threaded=True)
+        return Solutions(*map(torch.cat, zip(*(parts[i] for i in sorted(parts)), strict=True)))
 
 
 def load_lasso(backend: str, device: Device = None) -> LassoSolver:
@@ -32,7 +48,7 @@ def load_lasso(backend: str, device: Device = None) -> LassoSolver:
 
 
 def _kernel_agrees(device: Device) -> bool:
-    """Try the GPU's kernel on a tiny case."""
+    """Return whether the GPU's kernel matches the reference on a tiny case."""
     values = torch.tensor(np.random.default_rng(0).standard_normal((37, 99)), device=device)
     products = (values @ values.T)[None] / 99
     alphas, tolerance = values.new_tensor([0.1, 0.02]), values.new_tensor([1e-9])

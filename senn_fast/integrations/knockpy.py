@@ -43,8 +43,8 @@ class Statistic(FeatureStatistic):  # type: ignore[misc]
         names = categories.labels(self.groups, "groups", x.shape[1], "column")
         codes = np.unique(names, return_inverse=True)[1]
         response = Response.of(y, self._y_type, len(x), x.device)
-        candidates, kernels = _statistics.named(self._statistic), load_lasso("auto")
-        (draw,) = contest([stack], codes, response, candidates, kernels, self._seeds.spawn(1))
+        candidates, solver = _statistics.named(self._statistic), load_lasso("auto")
+        (draw,) = contest([stack], codes, response, candidates, solver, self._seeds.spawn(1))
         self.Z, self.W = draw.importances.ravel(), draw.statistics
         self.score, self.score_type = draw.losses.get(draw.model), "held-out loss"
         return self.W

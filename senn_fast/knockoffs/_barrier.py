@@ -10,7 +10,7 @@ from torch import Tensor
 
 from senn_fast._paths.gram import gram
 
-_MOST_STEPS, _MOST_HALVINGS = 100, 60
+_MAX_STEPS, _MAX_HALVINGS = 100, 60
 _ACCURACY = 1e-6
 
 
@@ -78,11 +78,11 @@ def minimise(
         x = x / 2
     value, inverses = evaluated
     # A sum of traces is minimised to a share of itself, and a sum of logs to an amount per column.
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         step, decrease = _newton_step(terms, entries, inverses, costs)
         if not decrease > _ACCURACY * (value if terms[0].trace else entries.size):
             break
-        for halvings in range(_MOST_HALVINGS):
+        for halvings in range(_MAX_HALVINGS):
             trial = x + 0.5**halvings * step
             trial_value, inverses = evaluate(trial)
             if trial_value <= value - 0.25 * 0.5**halvings * decrease:

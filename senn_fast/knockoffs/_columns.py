@@ -14,10 +14,10 @@ from senn_fast._core.arrays import Array, column_names
 from senn_fast._core.warn import warn
 from senn_fast._paths.gram import gram
 
-MOST_COLUMNS = 10_000
+MAX_COLUMNS = 10_000
 _SAME = 1 - 1e-12
 _SINGULAR = 1e-10
-_MOST_NAMES = 12
+_MAX_NAMES = 12
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Columns:
     def of(cls, array: Array, groups: Array | None) -> "Columns":
         x = tensors.finite(array, "X", 2)
         n, p = x.shape
-        if p > MOST_COLUMNS:
-            raise ValueError(f"X has {p} columns, and knockoffs take at most {MOST_COLUMNS}")
+        if p > MAX_COLUMNS:
+            raise ValueError(f"X has {p} columns, and knockoffs take at most {MAX_COLUMNS}")
         codes = categories.group_codes(groups, p)
         values = x.T.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
         mean, scale = standardise(values)
@@ -133,5 +133,5 @@ def describe_flaws(constant: list, duplicates: list, dependent: list) -> list[st
 
 def listed(names: Iterable[object]) -> str:
     words = list(map(str, names))
-    rest = len(words) - _MOST_NAMES
-    return ", ".join(words[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
+    rest = len(words) - _MAX_NAMES
+    return ", ".join(words[:_MAX_NAMES]) + (f" and {rest} more" if rest > 0 else "")

@@ -10,7 +10,7 @@ from senn_fast._core.arrays import Array, column_names
 from senn_fast._inputs.activations import check_column_order
 from senn_fast.knockoffs._columns import Columns
 
-_LEAST_SHRINKAGE = 0.005
+_MIN_SHRINKAGE = 0.005
 _ROWS_PER_COLUMN = 5
 _NEARLY_SINGULAR = 1e-6
 _ROUNDING = 1e-4
@@ -37,7 +37,7 @@ def estimated(values: Tensor, correlation: Tensor) -> Correlation:
     shrinkage = 0.0
     if n < _ROWS_PER_COLUMN * q:
         shrinkage = min(ledoit_wolf(values, correlation), (q / n) ** 3)
-    return Correlation.shrunk(correlation, max(shrinkage, _LEAST_SHRINKAGE))
+    return Correlation.shrunk(correlation, max(shrinkage, _MIN_SHRINKAGE))
 
 
 def ledoit_wolf(values: Tensor, correlation: Tensor) -> float:
@@ -65,6 +65,6 @@ def given(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
     least = torch.linalg.eigvalsh(matrix)[0]
     if (matrix - matrix.T).abs().max() > _ROUNDING or least < -_ROUNDING:
         raise ValueError("covariance must be symmetric and positive semi-definite")
-    shrinkage = _LEAST_SHRINKAGE if least < _NEARLY_SINGULAR else 0.0
+    shrinkage = _MIN_SHRINKAGE if least < _NEARLY_SINGULAR else 0.0
     own_scale = columns.scale[columns.kept]
     return Correlation.shrunk((matrix + matrix.T) / 2, shrinkage), scale / own_scale

@@ -26,9 +26,9 @@ _SHARES = 0.7 ** np.arange(1, 27)
 """The penalties, over the least that keeps all coefficients at 0."""
 _PATIENCE = 2
 """The path ends this many penalties past the best one."""
-_LARGEST_GRAM = 2048
+_MAX_GRAM = 2048
 _GRAM_CHUNK, _GRAM_TOLERANCE, _GRAM_ITERATIONS = 4, 1e-5, 200
-_NEWTON_STOP = newton.Stop(tolerance=1e-5, max_iter=11, share=0.15, inner_iter=18)
+_NEWTON_STOP = newton.StoppingRule(tolerance=1e-5, max_iter=11, relative=0.15, inner_iter=18)
 
 
 class Fit(NamedTuple):
@@ -47,16 +47,16 @@ class Design(NamedTuple):
 
 
 def best_fits(
-    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoSolver, title: str
+    designs: Sequence[Design], penalty: Penalty, loss: Loss, solver: LassoSolver, title: str
 ) -> list[Fit]:
     """Return, for each design, the fit whose penalty gives the least held-out loss."""
     with torch.inference_mode(), progress(None, title, "penalty") as advance:
-        if isinstance(loss, Squared) and len(designs[0].columns) <= _LARGEST_GRAM:
+        if isinstance(loss, Squared) and len(designs[0].columns) <= _MAX_GRAM:
             # All draws are solved together, for as long as any of them reads on.
-            together = itertools.tee(_gram_fits(designs, penalty, loss, kernels), len(designs))
+            together = itertools.tee(_gram_fits(designs, penalty, loss, solver), len(designs))
             paths: Iterable = [map(itemgetter(draw), fits) for draw, fits in enumerate(together)]
         else:
-            paths = (_newton_fits(design, penalty, loss, kernels) for design in designs)
+            paths = (_newton_fits(design, penalty, loss, solver) for design in designs)
         return [_best(fits, advance) for fits in paths]
 
 
@@ -77,23 +77,23 @@ def _largest_alpha(penalty: Penalty, correlations: Tensor) -> Tensor:
 
 
 def _newton_fits(
-    design: Design, penalty: Penalty, loss: Loss, kernels: LassoSolver
+    design: Design, penalty: Penalty, loss: Loss, solver: LassoSolver
 ) -> Iterator[Fit]:
     """The folds and the whole are one batch, whose passes score the held-out rows too."""
     columns, folds = design
     held = folds == torch.arange(N_FOLDS, device=folds.device)[:, None]
     weights = torch.cat([~held, torch.ones_like(held[:1])]).to(columns.dtype)
     model = Regression(columns, loss, weights / weights.sum(1, keepdim=True), penalty, True)
-    origin = model.origin()
-    alphas = (float(_largest_alpha(penalty, origin.correlations[-1])) * _SHARES).tolist()
+    null = model.null_model()
+    alphas = (float(_largest_alpha(penalty, null.correlations[-1])) * _SHARES).tolist()
     for alpha, step in zip(
-        alphas, newton.path(model, origin, alphas, _NEWTON_STOP, kernels), strict=True
+        alphas, newton.path(model, null, alphas, _NEWTON_STOP, solver), strict=True
     ):
         yield Fit(step.point.coefs[-1], (step.point.row_losses[:-1] * held).sum(1), alpha)
 
 
 def _gram_fits(
-    designs: Sequence[Design], penalty: Penalty, loss: Loss, kernels: LassoSolver
+    designs: Sequence[Design], penalty: Penalty, loss: Loss, solver: LassoSolver
 ) -> Iterator[list[Fit]]:
     """Yield each design's fit at each penalty. All their folds are one batch of the kernel."""
     size, n_tasks = len(designs[0].columns), len(loss.targets)
@@ -108,7 +108,7 @@ def _gram_fits(
     start, tolerance = torch.zeros_like(problem.linear), _GRAM_TOLERANCE * problem.constant
     minus_targets = -torch.eye(n_tasks).to(rest)
     for alphas in rest.new_tensor(_SHARES).split(_GRAM_CHUNK):
-        found = gram.solve(kernels, problem, alphas, start, tolerance, _GRAM_ITERATIONS).coefs
+        found = solver.lasso(problem, alphas, start, tolerance, _GRAM_ITERATIONS).coefs
         start, coefs = found[:, -1], found.unflatten(0, rest.shape[:2]) * units[..., None]
         of_folds = coefs[:, :-1]
         errors = torch.cat([of_folds, minus_targets.expand(*of_folds.shape[:-1], -1)], 4)

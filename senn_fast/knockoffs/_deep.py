@@ -17,7 +17,7 @@ from senn_fast.knockoffs._copula import CopulaSampler
 from senn_fast.knockoffs._random import Stream
 
 _UNITS, _BATCH, _RATE = 256, 256, 1e-3
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 200, 1000
+_EPOCHS, _MIN_STEPS, _MAX_STEPS = 100, 200, 1000
 _BANDWIDTHS = 0.1, 0.5
 """Of the Gaussian kernels, as shares of the mean squared distance between two rows."""
 _SATURATION, _CEILING = 3.0, 3.3
@@ -53,7 +53,7 @@ class DeepSampler(CopulaSampler):
 
     def _train(self, groups: Tensor, stream: Stream) -> None:
         n = self._scores.shape[1]
-        steps = min(max(_EPOCHS * n // _BATCH, _FEWEST_STEPS), _MOST_STEPS)
+        steps = min(max(_EPOCHS * n // _BATCH, _MIN_STEPS), _MAX_STEPS)
         parameters = [part.requires_grad_() for part in self._weights + self._biases]
         optimiser = torch.optim.Adam(parameters, _RATE)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)

@@ -7,7 +7,7 @@ from torch import Tensor
 from senn_fast._paths.gram import product
 from senn_fast.knockoffs._columns import Columns
 
-_LARGEST_SQUARE = 9.0
+_MAX_SQUARE = 9.0
 _DISCRETE_SHARE = 0.1
 
 
@@ -19,7 +19,7 @@ def mismatch(columns: Columns, copy: Tensor, *, linear: bool = False) -> float:
     for a linear ``u``, so by default ``u`` is the square.
     """
     u = columns.values.float()
-    u = u if linear else u.square_().clamp_(max=_LARGEST_SQUARE)
+    u = u if linear else u.square_().clamp_(max=_MAX_SQUARE)
     u -= u.mean(1, keepdim=True)
     differences = (columns.values - copy).float()
     sums = product(u, differences.T)

@@ -27,10 +27,10 @@ class Draw(NamedTuple):
     losses: dict[str, float]
 
 
-def draws_at_once(width: int, q: int, n: int, kernels: LassoSolver) -> int:
+def draws_at_once(width: int, q: int, n: int, solver: LassoSolver) -> int:
     """One draw keeps a CPU busy. A GPU takes as many stacks and Gram blocks as fit about 2 GB."""
     values = width * q * (2 * n + 5 * N_FOLDS * width * q)
-    return max(1, 2**28 // values) if kernels.backend.on_gpu else 1
+    return max(1, 2**28 // values) if solver.backend.on_gpu else 1
 
 
 def contest(
@@ -38,7 +38,7 @@ def contest(
     groups: np.ndarray,
     response: Response,
     candidates: Mapping[str, Statistic],
-    kernels: LassoSolver,
+    solver: LassoSolver,
     seeds: Sequence[np.random.SeedSequence],
 ) -> list[Draw]:
     """Let each group compete with its copies, in each of some draws.
@@ -53,7 +53,7 @@ def contest(
         for some in row_blocks(stack.shape[2], stack[..., 0].numel(), on_gpu=stack.is_cuda):
             part = stack[..., some]
             part.copy_(part.gather(0, seatings[-1][..., None].expand_as(part)))
-        tasks.append(Task(stack, response, response.folds(stream), kernels, theirs))
+        tasks.append(Task(stack, response, response.folds(stream), solver, theirs))
     fitted = {name: fit(tasks) for name, fit in candidates.items()}
     return [
         _judge({name: models[draw] for name, models in fitted.items()}, task, seating, groups)

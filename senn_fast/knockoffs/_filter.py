@@ -10,7 +10,7 @@ from senn_fast._core import options
 from senn_fast._core.arrays import Array, real_array
 from senn_fast._core.quantile import as_fraction
 
-_MOST_AUTO_COPIES = 10
+_MAX_AUTO_COPIES = 10
 
 
 def knockoff_threshold(W: Array, fdr: float, n_copies: int = 1) -> float:
@@ -74,4 +74,4 @@ def fewest_selectable(fdr: Fraction, n_copies: int) -> int:
 def auto_copies(n_groups: int, fdr: Fraction, n_draws: int) -> int:
     """Return the copies that let a tenth of the groups, or two, be selected."""
     level = fdr if n_draws == 1 else fdr / 2
-    return min(math.ceil(1 / (level * Fraction(max(20, n_groups), 10))), _MOST_AUTO_COPIES)
+    return min(math.ceil(1 / (level * Fraction(max(20, n_groups), 10))), _MAX_AUTO_COPIES)

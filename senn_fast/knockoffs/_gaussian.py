@@ -14,7 +14,7 @@ from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._covariance import Correlation
 from senn_fast.knockoffs._s_matrix import S_METHODS, s_matrix
 
-MOST_COPIES = 100
+MAX_COPIES = 100
 
 
 class Gaussian:
@@ -80,8 +80,8 @@ class GaussianSampler:
 
 def copy_count(n_copies: Any, name: str = "n_copies") -> int:
     count = options.count(n_copies, name)
-    if count > MOST_COPIES:
-        raise ValueError(f"n_copies must be at most {MOST_COPIES}, got {count}")
+    if count > MAX_COPIES:
+        raise ValueError(f"n_copies must be at most {MAX_COPIES}, got {count}")
     return count
 
 

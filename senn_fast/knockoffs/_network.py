@@ -16,7 +16,7 @@ from senn_fast.knockoffs._random import Stream
 
 _UNITS, _BATCH = 32, 256
 _PENALTIES, _ROWS_FOR_PENALTIES = (1e-3, 3e-3, 1e-2), 16_000
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 60, 200, 3000
+_EPOCHS, _MIN_STEPS, _MAX_STEPS = 60, 200, 3000
 _RATE, _MOMENTUM, _MEMORY, _EPSILON = 1e-2, 0.9, 0.999, 1e-8
 
 
@@ -61,7 +61,7 @@ class Networks:
     def backward(self, rows: Tensor, targets: Tensor, loss: Loss) -> None:
         (w, _, v, _), (dw, db, dv, dc) = self._layers, self._slopes
         hidden, scores = self.forward(rows)
-        errors = (loss.means(scores) - targets).div_(len(rows))
+        errors = (loss.inverse_link(scores) - targets).div_(len(rows))
         torch.sum(errors, 2, keepdim=True, out=dc)
         torch.bmm(errors, hidden.mT, out=dv).addcmul_(v, self._penalties, value=2)
         errors = torch.bmm(v.mT, errors).mul_(hidden.sign_())
@@ -72,7 +72,7 @@ class Networks:
     @torch.inference_mode()
     def train(self, rows: Tensor, loss: Loss, among: Tensor, stream: Stream) -> None:
         """Run Adam on a cosine schedule, over batches of the rows whose indices are ``among``."""
-        steps = min(max(_EPOCHS * len(among) // _BATCH, _FEWEST_STEPS), _MOST_STEPS)
+        steps = min(max(_EPOCHS * len(among) // _BATCH, _MIN_STEPS), _MAX_STEPS)
         mean, square = torch.zeros_like(self.gradient), torch.zeros_like(self.gradient)
         targets = loss.targets.T.contiguous()
         with progress(steps, "network", "step") as advance:

@@ -16,7 +16,7 @@ from senn_fast.knockoffs._barrier import Entries, Term, minimise
 
 S_METHODS = "mvr", "maxent", "sdp", "equi"
 
-_MOST_PAIRS = 1500
+_MAX_PAIRS = 1500
 _MARGIN = 1 - 1e-6
 _SDP_BARRIERS = 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
 
@@ -69,7 +69,7 @@ def _free_entries(together: Tensor) -> Entries:
     """Free the diagonal, and the pairs within groups, for groups as large as the budget allows."""
     rows, columns = together.triu().nonzero().T
     sizes = together.sum(1)[rows] * (rows != columns)
-    if len(sizes) > len(together) + _MOST_PAIRS:
-        free = sizes < sizes.kthvalue(len(together) + _MOST_PAIRS + 1).values
+    if len(sizes) > len(together) + _MAX_PAIRS:
+        free = sizes < sizes.kthvalue(len(together) + _MAX_PAIRS + 1).values
         rows, columns = rows[free], columns[free]
     return Entries(rows, columns, len(together))

@@ -23,7 +23,7 @@ from senn_fast.knockoffs._gaussian import copy_count
 from senn_fast.knockoffs._response import N_FOLDS, Y_TYPES, Response
 from senn_fast.knockoffs._s_matrix import S_METHODS
 
-FEWEST_ROWS = 2 * N_FOLDS
+MIN_ROWS = 2 * N_FOLDS
 
 
 class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -172,8 +172,8 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"X must have shape (rows, concepts), got {tuple(shape)}")
         checks = {"ensure_all_finite": False} if is_plain else {"skip_check_array": True}
         X = validate_data(self, X, **checks)
-        if shape[0] < FEWEST_ROWS:
-            raise ValueError(f"X has {shape[0]} sample(s), and selection needs {FEWEST_ROWS}")
+        if shape[0] < MIN_ROWS:
+            raise ValueError(f"X has {shape[0]} sample(s), and selection needs {MIN_ROWS}")
         y = to_numpy(sliceable(y, "y"))
         return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
@@ -185,7 +185,7 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         enough = 1 if name == "deep" else _filter.auto_copies(n_groups, as_fraction(fdr), n_draws)
         n_copies = enough if self.n_copies == "auto" else int(self.n_copies)
         candidates = self._candidates(columns)
-        kernels = load_lasso(self.backend, device_of(columns.values))
+        solver = load_lasso(self.backend, device_of(columns.values))
         first, *seeds = _random.root(self.random_state).spawn(1 + n_draws)
         stream = _random.Stream(first, columns.values.device)
         sampler = _samplers.fitted(name, columns, self.s_method, n_copies, stream, self.covariance)
@@ -193,16 +193,14 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         found.update(columns.flaws(), discrete=columns.named(_diagnostics.discrete(columns)))
 
         draws: list[Draw] = []
-        at_once = draws_at_once(1 + n_copies, len(columns.values), len(response.codes), kernels)
+        at_once = draws_at_once(1 + n_copies, len(columns.values), len(response.codes), solver)
         with progress(n_draws, "draws" if n_draws > 1 else None, "draw") as advance:
             while some := seeds[len(draws) : len(draws) + at_once]:
                 stacks = [torch.cat([columns.values[None], sampler.sample(stream)]) for _ in some]
                 if not draws:
                     found.mismatch = _diagnostics.mismatch(columns, stacks[0][1])
                     found.likeness = columns.spread(_diagnostics.likeness(columns, stacks[0][1]))
-                draws += self._contest(
-                    stacks, columns, sampler, response, candidates, kernels, some
-                )
+                draws += self._contest(stacks, columns, sampler, response, candidates, solver, some)
                 advance(len(some))
         found.models = [draw.model for draw in draws]
         found.held_out_loss = draws[0].losses
@@ -230,10 +228,10 @@ class KnockoffSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         sampler: _samplers.Sampler,
         response: Response,
         candidates: Mapping[str, _statistics.Statistic],
-        kernels: LassoSolver,
+        solver: LassoSolver,
         seeds: Sequence[np.random.SeedSequence],
     ) -> list[Draw]:
-        return contest(stacks, columns.groups, response, candidates, kernels, seeds)
+        return contest(stacks, columns.groups, response, candidates, solver, seeds)
 
     def _selected_slopes(
         self, columns: Columns, response: Response, selected: np.ndarray

@@ -35,7 +35,7 @@ class Task:
     stack: Tensor
     response: Response
     folds: Tensor
-    kernels: LassoSolver
+    solver: LassoSolver
     seed: np.random.SeedSequence
 
     @cached_property
@@ -54,7 +54,7 @@ class Model(NamedTuple):
 
 
 Statistic: TypeAlias = Callable[[Sequence[Task]], list[Model]]
-"""Fits a model for each of some draws, which share their response and their kernels."""
+"""Fits a model for each of some draws, which share their response and their solver."""
 
 
 def _one_by_one(fit: Callable[[Task], Model]) -> Statistic:
@@ -64,7 +64,7 @@ def _one_by_one(fit: Callable[[Task], Model]) -> Statistic:
 def _sparse_linear(tasks: Sequence[Task], loss: Loss) -> list[Model]:
     designs = [Design(task.standardised, task.folds) for task in tasks]
     penalty = Penalty.singletons(len(designs[0].columns), tasks[0].stack.device)
-    fits = best_fits(designs, penalty, loss, tasks[0].kernels, "linear model")
+    fits = best_fits(designs, penalty, loss, tasks[0].solver, "linear model")
     return [Model(float(fit.held_out[0]), partial(penalty.norms, fit.coefs)) for fit in fits]
 
 
@@ -79,9 +79,7 @@ def lasso(tasks: Sequence[Task]) -> list[Model]:
 def additive(task: Task) -> Model:
     features, sizes = _additive.expand(task.stack)
     penalty, loss = Penalty(sizes), task.response.loss
-    (fit,) = best_fits(
-        [Design(features, task.folds)], penalty, loss, task.kernels, "additive model"
-    )
+    (fit,) = best_fits([Design(features, task.folds)], penalty, loss, task.solver, "additive model")
     by_copy = penalty.norms(fit.coefs).view(-1, len(task.stack)).T
     return Model(float(fit.held_out[0]), by_copy.flatten)
 
@@ -112,7 +110,7 @@ def path_entry(task: Task) -> Model:
     alphas = largest * _ENTRY_EPS ** torch.linspace(0, 1, _ENTRY_ALPHAS).to(largest)
     start, tolerance = torch.zeros_like(problem.linear), _ENTRY_TOLERANCE * constant
     norms = penalty.norms(
-        task.kernels.lasso(problem, alphas[1:], start, tolerance, _ENTRY_ITERATIONS).coefs[0]
+        task.solver.lasso(problem, alphas[1:], start, tolerance, _ENTRY_ITERATIONS).coefs[0]
     )
     # A coefficient grows about linearly from its entry, which places that between two penalties.
     first = (norms[:-1] > 0).byte().argmax(0)

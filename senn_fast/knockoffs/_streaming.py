@@ -19,7 +19,7 @@ from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import newton
 from senn_fast._paths.gram import gram, row_blocks
 from senn_fast._paths.losses import Loss
-from senn_fast._paths.regression import Point, Regression
+from senn_fast._paths.regression import Iterate, Regression
 from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs import _additive
 from senn_fast.knockoffs._columns import Columns
@@ -33,7 +33,7 @@ from senn_fast.knockoffs._selector import KnockoffSelector
 from senn_fast.knockoffs._statistics import Statistic
 
 _CORRECTIONS = 3
-_STOP = newton.Stop(tolerance=0.0, max_iter=12, share=1e-4, inner_iter=30)
+_STOP = newton.StoppingRule(tolerance=0.0, max_iter=12, relative=1e-4, inner_iter=30)
 
 Sums: TypeAlias = dict[str, np.ndarray]
 
@@ -109,7 +109,7 @@ def _loss_and_gradient(inputs: Tensor, loss: Loss, parameters: Tensor) -> tuple[
     """Both are sums over the rows."""
     own = parameters[0].float()
     scores = torch.addmm(own[:, -1:], own[:, :-1], inputs)[None]
-    errors = (loss.means(scores) - loss.targets)[0]
+    errors = (loss.inverse_link(scores) - loss.targets)[0]
     gradient = torch.column_stack([errors @ inputs.T, errors.sum(1)]).double()
     return float(loss.values(scores).sum(dtype=torch.float64)), gradient
 
@@ -124,12 +124,12 @@ class _Tilted(Regression):
 
     tilt: Tensor
 
-    def at(self, parameters: Tensor) -> Point:
-        point = super().at(parameters)
+    def evaluate(self, parameters: Tensor) -> Iterate:
+        point = super().evaluate(parameters)
         losses = point.losses + (self.tilt * point.coefs).sum((1, 2))
         return point._replace(losses=losses, correlations=point.correlations - self.tilt)
 
-    def gaps(self, point: Point, alpha: float) -> Tensor:
+    def gaps(self, point: Iterate, alpha: float) -> Tensor:
         """That of the quadratic model about the point: the tilted loss has no simple dual."""
         scale = self.penalty.dual_scale(point.correlations, alpha)
         slack = alpha * point.penalties - scale * (point.coefs * point.correlations).sum((1, 2))
@@ -153,14 +153,14 @@ class StreamingSelector(KnockoffSelector):
         sampler: Sampler,
         response: Response,
         candidates: Mapping[str, Statistic],
-        kernels: LassoSolver,
+        solver: LassoSolver,
         seeds: Sequence[np.random.SeedSequence],
     ) -> list[Draw]:
         if self._add_up is None:
-            return contest(stacks, columns.groups, response, candidates, kernels, seeds)
+            return contest(stacks, columns.groups, response, candidates, solver, seeds)
         assert isinstance(sampler, CopulaSampler)
         places = torch.stack([sampler.places_of(values) for values in stacks[0]])
-        (draw,) = contest(stacks, columns.groups, response, candidates, kernels, seeds)
+        (draw,) = contest(stacks, columns.groups, response, candidates, solver, seeds)
         if draw.model == "network":
             return [draw]
         stream = Stream(seeds[0].spawn(1)[0], places.device)
@@ -170,24 +170,24 @@ class StreamingSelector(KnockoffSelector):
         one_pass = Pass(light, sampler.for_new_rows(), response, features, torch.empty(0))
         with torch.inference_mode():
             inputs, folds = features.at(places), response.folds(stream)
-            coefs, moments = self._corrected(one_pass, Design(inputs, folds), penalty, kernels)
+            coefs, moments = self._corrected(one_pass, Design(inputs, folds), penalty, solver)
         self._all_moments = moments + _moments(columns.values, response.encoded(response.given)[2])
         seated = penalty.norms(coefs).view(-1, len(places)).T
         return [Draw(*unseated(seated, seating, columns.groups), draw.model, draw.losses)]
 
     def _corrected(
-        self, one_pass: Pass, design: Design, penalty: Penalty, kernels: LassoSolver
+        self, one_pass: Pass, design: Design, penalty: Penalty, solver: LassoSolver
     ) -> tuple[Tensor, Tensor]:
         """Return the coefficients that fit all rows, and the other rows' moments."""
         assert self._add_up is not None
         loss, (inputs, folds) = one_pass.response.loss, design
         centre = inputs.mean(1, keepdim=True)
-        (fit,) = best_fits([Design(inputs - centre, folds)], penalty, loss, kernels, "sample")
+        (fit,) = best_fits([Design(inputs - centre, folds)], penalty, loss, solver, "sample")
         weights = inputs.new_full((1, len(folds)), 1 / len(folds))
         model = Regression(inputs, loss, weights, penalty, True)
-        start = model.origin().parameters
+        start = model.null_model().parameters
         start[0, :, :-1] = fit.coefs
-        (step,) = newton.path(model, model.at(start), [fit.alpha], _STOP, kernels)
+        (step,) = newton.path(model, model.evaluate(start), [fit.alpha], _STOP, solver)
         parameters, best, least = step.point.parameters, None, np.inf
         for _ in range(_CORRECTIONS):
             rest = self._add_up(replace(one_pass, parameters=parameters))
@@ -202,7 +202,7 @@ class StreamingSelector(KnockoffSelector):
                 continue
             best, least = parameters, objective
             whole = (own_gradient + torch.from_numpy(rest["gradient"])) / self._n_rows
-            parameters = _minimiser(model, whole - own_gradient / len(folds), best, alpha, kernels)
+            parameters = _minimiser(model, whole - own_gradient / len(folds), best, alpha, solver)
         return parameters[0, :, :-1], torch.from_numpy(rest["moments"])
 
     def _selected_slopes(self, columns: Columns, response: Response, selected: np.ndarray) -> Any:
@@ -215,7 +215,7 @@ class StreamingSelector(KnockoffSelector):
 
 
 def _minimiser(
-    model: Regression, tilt: Tensor, start: Tensor, alpha: float, kernels: LassoSolver
+    model: Regression, tilt: Tensor, start: Tensor, alpha: float, solver: LassoSolver
 ) -> Tensor:
     """Minimise the sample's loss plus ``<tilt, parameters>``.
 
@@ -225,7 +225,7 @@ def _minimiser(
     loss = _Shifted(model.loss.targets - shift.float(), model.loss, shift.float())
     of_coefs = tilt[:, :-1] - shift * model.columns.mean(1).double()
     tilted = _Tilted(model.columns, loss, model.weights, model.penalty, True, of_coefs[None])
-    (step,) = newton.path(tilted, tilted.at(start), [alpha], _STOP, kernels)
+    (step,) = newton.path(tilted, tilted.evaluate(start), [alpha], _STOP, solver)
     return step.point.parameters
 
 
@@ -239,14 +239,14 @@ class _Shifted(Loss):
     def values(self, scores: Tensor) -> Tensor:
         return self.plain.values(scores) + (self.shift * scores).sum(1)
 
-    def balance(self, means: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return replace(self.plain, targets=self.targets).balance(means, weights)
+    def intercept_step(self, means: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        return replace(self.plain, targets=self.targets).intercept_step(means, weights)
 
-    def means(self, scores: Tensor) -> Tensor:
-        return self.plain.means(scores)
+    def inverse_link(self, scores: Tensor) -> Tensor:
+        return self.plain.inverse_link(scores)
 
-    def scores(self, means: Tensor) -> Tensor:
-        return self.plain.scores(means)
+    def link(self, means: Tensor) -> Tensor:
+        return self.plain.link(means)
 
     def dual_values(self, means: Tensor) -> Tensor:
         return self.plain.dual_values(means)

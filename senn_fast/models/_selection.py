@@ -11,7 +11,7 @@ from torch import nn
 
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
-from senn_fast.knockoffs._selector import FEWEST_ROWS, KnockoffSelector
+from senn_fast.knockoffs._selector import MIN_ROWS, KnockoffSelector
 from senn_fast.models._concept_model import ConceptModel
 from senn_fast.models._network import Network, checked_inputs, needed
 from senn_fast.models._training import checked_truth, train
@@ -62,10 +62,10 @@ def select_concepts(
     y = needed(true_labels, "labels").numpy()
     rng = np.random.default_rng(options.seeds(random_state, "split"))
     n_selection = round(share * len(inputs))
-    if not FEWEST_ROWS <= n_selection < len(inputs):
+    if not MIN_ROWS <= n_selection < len(inputs):
         raise ValueError(
             f"selection_share={share} gives selection {n_selection} of {len(inputs)} rows. It "
-            f"needs {FEWEST_ROWS}, and the rest must train the model"
+            f"needs {MIN_ROWS}, and the rest must train the model"
         )
     selector = KnockoffSelector() if selector is None else clone(selector)
     selector._check_options()  # before the training, which is the long part

@@ -35,11 +35,9 @@ def stack_of(n_copies, groups=None):
 
 
 def statistics(stack, y, candidates, groups=None, backend="auto", seed=0):
-    response, kernels = Response.of(y, "auto", len(y), CPU), load_lasso(backend)
+    response, solver = Response.of(y, "auto", len(y), CPU), load_lasso(backend)
     codes = np.arange(8) if groups is None else groups
-    return contest([stack.clone()], codes, response, candidates, kernels, [_random.root(seed)])[0][
-        0
-    ]
+    return contest([stack.clone()], codes, response, candidates, solver, [_random.root(seed)])[0][0]
 
 
 @pytest.mark.parametrize("groups", [None, np.array([0, 1, 1, 2, 3, 2, 4, 5])], ids=["", "groups"])

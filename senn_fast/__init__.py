@@ -34,10 +34,10 @@ if TYPE_CHECKING:
     from senn_fast.conformal._predictor import ConformalPredictor as ConformalPredictor
     from senn_fast.conformal._sets import PredictionSets as PredictionSets
     from senn_fast.conformal._unsenn import UnSENN as UnSENN
-    from senn_fast.knockoffs._filter import knockoff_threshold as knockoff_threshold
-    from senn_fast.knockoffs._gaussian import gaussian_knockoffs as gaussian_knockoffs
-    from senn_fast.knockoffs._samplers import compare_samplers as compare_samplers
+    from senn_fast.knockoffs._decisions import knockoff_threshold as knockoff_threshold
+    from senn_fast.knockoffs._diagnostics import compare_samplers as compare_samplers
     from senn_fast.knockoffs._selector import KnockoffSelector as KnockoffSelector
+    from senn_fast.knockoffs.samplers._gaussian import gaussian_knockoffs as gaussian_knockoffs
 else:
     _HOMES = {
         "Ball": "_ball",
@@ -51,13 +51,13 @@ else:
         "SearchResult": "_ops.label_search",
         "UnSENN": "conformal._unsenn",
         "collect": "_collect",
-        "compare_samplers": "knockoffs._samplers",
+        "compare_samplers": "knockoffs._diagnostics",
         "conformal_quantile": "_core.quantile",
         "datasets": "datasets",
-        "gaussian_knockoffs": "knockoffs._gaussian",
+        "gaussian_knockoffs": "knockoffs.samplers._gaussian",
         "integrations": "integrations",
         "jobs": "jobs",
-        "knockoff_threshold": "knockoffs._filter",
+        "knockoff_threshold": "knockoffs._decisions",
         "label_radius": "_ops.label_radius",
         "label_search": "_ops.label_search",
         "lasso_path": "_ops.lasso_path",

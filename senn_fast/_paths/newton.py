@@ -1,6 +1,6 @@
 """Proximal Newton: paths for any of the losses, as a sequence of lassos on a Gram matrix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -48,6 +48,7 @@ class _Hessian:
     """
 
     def __init__(self, model: Regression, point: Iterate, alpha: float) -> None:
+        self._full_penalty = model.penalty
         dual_norms = model.penalty.pulls(point.correlations).amax(0)
         active = model.penalty.norms(point.coefs).amax(0) > 0
         n_active = int(active.sum())
@@ -65,11 +66,11 @@ class _Hessian:
         n_fits = point.coefs.shape[0] * point.coefs.shape[1]
         self.steps_left = len(working_set) ** 2 / (len(model.columns) * max(64, 4 * n_fits))
 
-    def misses_violator(self, model: Regression, point: Iterate, alpha: float) -> bool:
+    def violates_kkt(self, point: Iterate, alpha: float) -> bool:
         """Return whether the working set lacks the group that most violates the KKT conditions."""
         if self.covers_all:
             return False
-        dual_norm, group = model.penalty.pulls(point.correlations).max(1)
+        dual_norm, group = self._full_penalty.pulls(point.correlations).max(1)
         return bool(((dual_norm > alpha) & ~self.covers[group]).any())
 
     def times(self, change: Tensor) -> Tensor:
@@ -98,21 +99,13 @@ class _Hessian:
 
 
 def path(
-    model: Regression,
-    start: Iterate,
-    alphas: Sequence[float],
-    stop: StoppingRule,
-    solver: LassoSolver,
+    model: Regression, start: Iterate, alphas: list[float], stop: StoppingRule, solver: LassoSolver
 ) -> Iterator[PathPoint]:
     """Yield the solutions at each of the decreasing ``alphas``."""
     point = previous = start
     hessian = None
     for level, alpha in enumerate(alphas):
-        if (
-            hessian is None
-            or hessian.steps_left < 0
-            or hessian.misses_violator(model, point, alpha)
-        ):
+        if hessian is None or hessian.steps_left < 0 or hessian.violates_kkt(point, alpha):
             hessian = _Hessian(model, point, alpha)
         if level:
             warm_start = _extrapolated(point, previous, alphas[max(level - 2, 0) : level + 1])
@@ -126,19 +119,16 @@ def path(
             gaps = model.gaps(point, alpha)
             if iteration == stop.max_iter or (gaps <= stop.allowed(point, alpha)).all():
                 break
-            if (iteration + 1) % _STEPS_PER_HESSIAN == 0 or hessian.misses_violator(
-                model, point, alpha
-            ):
+            if (iteration + 1) % _STEPS_PER_HESSIAN == 0 or hessian.violates_kkt(point, alpha):
                 hessian, anderson = _Hessian(model, point, alpha), Anderson()
             hessian.steps_left -= 1
-            target = hessian.minimiser(
-                solver, point, alpha, _INNER_ACCURACY * gaps, stop.inner_iter
-            )
+            accuracy = _INNER_ACCURACY * gaps
+            target = hessian.minimiser(solver, point, alpha, accuracy, stop.inner_iter)
             point = _line_search(model, point, target, alpha, hessian, anderson)
         yield PathPoint(point, gaps, iteration)
 
 
-def _extrapolated(point: Iterate, previous: Iterate, alphas: Sequence[float]) -> Iterate:
+def _extrapolated(point: Iterate, previous: Iterate, alphas: list[float]) -> Iterate:
     """Extrapolate linearly from two solutions: a warm start that costs no pass over the rows."""
     before, last, alpha = alphas[0], alphas[-2], alphas[-1]
     ratio = min((last - alpha) / (before - last), 2.0) if before > last else 0.0

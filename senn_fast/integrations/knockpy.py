@@ -9,11 +9,14 @@ from senn_fast._core import categories, options, tensors
 from senn_fast._core.arrays import Array
 from senn_fast._core.extras import needs_extra
 from senn_fast._paths.solver import load_lasso
-from senn_fast.knockoffs import _random, _samplers, _statistics
+from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import Columns, standardise
-from senn_fast.knockoffs._draw import contest
 from senn_fast.knockoffs._response import Y_TYPES, Response
-from senn_fast.knockoffs._s_matrix import S_METHODS
+from senn_fast.knockoffs._scoring import Scorer
+from senn_fast.knockoffs.samplers import SAMPLERS
+from senn_fast.knockoffs.samplers._base import SamplerOptions
+from senn_fast.knockoffs.samplers._s_matrix import S_METHODS
+from senn_fast.knockoffs.statistics import STATISTICS, candidates
 
 with needs_extra("knockpy"):
     from knockpy.knockoff_stats import FeatureStatistic
@@ -29,7 +32,7 @@ class Statistic(FeatureStatistic):  # type: ignore[misc]
         self, statistic: str = "auto", *, y_type: str = "auto", random_state: Any = None
     ) -> None:
         super().__init__()
-        self._statistic = options.choice(statistic, "statistic", ["auto", *_statistics.STATISTICS])
+        self._statistic = options.choice(statistic, "statistic", ["auto", *STATISTICS])
         self._y_type = options.choice(y_type, "y_type", Y_TYPES)
         self._seeds = _random.root(random_state)
 
@@ -37,16 +40,16 @@ class Statistic(FeatureStatistic):  # type: ignore[misc]
         """Set ``Z``, and set and return ``W``, which has the groups in sorted order."""
         x = tensors.finite(X, "X", 2).cpu()
         copy = tensors.check_shape(tensors.finite(Xk, "Xk", 2).cpu(), "Xk", x.shape)
-        stack = torch.stack([x.T.double(), copy.T.double()]).contiguous()
-        standardise(stack.flatten(0, 1))
+        augmented = torch.stack([x.T.double(), copy.T.double()]).contiguous()
+        standardise(augmented.flatten(0, 1))
         self.groups = np.arange(1, x.shape[1] + 1) if groups is None else groups
         names = categories.labels(self.groups, "groups", x.shape[1], "column")
         codes = np.unique(names, return_inverse=True)[1]
         response = Response.of(y, self._y_type, len(x), x.device)
-        candidates, solver = _statistics.named(self._statistic), load_lasso("auto")
-        (draw,) = contest([stack], codes, response, candidates, solver, self._seeds.spawn(1))
-        self.Z, self.W = draw.importances.ravel(), draw.statistics
-        self.score, self.score_type = draw.losses.get(draw.model), "held-out loss"
+        scorer = Scorer(candidates(self._statistic), response, codes, load_lasso("auto"))
+        (draw,) = scorer.score([augmented], self._seeds.spawn(1))
+        self.Z, self.W = draw.importances.ravel(), scorer.evidence([draw]).w_statistics()[0]
+        self.score, self.score_type = draw.losses.get(draw.statistic), "held-out loss"
         return self.W
 
 
@@ -66,17 +69,18 @@ class Sampler(KnockoffSampler):  # type: ignore[misc]
         random_state: Any = None,
     ) -> None:
         super().__init__()
-        name = options.choice(sampler, "sampler", _samplers.SAMPLERS)
+        name = options.choice(sampler, "sampler", SAMPLERS)
         s_method = options.choice(s_method, "s_method", S_METHODS)
         self._columns = columns = Columns.of(X, groups)
-        columns.flaws()
+        columns.check_degenerate()
         self._stream = _random.Stream(_random.root(random_state), columns.values.device)
-        self._sampler = _samplers.fitted(name, columns, s_method, 1, self._stream)
+        self._sampler = SAMPLERS[name](columns, SamplerOptions(s_method), self._stream)
 
     def sample_knockoffs(self) -> np.ndarray:
         """Return a new ``(n, p)`` draw."""
-        self.Xk = self._columns.restored(self._sampler.sample(self._stream))[0].numpy(force=True)
+        copies = self._sampler.sample(self._stream)
+        self.Xk = self._columns.to_user_units(copies)[0].numpy(force=True)
         return self.Xk
 
     def fetch_S(self) -> None:
-        """There is none to give: a copula's S is that of the normal scores, not of X."""
+        """Return ``None``: a copula's S is that of the normal scores, not of X."""

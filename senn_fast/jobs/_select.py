@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from senn_fast._core import categories, files, options
+from senn_fast._core.lazy import torch
 from senn_fast._core.rows import RowError
+from senn_fast._core.tiles import repeatable
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import runner
@@ -16,7 +18,7 @@ from senn_fast.jobs._shards import Chunk, Shard
 from senn_fast.jobs._source import PathLike, Paths
 
 if TYPE_CHECKING:
-    from senn_fast.knockoffs._streaming import Pass
+    from senn_fast.knockoffs._streaming import GradientPass
 
 STATISTICS = "auto", "linear", "additive", "network"
 FORMAT_VERSION = 1
@@ -68,25 +70,24 @@ def select(
         path = _workspace.destination(out, inputs)
         _workspace.check_file_is_ours(path, "selection")
         sampled = _sampled_rows(inputs, sample_rows, seed)
-        settings = {
-            "fdr": options.false_discovery_rate(fdr),
-            "statistic": statistic,
-            "y_type": y_type,
-        }
+        level = options.false_discovery_rate(fdr)
+        settings = {"fdr": level, "statistic": statistic, "y_type": y_type}
         settings |= {"n_copies": str(n_copies), "sample_rows": len(sampled), "random_state": seed}
         manifest = _workspace.manifest_of("select", inputs, settings)
         workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
         x, y = _sample(workspace, inputs, sampled)
 
-        def add_up(one_pass: "Pass") -> dict[str, np.ndarray]:
+        def accumulate(one_pass: "GradientPass") -> dict[str, np.ndarray]:
             totals: dict[str, np.ndarray] = {}
             shared, key = (one_pass, sampled, seed), one_pass.key()
-            for result in workspace.results(_add_up, shared, inputs.shards, "correct", key):
+            for result in workspace.results(_accumulate, shared, inputs.shards, "correct", key):
                 _add(totals, _workspace.read_result(result)[1])
             return totals
 
-        with _on_one_thread():
-            selector.fit_sample(x, y, add_up if len(sampled) < inputs.activations.n_rows else None)
+        with _single_threaded():
+            selector.fit_sample(
+                x, y, accumulate if len(sampled) < inputs.activations.n_rows else None
+            )
         report = _report(selector, inputs.activations.n_rows, settings)
         with files.replacing(path) as file:
             file.write(json.dumps(report, indent=1, allow_nan=False).encode())
@@ -106,14 +107,16 @@ def _sample(
 ) -> tuple[Any, np.ndarray]:
     import pandas as pd
 
-    paths = workspace.results(_pick, sampled, inputs.shards, "sample", inputs.activations.n_rows)
-    facts, arrays = zip(*map(_workspace.read_result, paths), strict=True)
+    paths = workspace.results(
+        _read_sampled_rows, sampled, inputs.shards, "sample", inputs.activations.n_rows
+    )
+    metadata, arrays = zip(*map(_workspace.read_result, paths), strict=True)
     values, columns = np.concatenate([part["x"] for part in arrays]), inputs.activations.columns
-    y = np.array([label for part in facts for label in part["y"]], object)
+    y = np.array([label for part in metadata for label in part["y"]], object)
     return values if columns is None else pd.DataFrame(values, columns=columns), y
 
 
-def _checked(
+def _checked_chunks(
     shard: Shard, sampled: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield each chunk's activations and labels, and which of its rows are in the sample."""
@@ -130,9 +133,8 @@ def _checked(
 def _labels(chunk: Chunk) -> np.ndarray:
     labels = chunk.labels
     assert labels is not None
-    is_missing = (
-        ~np.isfinite(labels) if labels.dtype.kind == "f" else np.equal(labels, np.array(None))
-    )
+    is_float = labels.dtype.kind == "f"
+    is_missing = ~np.isfinite(labels) if is_float else np.equal(labels, np.array(None))
     if is_missing.any():
         row = int(is_missing.argmax())
         raise RowError(
@@ -141,19 +143,19 @@ def _labels(chunk: Chunk) -> np.ndarray:
     return categories.labels(labels, "labels", len(labels), "row")
 
 
-def _pick(sampled: np.ndarray, shard: Shard) -> _workspace.Result:
-    parts = [(x[chosen], y[chosen].tolist()) for x, y, chosen in _checked(shard, sampled)]
+def _read_sampled_rows(sampled: np.ndarray, shard: Shard) -> _workspace.Result:
+    parts = [(x[chosen], y[chosen].tolist()) for x, y, chosen in _checked_chunks(shard, sampled)]
     labels = [label for _, y in parts for label in y]
     return {"y": labels}, {"x": np.concatenate([x for x, _ in parts])}
 
 
-def _add_up(shared: tuple["Pass", np.ndarray, int], shard: Shard) -> _workspace.Result:
-    """Each pass draws the same knockoffs, from seeds that the shard's number fixes."""
+def _accumulate(shared: tuple["GradientPass", np.ndarray, int], shard: Shard) -> _workspace.Result:
+    """Sum one pass over a shard. Its number fixes the seeds, so all passes draw alike."""
     (one_pass, sampled, seed), totals = shared, dict[str, np.ndarray]()
     seeds = options.seeds(seed, f"shard {shard.number}")
-    with _on_one_thread():
-        for x, y, is_sampled in _checked(shard, sampled):
-            _add(totals, one_pass.add_up(x[~is_sampled], y[~is_sampled], seeds.spawn(1)[0]))
+    with _single_threaded():
+        for x, y, is_sampled in _checked_chunks(shard, sampled):
+            _add(totals, one_pass.accumulate(x[~is_sampled], y[~is_sampled], seeds.spawn(1)[0]))
     return {}, totals
 
 
@@ -162,25 +164,17 @@ def _add(totals: dict[str, np.ndarray], part: dict[str, np.ndarray]) -> None:
 
 
 @contextlib.contextmanager
-def _on_one_thread() -> Iterator[None]:
-    """Sums round differently on more, and the result must not depend on the machine's cores."""
-    import torch
+def _single_threaded() -> Iterator[None]:
+    """Limit torch and BLAS to one thread, so that rounding does not depend on the machine."""
     from threadpoolctl import threadpool_limits
 
-    n_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(n_threads)
+    with repeatable(torch.device("cpu")), threadpool_limits(1):
+        yield
 
 
 def _report(selector: Any, n_rows: int, settings: dict[str, Any]) -> dict[str, Any]:
-    selected, names = (
-        selector.get_support(indices=True),
-        getattr(selector, "feature_names_in_", None),
-    )
+    selected = selector.get_support(indices=True)
+    names = getattr(selector, "feature_names_in_", None)
     return {
         "format": "senn_fast.selection",
         "format_version": FORMAT_VERSION,

@@ -15,21 +15,21 @@ from senn_fast._core.warn import warn
 from senn_fast._paths.gram import gram
 
 MAX_COLUMNS = 10_000
-_SAME = 1 - 1e-12
+_DUPLICATE_CORRELATION = 1 - 1e-12
 _SINGULAR = 1e-10
 _MAX_NAMES = 12
 
 
 @dataclass(frozen=True)
 class Columns:
-    """``q`` distinct, varying columns that stand for the user's ``p``.
+    """The ``q`` distinct, varying columns among the user's ``p``.
 
     Attributes:
         values: ``(q, n)`` float64, each of mean 0 and variance 1.
-        correlation: theirs, ``(q, q)``.
+        correlation: ``(q, q)``.
         groups: ``(q,)`` codes.
-        kept: ``(q,)``, the user's column that each one is.
-        source: ``(p,)``, the one that stands for each of the user's, or -1 for a constant.
+        kept: ``(q,)``, the index of each among the user's columns.
+        source: ``(p,)``, the index of each of the user's columns among these, or -1 for a constant.
         mean, scale: ``(p,)``; the user's column is ``mean + scale * values[source]``.
         names: ``(p,)``, a data frame's names or else the positions.
     """
@@ -56,7 +56,7 @@ class Columns:
         if not len(varying):
             raise ValueError(f"every column of X is constant over its {n} row(s)")
         correlation = gram(values) / n
-        original = (correlation.abs() >= _SAME).byte().argmax(1).numpy(force=True)
+        original = (correlation.abs() >= _DUPLICATE_CORRELATION).byte().argmax(1).numpy(force=True)
         while (original[original] != original)[varying].any():
             original = original[original]
         kept, source = np.unique(original[varying]), np.full(p, -1)
@@ -71,25 +71,34 @@ class Columns:
         names = column_names(array) or range(p)
         return cls(values, correlation, codes, kept, source, mean, scale, names)
 
-    def named(self, chosen: np.ndarray) -> list[str | int]:
-        """Return the names of the user's columns for which the marked ones of ours stand."""
-        return [self.names[j] for j in np.flatnonzero(self.spread(chosen)).tolist()]
+    def names_of(self, mask: np.ndarray) -> list[str | int]:
+        """Return the user's names for the columns in a ``(q,)`` mask, with their duplicates."""
+        return [self.names[j] for j in np.flatnonzero(self.expand(mask)).tolist()]
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
+    def expand(self, values: np.ndarray) -> np.ndarray:
         """Return ``(..., q)`` values for each of the user's columns, with 0 for a constant."""
         return np.where(self.source >= 0, values[..., self.source], values.dtype.type(0))
 
-    def restored(self, copies: Tensor) -> Tensor:
+    def expand_slopes(self, slopes: np.ndarray, selected: np.ndarray) -> np.ndarray:
+        """Return the selected columns' slopes for each of the user's, with 0 for the rest."""
+        padded = np.zeros((*slopes.shape[:-1], len(selected)))
+        padded[..., selected] = slopes
+        return self.expand(padded) * self.scale.sign().numpy(force=True)
+
+    def augment(self, copies: Tensor) -> Tensor:
+        return torch.cat([self.values[None], copies])
+
+    def to_user_units(self, copies: Tensor) -> Tensor:
         """Return ``(copies, q, n)`` as ``(copies, n, p)``, in the user's columns and units."""
         return (copies[:, self.source].mT * self.scale).add_(self.mean)
 
-    def flaws(self) -> dict[str, list]:
-        """Name the ``constant``, ``duplicate`` and ``dependent`` columns, and warn of them."""
+    def check_degenerate(self) -> dict[str, list]:
+        """Warn of constant, duplicate and linearly dependent columns, and return their names."""
         constant = [self.names[j] for j in np.flatnonzero(self.source < 0).tolist()]
         repeated = np.flatnonzero(np.bincount(self.source[self.source >= 0]) > 1)
-        duplicates = [self.named(np.arange(len(self.kept)) == one) for one in repeated]
+        duplicates = [self.names_of(np.arange(len(self.kept)) == one) for one in repeated]
         dependent = self._dependent()
-        for message in describe_flaws(constant, duplicates, dependent):
+        for message in describe_degenerate(constant, duplicates, dependent):
             warn(message)
         return {"constant": constant, "duplicates": duplicates, "dependent": dependent}
 
@@ -102,36 +111,41 @@ class Columns:
         values, vectors = torch.linalg.eigh(self.correlation)
         null = vectors[:, values <= _SINGULAR].numpy(force=True)
         across = self.groups[:, None] != self.groups
-        return self.named((across & (np.abs(null @ null.T) > 1e-6)).any(1))
+        return self.names_of((across & (np.abs(null @ null.T) > 1e-6)).any(1))
 
 
-def standardise(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Standardise each row in place, and return its mean and scale. A constant becomes 0."""
+def standardise(values: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
+    """Standardise each row in place, and return its mean and scale. A constant becomes 0.
+
+    ``others`` get the same shifts and divisions, so that equal values stay bitwise equal.
+    """
     lowest, highest = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
     span = highest - lowest
-    values.sub_(lowest).div_(torch.where(span > 0, span, 1))
+    values.sub_(lowest).div_(unit := torch.where(span > 0, span, 1))
     mean = values.mean(1, keepdim=True)
     scale = values.sub_(mean).norm(dim=1, keepdim=True) / values.shape[1] ** 0.5
-    values.div_(torch.where(span > 0, scale, 1))
+    values.div_(divisor := torch.where(span > 0, scale, 1))
+    for other in others:
+        other.sub_(lowest).div_(unit).sub_(mean).div_(divisor)
     return (lowest + span * mean)[:, 0], (span * scale)[:, 0]
 
 
-def describe_flaws(constant: list, duplicates: list, dependent: list) -> list[str]:
+def describe_degenerate(constant: list, duplicates: list, dependent: list) -> list[str]:
     messages = []
     if constant:
-        messages.append(f"Constant columns can never be selected: {listed(constant)}")
+        messages.append(f"Constant columns can never be selected: {join_names(constant)}")
     if duplicates:
-        sets = listed(" = ".join(map(str, names)) for names in duplicates)
+        sets = join_names(" = ".join(map(str, names)) for names in duplicates)
         messages.append(f"Duplicate columns are treated as one group, all selected or none: {sets}")
     if dependent:
         messages.append(
-            f"Linearly dependent columns cannot be told apart: {listed(dependent)}. Drop one of "
-            "them, or pass them as one of the groups"
+            f"Linearly dependent columns cannot be told apart: {join_names(dependent)}. Drop one "
+            "of them, or pass them as one of the groups"
         )
     return messages
 
 
-def listed(names: Iterable[object]) -> str:
+def join_names(names: Iterable[object]) -> str:
     words = list(map(str, names))
     rest = len(words) - _MAX_NAMES
     return ", ".join(words[:_MAX_NAMES]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,22 +1,38 @@
-"""How far the knockoffs can be trusted, judged without y."""
+"""Checks of the knockoffs' quality. None reads y."""
+
+import math
+import time
+from typing import Any
 
 import numpy as np
 import torch
+from sklearn.utils import Bunch
 from torch import Tensor
 
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
+from senn_fast._core.warn import warn
 from senn_fast._paths.gram import product
-from senn_fast.knockoffs._columns import Columns
+from senn_fast.knockoffs import _random
+from senn_fast.knockoffs._columns import Columns, join_names
+from senn_fast.knockoffs.samplers import SAMPLERS
+from senn_fast.knockoffs.samplers._base import SamplerOptions
+from senn_fast.knockoffs.samplers._s_matrix import S_METHODS
 
-_MAX_SQUARE = 9.0
-_DISCRETE_SHARE = 0.1
+_MAX_SQUARE, _DISCRETE_FRACTION, _FALSE_ALARM_RATE = 9.0, 0.1, 1e-4
 
 
 def mismatch(columns: Columns, copy: Tensor, *, linear: bool = False) -> float:
-    """Return the RMS z-score of moments that are 0 for exact knockoffs, for which it is about 1.
+    """Return the RMS z-score of moments that are 0 for exact knockoffs, for which it is about 1."""
+    squares = _squared_z_scores(columns, copy, linear)
+    return float(squares[~squares.isnan()].mean().sqrt())
 
-    For a function ``u`` of column ``k``, and a column ``j`` of another group, swapping ``j`` with
-    its copy shows that ``u(x_k) * (x_j - copy_j)`` has mean 0. Any sampler here comes close to that
-    for a linear ``u``, so by default ``u`` is the square.
+
+def _squared_z_scores(columns: Columns, copy: Tensor, linear: bool) -> Tensor:
+    """Test that ``u(x_k) * (x_j - copy_j)`` has mean 0, as swapping ``j`` with its copy implies.
+
+    The result is NaN where ``k`` and ``j`` share a group. Any sampler here comes close for a linear
+    ``u``, so the other ``u`` is the square.
     """
     u = columns.values.float()
     u = u if linear else u.square_().clamp_(max=_MAX_SQUARE)
@@ -25,8 +41,21 @@ def mismatch(columns: Columns, copy: Tensor, *, linear: bool = False) -> float:
     sums = product(u, differences.T)
     variances = product(u.square_(), differences.square_().T)
     apart = torch.as_tensor(columns.groups[:, None] != columns.groups, device=u.device)
-    usable = apart & (variances > 1e-6)
-    return float((sums.square() / variances)[usable].mean().sqrt())
+    return torch.where(apart & (variances > 1e-6), sums.square() / variances, torch.nan)
+
+
+def warn_unless_second_order(columns: Columns, copy: Tensor) -> None:
+    """Warn if swapping a column with its knockoff changes a mean, variance or covariance."""
+    margins = torch.stack([columns.values - copy, columns.values.square() - copy.square()])
+    of_margins = margins.sum(2).square() / (margins.square().sum(2) + 1e-6)
+    squares = torch.cat([of_margins, _squared_z_scores(columns, copy, linear=True)])
+    # Self-normalised sums of symmetric terms are sub-Gaussian; this is the union bound.
+    failed = (squares > 2 * math.log(2 * squares.numel() / _FALSE_ALARM_RATE)).any(0)
+    if failed.any():
+        warn(
+            "The sampler's knockoffs do not have X's means, variances and covariances, so the FDR "
+            f"is not controlled. See columns {join_names(columns.names_of(failed.cpu().numpy()))}"
+        )
 
 
 def likeness(columns: Columns, copy: Tensor) -> np.ndarray:
@@ -36,9 +65,38 @@ def likeness(columns: Columns, copy: Tensor) -> np.ndarray:
     return (centred.mul_(columns.values).sum(1) / lengths).numpy(force=True)
 
 
-def discrete(columns: Columns) -> np.ndarray:
-    """Mark the columns in which a tenth of the rows share the lowest, median or highest value."""
+def discrete(columns: Columns) -> list[str | int]:
+    """Name the columns in which a tenth of the rows share the lowest, median or highest value."""
     values = columns.values[:, :: max(1, columns.values.shape[1] // 1000)].contiguous()
     marks = values.amin(1), values.median(1).values, values.amax(1)
     counts = torch.stack([(values == mark[:, None]).sum(1) for mark in marks]).amax(0)
-    return (counts > max(2, _DISCRETE_SHARE * values.shape[1])).numpy(force=True)
+    return columns.names_of((counts > max(2, _DISCRETE_FRACTION * values.shape[1])).cpu().numpy())
+
+
+def compare_samplers(
+    X: Array, *, s_method: str = "mvr", groups: Array | None = None, random_state: Any = None
+) -> dict[str, Bunch]:
+    """Draw knockoffs of ``X`` with each sampler, and return their diagnostics by its name.
+
+    No label is read, so choosing a sampler by them keeps the FDR guarantee. The arguments are those
+    of ``gaussian_knockoffs``. Each result holds:
+
+    - ``mismatch``: the RMS z-score of third moments that exact knockoffs leave at 0, so 1 for them.
+    - ``linear_mismatch``: the same for covariances. A sampler fitted to these rows may be below 1.
+    - ``likeness``: the mean correlation of a column with its copy. Lower gives more power.
+    - ``seconds``: the time to fit and to draw.
+    """
+    s_method, seed = options.choice(s_method, "s_method", S_METHODS), _random.root(random_state)
+    columns, results = Columns.of(X, groups), {}
+    columns.check_degenerate()
+    for name, sampler in SAMPLERS.items():
+        start, stream = time.perf_counter(), _random.Stream(seed, columns.values.device)
+        with torch.autocast(columns.values.device.type, enabled=False):
+            (copy,) = sampler(columns, SamplerOptions(s_method), stream).sample(stream)
+            results[name] = Bunch(
+                mismatch=mismatch(columns, copy),
+                linear_mismatch=mismatch(columns, copy, linear=True),
+                likeness=float(likeness(columns, copy).mean()),
+                seconds=time.perf_counter() - start,
+            )
+    return results

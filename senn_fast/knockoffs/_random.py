@@ -14,14 +14,14 @@ def root(random_state: Any) -> np.random.SeedSequence:
 
 
 class Stream:
-    """Draws on one device. The same seed gives the same draws."""
+    """A seeded torch generator on one device."""
 
     def __init__(self, seed: np.random.SeedSequence, device: torch.device) -> None:
         generator = torch.Generator(device).manual_seed(int(seed.generate_state(1, np.uint64)[0]))
         self._source: dict[str, Any] = {"generator": generator, "device": device}
 
     def normal(self, *shape: int) -> torch.Tensor:
-        """In float32, which torch draws several times as fast as float64."""
+        """Draw in float32, which torch does several times as fast as float64."""
         return torch.randn(shape, dtype=torch.float32, **self._source)
 
     def uniform(self, *shape: int) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""A column's order and ties."""
+"""A column's ranks, ties and normal scores."""
 
 import math
 from typing import NamedTuple
@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 _LARGE_TIE = 0.02
-"""A tie of a smaller share of the rows, such as float16's, may as well be broken at random."""
+"""Ties in a smaller fraction of the rows, such as float16's, are simply broken at random."""
 
 
 class Ranks(NamedTuple):
-    """Row ``i`` has the ``codes[i]``-th distinct value.
+    """A sorted column. Row ``i`` has the ``codes[i]``-th distinct value.
 
     Attributes:
         first, counts: where each distinct value starts in ``sorted``, and how often it occurs.
@@ -38,6 +38,6 @@ class Ranks(NamedTuple):
         return bool(self.counts.max() > max(2, _LARGE_TIE * len(self.codes)))
 
 
-def normal_scores(shares: Tensor) -> Tensor:
+def normal_scores(probabilities: Tensor) -> Tensor:
     """Return the standard normal's quantiles."""
-    return (2 * shares - 1).erfinv_().mul_(math.sqrt(2))
+    return (2 * probabilities - 1).erfinv_().mul_(math.sqrt(2))

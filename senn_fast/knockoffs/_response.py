@@ -1,4 +1,4 @@
-"""y, as classes or as numbers, in a form that depends on neither their names nor their units."""
+"""The response y, encoded so that neither class names nor units change a result."""
 
 from dataclasses import dataclass
 
@@ -39,7 +39,7 @@ class Response:
         given = categories.labels(y, "y", n_rows, "row")
         distinct = np.unique(given)
         categories.check_class_count(distinct[:2])
-        if y_type == "classes" or (y_type == "auto" and _seem_classes(distinct, n_rows)):
+        if y_type == "classes" or (y_type == "auto" and _looks_like_classes(distinct, n_rows)):
             categories.check_class_count(distinct)
             codes = torch.as_tensor(categories.by_first_appearance(given), device=device)
             return cls(given, distinct, codes, losses.of_classes(codes, torch.float32))
@@ -47,7 +47,9 @@ class Response:
             raise TypeError("y_type is 'numbers', but y holds strings")
         values = torch.as_tensor(given.astype(np.float64)[None], device=device)
         standardise(values)
-        values *= values[0, (values[0].abs() > 0.1).byte().argmax()].sign()  # as for -y
+        values *= values[
+            0, (values[0].abs() > 0.1).byte().argmax()
+        ].sign()  # so -y gives the same fit
         codes = torch.zeros(n_rows, dtype=torch.int64, device=device)
         return cls(given, None, codes, losses.Squared(values.float()))
 
@@ -56,9 +58,9 @@ class Response:
         return losses.Squared(self.loss.targets - self.loss.targets.mean(1, keepdim=True))
 
     def folds(self, stream: Stream) -> Tensor:
-        """Return each row's fold, with each class spread evenly.
+        """Return each row's fold, stratified by class.
 
-        The only row of a class is in no fold but ``N_FOLDS``, which is never held out.
+        A class's only row is put in fold ``N_FOLDS``, which is never held out.
         """
         alone = self.codes.bincount()[self.codes] == 1
         order = (self.codes + stream.uniform(len(self.codes)).double() + alone * 2**20).argsort()
@@ -72,10 +74,10 @@ class Response:
         targets = self.given[None] if self.classes is None else self.given == self.classes[:, None]
         values = torch.as_tensor(targets.astype(np.float64), device=selected.device)
         standardise(values)
-        return slopes_of(selected @ selected.T, selected @ values.T)
+        return least_squares_slopes(selected @ selected.T, selected @ values.T)
 
-    def encoded(self, y: np.ndarray) -> tuple[np.ndarray, Tensor, Tensor]:
-        """Mark the new rows of known classes, and return their targets and what ``slopes`` fits."""
+    def encode(self, y: np.ndarray) -> tuple[np.ndarray, Tensor, Tensor]:
+        """Return a mask of the new rows of known classes, and their loss and slope targets."""
         if self.classes is None:
             given, targets = self.given.astype(np.float64), self.loss.targets
             sign = np.sign(np.cov(given, targets[0].numpy())[0, 1])
@@ -90,13 +92,13 @@ class Response:
         return known, targets, torch.from_numpy(indicators[:, known]).double()
 
 
-def slopes_of(products: Tensor, with_targets: Tensor) -> np.ndarray:
+def least_squares_slopes(products: Tensor, with_targets: Tensor) -> np.ndarray:
     products.diagonal().mul_(1 + 1e-6)
     slopes = torch.linalg.solve(products, with_targets).T.numpy(force=True)
     return slopes[-1] if len(slopes) <= 2 else slopes
 
 
-def _seem_classes(distinct: np.ndarray, n_rows: int) -> bool:
+def _looks_like_classes(distinct: np.ndarray, n_rows: int) -> bool:
     if len(distinct) > 2 and categories.has_fractions(distinct):
         return False
     if len(distinct) <= max(_FEW_CLASSES, n_rows / 2):

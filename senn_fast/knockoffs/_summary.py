@@ -8,8 +8,8 @@ import numpy as np
 
 from senn_fast._core import tables
 from senn_fast._core.quantile import as_fraction
-from senn_fast.knockoffs._columns import describe_flaws, listed
-from senn_fast.knockoffs._filter import fewest_selectable
+from senn_fast.knockoffs._columns import describe_degenerate, join_names
+from senn_fast.knockoffs._decisions import min_discoveries
 
 HIGH_MISMATCH, HIGH_LIKENESS, HIGH_SHRINKAGE = 1.5, 0.98, 0.1
 _WIDTH = 96
@@ -42,27 +42,27 @@ def as_html(selector: Any) -> str:
 
 
 def _report(selector: Any) -> _Report:
-    found, support = selector.diagnostics_, selector.get_support()
+    info, support = selector.diagnostics_, selector.get_support()
     names = np.array(getattr(selector, "feature_names_in_", np.arange(len(support))), object)
-    share = f"{100 * found.fdr:.10g}%"
-    unit = "concepts" if found.groups.max() + 1 == (found.groups >= 0).sum() else "groups"
+    rate = f"{100 * info.fdr:.10g}%"
+    unit = "concepts" if info.groups.max() + 1 == (info.groups >= 0).sum() else "groups"
     result = (
-        f"Selected {support.sum()} of {len(support)} concepts at a false discovery rate of {share}."
+        f"Selected {support.sum()} of {len(support)} concepts at a false discovery rate of {rate}."
     )
-    promise = (
+    guarantee = (
         "Each tells something about y that the other concepts do not. On average, at most "
-        f"{share} of the {unit} selected in this way are false leads, as far as the knockoffs "
-        "(the decoys that each concept had to beat) are realistic."
+        f"{rate} of the {unit} selected in this way are false discoveries, provided that the "
+        "knockoffs (each concept's synthetic negative controls) are accurate."
     )
-    opening = [result, promise if support.any() else _why_none(selector, unit)]
+    opening = [result, guarantee if support.any() else _why_none(selector, unit)]
     table = _table(selector, names, unit == "groups") if support.any() else []
-    return _Report(opening, table, _method(selector), _cautions(found, names))
+    return _Report(opening, table, _method(selector), _cautions(info, names))
 
 
 def _table(selector: Any, names: np.ndarray, grouped: bool) -> tables.Table:
     groups = selector.diagnostics_.groups
     order = np.lexsort((groups, -selector.statistics_))[: selector.get_support().sum()]
-    rows = [("concept", "group", "evidence", "a higher value, with the others fixed")]
+    rows = [("concept", "group", "statistic", "a higher value, with the others fixed")]
     for j in order:
         effect = _effect(selector.diagnostics_.slopes[..., j], selector.classes_)
         rows.append((str(names[j]), str(groups[j]), f"{selector.statistics_[j]:.3g}", effect))
@@ -78,64 +78,64 @@ def _effect(slopes: np.ndarray, classes: np.ndarray | None) -> str:
 
 
 def _why_none(selector: Any, unit: str) -> str:
-    found = selector.diagnostics_
-    winners = len(np.unique(found.groups[selector.statistics_ > 0]))
-    fewest = fewest_selectable(as_fraction(found.fdr), selector.n_copies_)
-    if not winners:
+    info = selector.diagnostics_
+    n_positive = len(np.unique(info.groups[selector.statistics_ > 0]))
+    minimum = min_discoveries(as_fraction(info.fdr), selector.n_copies_)
+    if not n_positive:
         return (
-            "No concept predicted y better than its knockoffs (its decoys) did. Either none "
+            "No concept predicted y better than its knockoffs did. Either none "
             "matters, or the effects are too weak to show: more rows would help."
         )
     advice = (
         "More rows would help, or a higher fdr. So would more n_copies, if few concepts matter."
     )
-    if winners < fewest:
+    if n_positive < minimum:
         return (
-            f"Only {winners} of the {unit} beat their knockoffs (their decoys), and at this rate "
-            f"and n_copies={selector.n_copies_} no fewer than {fewest} can be selected. {advice}"
+            f"Only {n_positive} of the {unit} scored above their knockoffs, and at this rate "
+            f"and n_copies={selector.n_copies_} no fewer than {minimum} can be selected. {advice}"
         )
     return (
-        f"{winners} of the {unit} beat their knockoffs (their decoys), but too many knockoffs won "
-        f"as clearly for any {fewest} or more of them to be trusted. {advice}"
+        f"{n_positive} of the {unit} scored above their knockoffs, but too many knockoffs scored "
+        f"as high for any {minimum} or more of them to be selected. {advice}"
     )
 
 
 def _method(selector: Any) -> str:
-    found = selector.diagnostics_
+    info = selector.diagnostics_
     target = "numbers" if selector.classes_ is None else f"{len(selector.classes_)} classes"
-    models, n_draws = Counter(found.models).most_common(), len(found.models)
+    models, n_draws = Counter(info.models).most_common(), len(info.models)
     used = ", ".join(
         name if n_draws == 1 else f"{name} in {n} of {n_draws} draws" for name, n in models
     )
-    losses = ", ".join(f"{name} {loss:.4g}" for name, loss in found.held_out_loss.items())
-    compared = f" (held-out loss: {losses})" if len(found.held_out_loss) > 1 else ""
+    losses = ", ".join(f"{name} {loss:.4g}" for name, loss in info.held_out_loss.items())
+    compared = f" (held-out loss: {losses})" if len(info.held_out_loss) > 1 else ""
     return (
-        f"Method: y as {target}; {found.sampler} knockoffs, {selector.n_copies_} of each concept; "
+        f"Method: y as {target}; {info.sampler} knockoffs, {selector.n_copies_} of each concept; "
         f"statistic {used}{compared}."
     )
 
 
-def _cautions(found: Any, names: np.ndarray) -> list[str]:
-    cautions = describe_flaws(found.constant, found.duplicates, found.dependent)
-    if found.mismatch > HIGH_MISMATCH:
+def _cautions(info: Any, names: np.ndarray) -> list[str]:
+    cautions = describe_degenerate(info.constant, info.duplicates, info.dependent)
+    if info.mismatch > HIGH_MISMATCH:
         cautions.append(
-            f"The knockoffs can be told from the real concepts (mismatch {found.mismatch:.1f}, "
-            "where exact ones give 1). The rate then holds only as far as the statistic's model "
-            "fits y, which is what statistic='auto' is for"
+            f"The knockoffs can be told from the real concepts (mismatch {info.mismatch:.1f}, "
+            "where exact ones give 1). The FDR is then controlled only as far as the "
+            "statistic's model fits y, which is what statistic='auto' is for"
         )
-    if found.discrete:
+    if info.discrete and info.sampler != "custom":
         cautions.append(
             "The knockoffs are approximate for concepts with many equal values, such as 0/1: "
-            + listed(found.discrete)
+            + join_names(info.discrete)
         )
-    if found.shrinkage > HIGH_SHRINKAGE:
+    if info.shrinkage > HIGH_SHRINKAGE:
         cautions.append(
             "There are few rows for so many concepts, so the knockoffs rest on correlations that "
-            f"were shrunk by {found.shrinkage:.0%}, and are approximate"
+            f"were shrunk by {info.shrinkage:.0%}, and are approximate"
         )
-    if (alike := found.likeness > HIGH_LIKENESS).any():
+    if (alike := info.likeness > HIGH_LIKENESS).any():
         cautions.append(
             "Some concepts are so well predicted by the others that they may be missed even if "
-            f"they matter: {listed(names[alike])}. Pass near-copies as groups"
+            f"they matter: {join_names(names[alike])}. Pass near-copies as groups"
         )
     return cautions

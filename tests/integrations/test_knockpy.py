@@ -24,13 +24,13 @@ def problem(seed, n_rows=500):
         },
     ],
 )
-def test_its_filter_holds_the_rate_with_our_parts(parts):
-    shares = []
+def test_its_filter_controls_the_fdr_with_our_parts(parts):
+    results = []
     for seed in range(30):
         x, y = problem(seed)
         selected = KnockoffFilter(**parts(x, seed)).forward(x, y, fdr=0.2)
-        shares.append((selected[10:].sum() / max(selected.sum(), 1), selected[:10].mean()))
-    (fdr, power), (error, _) = np.mean(shares, 0), np.std(shares, 0) / 30**0.5
+        results.append((selected[10:].sum() / max(selected.sum(), 1), selected[:10].mean()))
+    (fdr, power), (error, _) = np.mean(results, 0), np.std(results, 0) / 30**0.5
     assert fdr <= 0.2 + 2 * error
     assert power > 0.9
 

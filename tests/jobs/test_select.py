@@ -48,7 +48,7 @@ def test_the_result_is_fixed_by_the_shards_and_the_seed(tmp_path, client, kind, 
     assert sf.jobs.select(**options, random_state=1)["statistics"] != report["statistics"]
 
 
-def test_the_rate_holds_and_the_other_rows_add_power(tmp_path):
+def test_the_fdr_is_controlled_and_the_other_rows_add_power(tmp_path):
     rates, powers, sample_powers = [], [], []
     options = {"fdr": 0.2, "statistic": "linear", "n_copies": 1}
     for seed in range(25):

@@ -4,12 +4,14 @@ import torch
 from scipy.spatial.distance import cdist
 
 import senn_fast as sf
-from senn_fast.knockoffs import _deep, _random
+from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import Columns
+from senn_fast.knockoffs.samplers import _deep
+from senn_fast.knockoffs.samplers._base import SamplerOptions
 from tests.regressions import make_columns, make_numbers
 
 
-def test_the_discrepancy_is_the_unbiased_mmd_of_two_swaps():
+def test_the_loss_is_the_unbiased_mmd_of_two_swaps():
     x, copy = make_columns(12, 3), make_columns(12, 3, seed=1)
     swapped, joint, expected = np.array([True, False, True]), np.hstack([x, copy]), 0
 
@@ -22,7 +24,7 @@ def test_the_discrepancy_is_the_unbiased_mmd_of_two_swaps():
         expected += (
             mean_kernel(joint, joint) + mean_kernel(other, other) - 2 * mean_kernel(joint, other)
         )
-    assert _deep.discrepancy(*map(torch.tensor, (x.T, copy.T, swapped))) == pytest.approx(expected)
+    assert _deep.swap_mmd(*map(torch.tensor, (x.T, copy.T, swapped))) == pytest.approx(expected)
 
 
 def test_it_learns_a_curved_dependence_that_the_other_samplers_miss():
@@ -39,7 +41,7 @@ def test_a_copy_holds_its_columns_own_values():
     columns = Columns.of(make_columns(200, 4).clip(0), [0, 0, 1, 2])
     stream = _random.Stream(_random.root(0), torch.device("cpu"))
     with torch.inference_mode():
-        (copy,) = _deep.DeepSampler(columns, "mvr", stream).sample(stream)
+        (copy,) = _deep.DeepSampler(columns, SamplerOptions("mvr"), stream).sample(stream)
     assert all(torch.isin(*pair).all() for pair in zip(copy, columns.values, strict=True))
     assert not torch.equal(copy, columns.values)
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from senn_fast.knockoffs._s_matrix import S_METHODS, s_matrix
+from senn_fast.knockoffs.samplers._s_matrix import S_METHODS, s_matrix
 from tests.regressions import correlation_of, make_columns
 
 R = np.corrcoef(make_columns(12, 5, rho=0.7).T)

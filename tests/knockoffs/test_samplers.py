@@ -8,10 +8,12 @@ from scipy import stats
 from sklearn.covariance import ledoit_wolf_shrinkage
 
 import senn_fast as sf
-from senn_fast.knockoffs import _covariance, _diagnostics, _random
+from senn_fast.knockoffs import _diagnostics, _random
 from senn_fast.knockoffs._columns import Columns
-from senn_fast.knockoffs._copula import CopulaSampler
-from senn_fast.knockoffs._s_matrix import S_METHODS, s_matrix
+from senn_fast.knockoffs.samplers import _covariance
+from senn_fast.knockoffs.samplers._base import SamplerOptions
+from senn_fast.knockoffs.samplers._copula import CopulaSampler
+from senn_fast.knockoffs.samplers._s_matrix import S_METHODS, s_matrix
 from tests.regressions import correlation_of, make_columns
 
 R, SCALES = correlation_of(5, 0.6), np.array([1, 10, 0.1, 3, 1])
@@ -96,14 +98,14 @@ MARGINS = {"skewed": np.exp, "relu": lambda z: z.clip(0), "binary": lambda z: 1.
 
 def copula_copies(x, n_copies=1):
     columns, stream = Columns.of(x, None), _random.Stream(_random.root(0), torch.device("cpu"))
-    sampler = CopulaSampler(columns, "mvr", n_copies, stream)
+    sampler = CopulaSampler(columns, SamplerOptions("mvr", n_copies), stream)
     return columns, sampler, sampler.sample(stream)
 
 
 @pytest.mark.parametrize("margin", MARGINS.values(), ids=MARGINS)
 def test_the_copula_keeps_margins_and_finds_the_correlation_behind_ties(margin):
     columns, sampler, copies = copula_copies(margin(X[:10_000]), 2)
-    assert sampler.correlation.matrix.numpy() == pytest.approx(R, abs=0.04)
+    assert sampler.correlation.numpy() == pytest.approx(R, abs=0.04)
     for copy, j in itertools.product(copies, range(5)):
         assert torch.isin(copy[j], columns.values[j]).all()
         assert stats.ks_2samp(copy[j], columns.values[j], method="asymp").statistic < 0.025

@@ -7,11 +7,14 @@ import senn_fast as sf
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import losses
 from senn_fast._paths.solver import load_lasso
-from senn_fast.knockoffs import _cross_validation, _random, _statistics
+from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import Columns
-from senn_fast.knockoffs._draw import contest
-from senn_fast.knockoffs._network import Networks
 from senn_fast.knockoffs._response import Response
+from senn_fast.knockoffs._scoring import Scorer
+from senn_fast.knockoffs.statistics import STATISTICS, _cross_validation, candidates
+from senn_fast.knockoffs.statistics._base import Draw
+from senn_fast.knockoffs.statistics._custom import custom
+from senn_fast.knockoffs.statistics._network import Networks
 from tests.regressions import make_classes, make_columns, make_numbers
 
 CPU = torch.device("cpu")
@@ -24,55 +27,58 @@ def by_position(x, _):
     return np.arange(x.shape[1])
 
 
-CANDIDATES = {name: {name: fit} for name, fit in _statistics.STATISTICS.items()}
-CANDIDATES["auto"] = {name: _statistics.STATISTICS[name] for name in _statistics.CANDIDATES}
-CANDIDATES["biased"] = {"custom": _statistics.users_own(by_position, Columns.of(X, None))}
+CANDIDATES = {name: candidates(name) for name in ["auto", *STATISTICS]}
+CANDIDATES["biased"] = {"custom": custom(by_position, Columns.of(X, None))}
 
 
-def stack_of(n_copies, groups=None):
+def augment(n_copies, groups=None):
     copies = sf.gaussian_knockoffs(X, n_copies=n_copies, groups=groups, random_state=0)
     return torch.tensor(np.stack([X.T, *copies.mT]))
 
 
-def statistics(stack, y, candidates, groups=None, backend="auto", seed=0):
+def statistics(augmented, y, candidates, groups=None, backend="auto", seed=0):
     response, solver = Response.of(y, "auto", len(y), CPU), load_lasso(backend)
     codes = np.arange(8) if groups is None else groups
-    return contest([stack.clone()], codes, response, candidates, solver, [_random.root(seed)])[0][0]
+    scorer = Scorer(candidates, response, codes, solver)
+    draws = scorer.score([augmented.clone()], [_random.root(seed)])
+    return scorer.evidence(draws).w_statistics()[0]
 
 
 @pytest.mark.parametrize("groups", [None, np.array([0, 1, 1, 2, 3, 2, 4, 5])], ids=["", "groups"])
 @pytest.mark.parametrize("y", TARGETS.values(), ids=TARGETS)
 @pytest.mark.parametrize("candidates", CANDIDATES.values(), ids=CANDIDATES)
 def test_a_swap_flips_its_own_statistic_and_nothing_else(candidates, y, groups):
-    stack, codes = stack_of(1, groups), np.arange(8) if groups is None else groups
+    augmented, codes = augment(1, groups), np.arange(8) if groups is None else groups
     swapped = torch.tensor(np.isin(codes, [1, 4]))[:, None]
-    before = statistics(stack, y, candidates, groups)
-    after = statistics(torch.where(swapped, stack.flip(0), stack), y, candidates, groups)
+    before = statistics(augmented, y, candidates, groups)
+    after = statistics(torch.where(swapped, augmented.flip(0), augmented), y, candidates, groups)
     assert before[1] != 0
     before[[1, 4]] *= -1
     np.testing.assert_array_equal(after, before)
 
 
 @pytest.mark.parametrize("candidates", CANDIDATES.values(), ids=CANDIDATES)
-def test_among_several_copies_a_lead_keeps_its_size_and_one_seat_wins(candidates):
-    stack, y = stack_of(2), TARGETS["binary"]
-    turns = np.array([statistics(stack.roll(turn, 0), y, candidates) for turn in range(3)])
+def test_among_several_copies_w_keeps_its_size_and_is_positive_for_one(candidates):
+    augmented, y = augment(2), TARGETS["binary"]
+    turns = np.array([statistics(augmented.roll(turn, 0), y, candidates) for turn in range(3)])
     assert (np.abs(turns) == np.abs(turns[0])).all()
     np.testing.assert_array_equal((turns > 0).sum(0), turns[0] != 0)
 
 
-def test_a_copy_that_equals_its_original_wins_half_the_time():
-    stack, y = torch.tensor(np.stack([X.T, X.T])), TARGETS["numbers"]
-    signs = np.sign([statistics(stack, y, CANDIDATES["biased"], seed=seed) for seed in range(50)])
+def test_a_copy_that_equals_its_original_gives_a_positive_w_half_the_time():
+    augmented, y = torch.tensor(np.stack([X.T, X.T])), TARGETS["numbers"]
+    signs = np.sign(
+        [statistics(augmented, y, CANDIDATES["biased"], seed=seed) for seed in range(50)]
+    )
     assert np.abs(signs).all()
     assert abs(signs.mean()) < 0.15
 
 
 @pytest.mark.parametrize("y", TARGETS.values(), ids=TARGETS)
 @pytest.mark.parametrize("name", ["linear", "additive", "lasso", "path_entry"])
-def test_signals_lead_on_every_backend(solver, name, y):
-    leads = statistics(stack_of(1), y, CANDIDATES[name], backend=solver)
-    assert (leads[:4] > np.abs(leads[4:]).max()).sum() >= 3
+def test_signals_rank_first_on_every_backend(solver, name, y):
+    w = statistics(augment(1), y, CANDIDATES[name], backend=solver)
+    assert (w[:4] > np.abs(w[4:]).max()).sum() >= 3
 
 
 def cross_validated(y, n_alphas):
@@ -110,14 +116,14 @@ def test_a_folds_log_loss_is_that_of_a_fit_without_its_rows():
 
 
 def test_path_entry_is_near_the_exact_path():
-    stack, y = stack_of(1), TARGETS["numbers"]
+    augmented, y = augment(1), TARGETS["numbers"]
     response = Response.of(y, "auto", 200, CPU)
-    task = _statistics.Task(stack, response, torch.zeros(200), load_lasso("auto"), None)
-    columns, targets = task.standardised.double().numpy().T, response.loss.targets[0].double()
+    draw = Draw(augmented, response, torch.zeros(200), load_lasso("auto"), None)
+    columns, targets = draw.design.double().numpy().T, response.loss.targets[0].double()
     alphas, _, coefs = lars_path(columns, targets.numpy(), method="lasso")
     exact = alphas[(coefs != 0).argmax(1) - 1]
     early = exact > 0.002 * alphas[0]
-    ours = _statistics.path_entry(task).importances().numpy()
+    ours = STATISTICS["path_entry"]([draw])[0].importances().numpy()
     assert ours[early] == pytest.approx(exact[early], rel=0.02)
 
 

@@ -9,42 +9,41 @@ from torch import Tensor
 from senn_fast._core import options, tensors
 from senn_fast._core.arrays import Array, Kind
 from senn_fast._paths.gram import product
-from senn_fast.knockoffs import _covariance, _random
+from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import Columns
-from senn_fast.knockoffs._covariance import Correlation
-from senn_fast.knockoffs._s_matrix import S_METHODS, s_matrix
+from senn_fast.knockoffs.samplers import _covariance
+from senn_fast.knockoffs.samplers._base import Sampler, SamplerOptions
+from senn_fast.knockoffs.samplers._s_matrix import S_METHODS, s_matrix
 
 MAX_COPIES = 100
 
 
-class Gaussian:
-    """Draws copies that, with columns of this correlation, have a swap-invariant covariance.
+class GaussianConditional:
+    """The distribution of Gaussian knockoffs given columns ``x`` of correlation R.
 
     Each copy is ``x - S R^-1 x``, plus a shared draw from ``N(0, c S - S R^-1 S)``, plus its own
     draw from ``N(0, S)``, centred across the copies.
     """
 
-    def __init__(
-        self, correlation: Tensor, groups: np.ndarray, s_method: str, n_copies: int
-    ) -> None:
-        self.s = s = s_matrix(correlation, groups, s_method, n_copies)
-        pull = torch.cholesky_solve(s, torch.linalg.cholesky(correlation)).T
-        self._n_copies = n_copies
-        self._mean = torch.ones_like(s[0]).diag() - pull
-        self._shared = _root((n_copies + 1) / n_copies * s - pull @ s)
-        self._own = _root(s) if n_copies > 1 else None
+    def __init__(self, correlation: Tensor, groups: np.ndarray, options: SamplerOptions) -> None:
+        self._n_copies = n_copies = options.n_copies
+        self.s = s = s_matrix(correlation, groups, options.s_method, n_copies)
+        s_precision = torch.cholesky_solve(s, torch.linalg.cholesky(correlation)).T
+        self._mean = torch.ones_like(s[0]).diag() - s_precision
+        self._shared = _matrix_root((n_copies + 1) / n_copies * s - s_precision @ s)
+        self._per_copy = _matrix_root(s) if n_copies > 1 else None
 
-    def copies(self, values: Tensor, stream: _random.Stream) -> Tensor:
-        """Return ``(copies, q, n)`` for ``(q, n)``."""
+    def sample(self, values: Tensor, stream: _random.Stream) -> Tensor:
+        """Draw ``(copies, q, n)`` knockoffs of ``(q, n)`` values."""
         common = product(self._mean, values)
         common += product(self._shared, stream.normal(*values.shape).double())
-        if self._own is None:
+        if self._per_copy is None:
             return common[None]
         noise = stream.normal(self._n_copies, *values.shape).double()
-        return product(self._own, noise.sub_(noise.mean(0))).add_(common)
+        return product(self._per_copy, noise.sub_(noise.mean(0))).add_(common)
 
 
-def _root(covariance: Tensor) -> Tensor:
+def _matrix_root(covariance: Tensor) -> Tensor:
     """Return an ``L`` with ``L L' = covariance``, which rounding may have left just indefinite."""
     root, failed = torch.linalg.cholesky_ex(covariance)
     if not failed:
@@ -53,32 +52,26 @@ def _root(covariance: Tensor) -> Tensor:
     return vectors * values.relu().sqrt()
 
 
-class GaussianSampler:
-    """Knockoffs of the columns as they are.
+class GaussianSampler(Sampler):
+    """Gaussian knockoffs, with a given or an estimated covariance."""
 
-    Attributes:
-        correlation: the one that it assumes.
-    """
+    accepts_covariance = True
 
-    def __init__(
-        self, columns: Columns, covariance: Array | None, s_method: str, n_copies: int
-    ) -> None:
+    def __init__(self, columns: Columns, options: SamplerOptions, stream: _random.Stream) -> None:
         self._values, self._scale = columns.values, None
-        self.correlation: Correlation
-        if covariance is None:
-            self.correlation = _covariance.estimated(columns.values, columns.correlation)
+        if options.covariance is None:
+            correlation, self.shrinkage = _covariance.estimate(columns.values, columns.correlation)
         else:
-            self.correlation, scale = _covariance.given(covariance, columns)
+            (correlation, self.shrinkage), scale = _covariance.check(options.covariance, columns)
             self._values, self._scale = columns.values / scale[:, None], scale[:, None]
-        self._gaussian = Gaussian(self.correlation.matrix, columns.groups, s_method, n_copies)
+        self._gaussian = GaussianConditional(correlation, columns.groups, options)
 
     def sample(self, stream: _random.Stream) -> Tensor:
-        """Return ``(copies, q, n)``, in the units of ``columns.values``."""
-        copies = self._gaussian.copies(self._values, stream)
+        copies = self._gaussian.sample(self._values, stream)
         return copies if self._scale is None else copies.mul_(self._scale)
 
 
-def copy_count(n_copies: Any, name: str = "n_copies") -> int:
+def check_n_copies(n_copies: Any, name: str = "n_copies") -> int:
     count = options.count(n_copies, name)
     if count > MAX_COPIES:
         raise ValueError(f"n_copies must be at most {MAX_COPIES}, got {count}")
@@ -102,8 +95,7 @@ def gaussian_knockoffs(
     Args:
         X: ``(n, p)``.
         covariance: ``(p, p)``, if it is known. Otherwise it is estimated, and shrunk.
-        s_method: how the copies are kept unlike the originals: ``"mvr"``, ``"maxent"``, ``"sdp"``
-            or ``"equi"``.
+        s_method: how the S matrix is chosen: ``"mvr"``, ``"maxent"``, ``"sdp"`` or ``"equi"``.
         n_copies: the number of copies, which are exchangeable with each other too.
         groups: a label for each column. Only whole groups may then be swapped.
         random_state: a seed or a NumPy generator. No global generator is used.
@@ -111,10 +103,11 @@ def gaussian_knockoffs(
     Returns:
         ``(n_copies, n, p)``, in X's library (NumPy for a data frame) and on its device.
     """
-    s_method, n_copies = options.choice(s_method, "s_method", S_METHODS), copy_count(n_copies)
+    s_method, n_copies = options.choice(s_method, "s_method", S_METHODS), check_n_copies(n_copies)
     seed, x = _random.root(random_state), tensors.finite(X, "X", 2)
     columns = Columns.of(X, groups)
-    columns.flaws()
-    sampler = GaussianSampler(columns, covariance, s_method, n_copies)
-    result = columns.restored(sampler.sample(_random.Stream(seed, x.device)))
+    columns.check_degenerate()
+    stream = _random.Stream(seed, x.device)
+    sampler = GaussianSampler(columns, SamplerOptions(s_method, n_copies, covariance), stream)
+    result = columns.to_user_units(sampler.sample(stream))
     return tensors.like(result.to(x.dtype).contiguous(), Kind.of(X))

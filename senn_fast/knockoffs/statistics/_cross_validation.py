@@ -1,7 +1,7 @@
 """A lasso, group-lasso or logistic fit, with its penalty chosen by cross-validation.
 
-Any fit that treats a column and its copies alike holds the false discovery rate, so these stop at
-a loose duality gap.
+Any fit that treats a column and its copies symmetrically controls the FDR, so these stop at a
+loose duality gap.
 """
 
 import itertools
@@ -22,17 +22,17 @@ from senn_fast._paths.regression import Regression
 from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs._response import N_FOLDS
 
-_SHARES = 0.7 ** np.arange(1, 27)
-"""The penalties, over the least that keeps all coefficients at 0."""
+_RELATIVE_ALPHAS = 0.7 ** np.arange(1, 27)
+"""The penalties, relative to the least that keeps all coefficients at 0."""
 _PATIENCE = 2
 """The path ends this many penalties past the best one."""
-_MAX_GRAM = 2048
+_MAX_GRAM_COLUMNS = 2048
 _GRAM_CHUNK, _GRAM_TOLERANCE, _GRAM_ITERATIONS = 4, 1e-5, 200
 _NEWTON_STOP = newton.StoppingRule(tolerance=1e-5, max_iter=11, relative=0.15, inner_iter=18)
 
 
-class Fit(NamedTuple):
-    """``coefs``, ``(tasks, columns)``, fit all rows; ``held_out`` is each fold's summed loss."""
+class PenalisedFit(NamedTuple):
+    """The ``(tasks, columns)`` coefficients on all rows, and each fold's summed held-out loss."""
 
     coefs: Tensor
     held_out: Tensor
@@ -46,13 +46,13 @@ class Design(NamedTuple):
     folds: Tensor
 
 
-def best_fits(
+def cross_validate(
     designs: Sequence[Design], penalty: Penalty, loss: Loss, solver: LassoSolver, title: str
-) -> list[Fit]:
+) -> list[PenalisedFit]:
     """Return, for each design, the fit whose penalty gives the least held-out loss."""
     with torch.inference_mode(), progress(None, title, "penalty") as advance:
-        if isinstance(loss, Squared) and len(designs[0].columns) <= _MAX_GRAM:
-            # All draws are solved together, for as long as any of them reads on.
+        if isinstance(loss, Squared) and len(designs[0].columns) <= _MAX_GRAM_COLUMNS:
+            # All draws are solved together, for as long as any of them needs more penalties.
             together = itertools.tee(_gram_fits(designs, penalty, loss, solver), len(designs))
             paths: Iterable = [map(itemgetter(draw), fits) for draw, fits in enumerate(together)]
         else:
@@ -60,7 +60,7 @@ def best_fits(
         return [_best(fits, advance) for fits in paths]
 
 
-def _best(fits: Iterable[Fit], advance: Callable[[int], object]) -> Fit:
+def _best(fits: Iterable[PenalisedFit], advance: Callable[[int], object]) -> PenalisedFit:
     least, since = math.inf, 0
     for fit in fits:
         advance(1)
@@ -72,53 +72,52 @@ def _best(fits: Iterable[Fit], advance: Callable[[int], object]) -> Fit:
     return best
 
 
-def _largest_alpha(penalty: Penalty, correlations: Tensor) -> Tensor:
+def _alpha_max(penalty: Penalty, correlations: Tensor) -> Tensor:
     return penalty.pulls(correlations).amax(-1).clamp(min=1e-12)
 
 
 def _newton_fits(
     design: Design, penalty: Penalty, loss: Loss, solver: LassoSolver
-) -> Iterator[Fit]:
-    """The folds and the whole are one batch, whose passes score the held-out rows too."""
+) -> Iterator[PenalisedFit]:
+    """Yield the fit at each penalty. The folds and the full data are solved as one batch."""
     columns, folds = design
-    held = folds == torch.arange(N_FOLDS, device=folds.device)[:, None]
-    weights = torch.cat([~held, torch.ones_like(held[:1])]).to(columns.dtype)
+    held_out = folds == torch.arange(N_FOLDS, device=folds.device)[:, None]
+    weights = torch.cat([~held_out, torch.ones_like(held_out[:1])]).to(columns.dtype)
     model = Regression(columns, loss, weights / weights.sum(1, keepdim=True), penalty, True)
     null = model.null_model()
-    alphas = (float(_largest_alpha(penalty, null.correlations[-1])) * _SHARES).tolist()
-    for alpha, step in zip(
-        alphas, newton.path(model, null, alphas, _NEWTON_STOP, solver), strict=True
-    ):
-        yield Fit(step.point.coefs[-1], (step.point.row_losses[:-1] * held).sum(1), alpha)
+    alphas = (float(_alpha_max(penalty, null.correlations[-1])) * _RELATIVE_ALPHAS).tolist()
+    path = newton.path(model, null, alphas, _NEWTON_STOP, solver)
+    for alpha, (point, _, _) in zip(alphas, path, strict=True):
+        yield PenalisedFit(point.coefs[-1], (point.row_losses[:-1] * held_out).sum(1), alpha)
 
 
 def _gram_fits(
     designs: Sequence[Design], penalty: Penalty, loss: Loss, solver: LassoSolver
-) -> Iterator[list[Fit]]:
+) -> Iterator[list[PenalisedFit]]:
     """Yield each design's fit at each penalty. All their folds are one batch of the kernel."""
     size, n_tasks = len(designs[0].columns), len(loss.targets)
-    held, rest = map(
-        torch.stack, zip(*(_blocks(one, loss.targets) for one in designs), strict=True)
-    )
+    blocks = (_gram_blocks(design, loss.targets) for design in designs)
+    held_out, training = map(torch.stack, zip(*blocks, strict=True))
     # In units of its own largest penalty, every design has the same ones.
-    units = _largest_alpha(penalty, rest[:, -1, size:, :size])[:, None, None, None]
-    linear, squares = rest[..., size:, :size] / units, rest[..., size:, size:] / units**2
-    parts = rest[..., :size, :size].contiguous(), linear, squares.diagonal(0, 2, 3).sum(2)
+    units = _alpha_max(penalty, training[:, -1, size:, :size])[:, None, None, None]
+    linear, squares = training[..., size:, :size] / units, training[..., size:, size:] / units**2
+    parts = training[..., :size, :size].contiguous(), linear, squares.diagonal(0, 2, 3).sum(2)
     problem = Quadratic._make([*(part.flatten(0, 1) for part in parts), penalty])
     start, tolerance = torch.zeros_like(problem.linear), _GRAM_TOLERANCE * problem.constant
-    minus_targets = -torch.eye(n_tasks).to(rest)
-    for alphas in rest.new_tensor(_SHARES).split(_GRAM_CHUNK):
-        found = solver.lasso(problem, alphas, start, tolerance, _GRAM_ITERATIONS).coefs
-        start, coefs = found[:, -1], found.unflatten(0, rest.shape[:2]) * units[..., None]
+    minus_targets = -torch.eye(n_tasks).to(training)
+    for alphas in training.new_tensor(_RELATIVE_ALPHAS).split(_GRAM_CHUNK):
+        solved = solver.lasso(problem, alphas, start, tolerance, _GRAM_ITERATIONS).coefs
+        start, coefs = solved[:, -1], solved.unflatten(0, training.shape[:2]) * units[..., None]
         of_folds = coefs[:, :-1]
         errors = torch.cat([of_folds, minus_targets.expand(*of_folds.shape[:-1], -1)], 4)
-        losses = (gram.product(errors.flatten(2, 3), held).view_as(errors) * errors).sum((3, 4)) / 2
+        products = gram.product(errors.flatten(2, 3), held_out).view_as(errors)
+        losses = (products * errors).sum((3, 4)) / 2
         for level in range(len(alphas)):
             own = (alphas[level] * units.ravel()).tolist()
-            yield list(map(Fit, coefs[:, -1, level], losses[..., level], own))
+            yield list(map(PenalisedFit, coefs[:, -1, level], losses[..., level], own))
 
 
-def _blocks(design: Design, targets: Tensor) -> tuple[Tensor, Tensor]:
+def _gram_blocks(design: Design, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Return the products of columns and targets: summed in each fold, and averaged outside it.
 
     The last of the averages is over all rows.
@@ -131,7 +130,7 @@ def _blocks(design: Design, targets: Tensor) -> tuple[Tensor, Tensor]:
             parts = [part.index_select(1, rows[some]) for part in (columns, targets)]
             block += gram.gram(torch.cat(parts).double())
     counts = len(folds) - folds.bincount(minlength=N_FOLDS + 1)
-    rest = blocks.sum(0) - blocks
-    rest[N_FOLDS] += blocks[N_FOLDS]
+    training = blocks.sum(0) - blocks
+    training[N_FOLDS] += blocks[N_FOLDS]
     counts[N_FOLDS] = len(folds)
-    return blocks[:N_FOLDS], rest.div_(counts[:, None, None])
+    return blocks[:N_FOLDS], training.div_(counts[:, None, None])

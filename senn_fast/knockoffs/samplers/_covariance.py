@@ -27,11 +27,10 @@ class Correlation(NamedTuple):
         return cls((correlation * (1 - shrinkage)).fill_diagonal_(1), shrinkage)
 
 
-def estimated(values: Tensor, correlation: Tensor) -> Correlation:
-    """Shrink the correlation of standardised columns: a little, or with few rows by Ledoit-Wolf.
+def estimate(values: Tensor, correlation: Tensor) -> Correlation:
+    """Shrink the correlation of standardised columns: by 0.005, or with n < 5q by Ledoit-Wolf.
 
-    That shrinks rare 0/1 columns' by most of the way, and knockoffs that lack the real correlations
-    lose to null concepts. So it is capped, the lower the more rows there are.
+    That is capped at (q / n)^3. Uncapped, it over-shrinks sparse 0/1 columns and inflates the FDR.
     """
     q, n = values.shape
     shrinkage = 0.0
@@ -41,14 +40,14 @@ def estimated(values: Tensor, correlation: Tensor) -> Correlation:
 
 
 def ledoit_wolf(values: Tensor, correlation: Tensor) -> float:
-    """Return the correlation's sampling variance over its distance from I, wherever it is held."""
+    """Return the Ledoit-Wolf shrinkage towards I, computed on the tensors' device."""
     (q, n), squares = values.shape, float(correlation.square().sum())
     variance = (float(values.square().sum(0).square().mean()) - squares) / n
     return variance / (squares - q) if variance < squares - q else 1.0
 
 
-def given(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
-    """Return the user's covariance as a correlation, and its scales over the columns' own.
+def check(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
+    """Return the user's covariance as a correlation, and its scales relative to the columns'.
 
     It is shrunk only if it is nearly singular.
     """
@@ -59,12 +58,13 @@ def given(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
     matrix = matrix.to(columns.values)[columns.kept][:, columns.kept]
     scale = matrix.diagonal().sqrt()
     if not (scale > 0).all():
-        name = columns.named(~(scale > 0).numpy(force=True))[0]
+        name = columns.names_of(~(scale > 0).numpy(force=True))[0]
         raise ValueError(f"covariance gives column {name!r} no variance, but it varies in X")
     matrix = matrix / scale / scale[:, None]
-    least = torch.linalg.eigvalsh(matrix)[0]
-    if (matrix - matrix.T).abs().max() > _ROUNDING or least < -_ROUNDING:
+    min_eigenvalue = torch.linalg.eigvalsh(matrix)[0]
+    if (matrix - matrix.T).abs().max() > _ROUNDING or min_eigenvalue < -_ROUNDING:
         raise ValueError("covariance must be symmetric and positive semi-definite")
-    shrinkage = _MIN_SHRINKAGE if least < _NEARLY_SINGULAR else 0.0
-    own_scale = columns.scale[columns.kept]
-    return Correlation.shrunk((matrix + matrix.T) / 2, shrinkage), scale / own_scale
+    shrinkage = _MIN_SHRINKAGE if min_eigenvalue < _NEARLY_SINGULAR else 0.0
+    return Correlation.shrunk((matrix + matrix.T) / 2, shrinkage), scale / columns.scale[
+        columns.kept
+    ]

@@ -1,4 +1,4 @@
-"""S, which sets how far the knockoffs lie from the originals: ``cov(x, copy) = R - S``.
+"""The S matrix, which decorrelates knockoffs from their originals: ``cov(x, copy) = R - S``.
 
 With ``m`` copies and ``c = (m + 1) / m``, S is block-diagonal by group, and ``0 <= S <= c R``.
 
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast.knockoffs._barrier import Entries, Term, minimise
+from senn_fast.knockoffs.samplers._barrier import Entries, Term, minimise
 
 S_METHODS = "mvr", "maxent", "sdp", "equi"
 
@@ -22,37 +22,39 @@ _SDP_BARRIERS = 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6
 
 
 def s_matrix(correlation: Tensor, groups: np.ndarray, method: str, n_copies: int) -> Tensor:
-    """Return an S that lies strictly inside its limits."""
+    """Return an S that is strictly feasible."""
     m, c = n_copies, (n_copies + 1) / n_copies
     codes = torch.as_tensor(groups, device=correlation.device)
-    together = codes[:, None] == codes
+    same_group = codes[:, None] == codes
     if method == "equi":
-        root = torch.linalg.cholesky(correlation * together)
+        root = torch.linalg.cholesky(correlation * same_group)
         half = torch.linalg.solve_triangular(root, correlation, upper=False)
-        least = torch.linalg.eigvalsh(torch.linalg.solve_triangular(root, half.T, upper=False))[0]
-        return (c * _MARGIN * least).clamp(max=1) * correlation * together
+        min_eigenvalue = torch.linalg.eigvalsh(
+            torch.linalg.solve_triangular(root, half.T, upper=False)
+        )[0]
+        return (c * _MARGIN * min_eigenvalue).clamp(max=1) * correlation * same_group
 
     variances, axes = _conditional_axes(correlation, codes)
-    turned = correlation if axes is None else axes.T @ correlation @ axes
-    entries = _free_entries(together)
-    start, zero = entries.read(variances.diag()), torch.zeros_like(turned)
+    rotated = correlation if axes is None else axes.T @ correlation @ axes
+    entries = _free_entries(same_group)
+    start, zero = entries.read(variances.diag()), torch.zeros_like(rotated)
     if method == "sdp":
-        blocks = turned * together
+        blocks = rotated * same_group
         gains = entries.traces(torch.linalg.inv(blocks))
-        terms = [Term(zero, 1), Term(c * turned, -1), Term(blocks, -1)]
+        terms = [Term(zero, 1), Term(c * rotated, -1), Term(blocks, -1)]
         for barrier in _SDP_BARRIERS:
-            found = start = minimise(terms, entries, start, -gains / barrier)
+            solution = start = minimise(terms, entries, start, -gains / barrier)
     elif method == "mvr":
-        terms = [Term(zero, 1, m**2, trace=True), Term(c * turned, -1, trace=True)]
-        found = minimise(terms, entries, start)
+        terms = [Term(zero, 1, m**2, trace=True), Term(c * rotated, -1, trace=True)]
+        solution = minimise(terms, entries, start)
     else:
-        found = minimise([Term(zero, 1, m), Term(c * turned, -1)], entries, start)
-    s = entries.matrix(found)
+        solution = minimise([Term(zero, 1, m), Term(c * rotated, -1)], entries, start)
+    s = entries.matrix(solution)
     return s if axes is None else axes @ s @ axes.T
 
 
 def _conditional_axes(correlation: Tensor, codes: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Diagonalise each group's covariance given the other groups: S is near that in shape."""
+    """Diagonalise each group's covariance given the other groups: the optimal S is similar."""
     precision = torch.cholesky_inverse(torch.linalg.cholesky(correlation))
     values, shared = precision.diagonal().clone(), (codes.bincount() > 1).nonzero()[:, 0]
     if not len(shared):
@@ -65,11 +67,11 @@ def _conditional_axes(correlation: Tensor, codes: Tensor) -> tuple[Tensor, Tenso
     return 1 / values, axes
 
 
-def _free_entries(together: Tensor) -> Entries:
-    """Free the diagonal, and the pairs within groups, for groups as large as the budget allows."""
-    rows, columns = together.triu().nonzero().T
-    sizes = together.sum(1)[rows] * (rows != columns)
-    if len(sizes) > len(together) + _MAX_PAIRS:
-        free = sizes < sizes.kthvalue(len(together) + _MAX_PAIRS + 1).values
+def _free_entries(same_group: Tensor) -> Entries:
+    """Return the entries to optimise: the diagonal, and the blocks of the smallest groups."""
+    rows, columns = same_group.triu().nonzero().T
+    sizes = same_group.sum(1)[rows] * (rows != columns)
+    if len(sizes) > len(same_group) + _MAX_PAIRS:
+        free = sizes < sizes.kthvalue(len(same_group) + _MAX_PAIRS + 1).values
         rows, columns = rows[free], columns[free]
-    return Entries(rows, columns, len(together))
+    return Entries(rows, columns, len(same_group))

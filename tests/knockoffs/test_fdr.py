@@ -7,7 +7,7 @@ import senn_fast as sf
 from tests.regressions import correlation_of, make_classes, make_columns, make_numbers
 
 
-def assert_held(trial, n_seeds, n_signals, least_power, fdr=0.1):
+def assert_fdr_controlled(trial, n_seeds, n_signals, least_power, fdr=0.1):
     """The first ``n_signals`` entries of what ``trial(seed)`` selects are the true ones."""
     selected = np.array([trial(seed) for seed in range(n_seeds)])
     false = selected[:, n_signals:].sum(1) / selected.sum(1).clip(1)
@@ -21,7 +21,7 @@ def test_the_defaults_find_four_signals_among_eighteen_correlated_concepts():
         selector = sf.KnockoffSelector(random_state=seed)
         return selector.fit(x, make_classes(x, seed=seed)).get_support()
 
-    assert_held(trial, 30, 4, 0.9)
+    assert_fdr_controlled(trial, 30, 4, 0.9)
 
 
 @pytest.mark.parametrize(
@@ -32,15 +32,15 @@ def test_the_defaults_find_four_signals_among_eighteen_correlated_concepts():
         {"statistic": "path_entry", "s_method": "maxent", "n_copies": 2},
         {"statistic": "linear", "n_draws": 3},
     ],
-    ids=["the paper's", "known covariance", "path entry", "pooled"],
+    ids=["the paper's", "known covariance", "path entry", "e-values"],
 )
-def test_other_options_hold_the_rate(options):
+def test_other_options_control_the_fdr(options):
     def trial(seed):
         x = make_columns(300, 40, seed=seed)
         selector = sf.KnockoffSelector(random_state=seed, **options)
         return selector.fit(x, make_numbers(x, 12, seed=seed)).get_support()
 
-    assert_held(trial, 40, 12, 0.8)
+    assert_fdr_controlled(trial, 40, 12, 0.8)
 
 
 def test_labels_that_depend_on_nothing_seldom_select_anything():
@@ -63,7 +63,7 @@ def test_near_copies_are_found_as_groups():
         np.testing.assert_array_equal(support[:20], support[20:])
         return support[:20]
 
-    assert_held(trial, 25, 6, 0.95)
+    assert_fdr_controlled(trial, 25, 6, 0.95)
 
 
 @pytest.mark.parametrize(

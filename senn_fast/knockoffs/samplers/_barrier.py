@@ -35,7 +35,7 @@ class Entries:
         return self.read(a) * self._counts()
 
     def pair_traces(self, a: Tensor, b: Tensor) -> Tensor:
-        """Return ``tr(A E B F)`` for each two variables' matrices."""
+        """Return ``tr(A E B F)`` for each pair of variables' matrices."""
         if len(self.rows) == self.size:
             return a * b
         i, j, halves = self.rows, self.columns, self._counts() / 2
@@ -77,7 +77,7 @@ def minimise(
     while (evaluated := evaluate(x))[0] == math.inf:
         x = x / 2
     value, inverses = evaluated
-    # A sum of traces is minimised to a share of itself, and a sum of logs to an amount per column.
+    # A sum of traces is minimised to a relative accuracy, and a sum of logs to one per column.
     for _ in range(_MAX_STEPS):
         step, decrease = _newton_step(terms, entries, inverses, costs)
         if not decrease > _ACCURACY * (value if terms[0].trace else entries.size):

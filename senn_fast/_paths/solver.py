@@ -56,7 +56,7 @@ def _kernel_agrees(device: Device) -> bool:
     for size in 1, 4:
         problem = Quadratic(*parts, Penalty(torch.full((36 // size,), size, device=device)))
         arguments = problem, alphas, torch.zeros_like(problem.linear), tolerance, 200
-        ours, expected = (LassoSolver(x).lasso(*arguments).coefs for x in (CUDA, REFERENCE))
-        if not torch.allclose(ours, expected, 1e-4, 1e-4):
+        actual, expected = (LassoSolver(x).lasso(*arguments).coefs for x in (CUDA, REFERENCE))
+        if not torch.allclose(actual, expected, 1e-4, 1e-4):
             return False
     return True

@@ -1,6 +1,5 @@
-"""A column's ranks, ties and normal scores."""
+"""A column's ranks and ties."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -36,8 +35,3 @@ class Ranks(NamedTuple):
 
     def has_large_tie(self) -> bool:
         return bool(self.counts.max() > max(2, _LARGE_TIE * len(self.codes)))
-
-
-def normal_scores(probabilities: Tensor) -> Tensor:
-    """Return the standard normal's quantiles."""
-    return (2 * probabilities - 1).erfinv_().mul_(math.sqrt(2))

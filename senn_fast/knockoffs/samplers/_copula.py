@@ -6,12 +6,13 @@ import math
 
 import torch
 from torch import Tensor
+from torch.special import ndtri
 
 from senn_fast._core.batches import progress
 from senn_fast._paths.gram import gram
 from senn_fast.knockoffs._columns import Columns, standardise
 from senn_fast.knockoffs._random import Stream
-from senn_fast.knockoffs._ranks import Ranks, normal_scores
+from senn_fast.knockoffs._ranks import Ranks
 from senn_fast.knockoffs.samplers import _covariance
 from senn_fast.knockoffs.samplers._base import Sampler, SamplerOptions
 from senn_fast.knockoffs.samplers._covariance import Correlation
@@ -41,9 +42,9 @@ class CopulaSampler(Sampler):
             ranks = Ranks.of(column)
             self.ordered[j] = ranks.sorted
             first, count = ranks.first[ranks.codes], ranks.counts[ranks.codes]
-            self._scores[j] = normal_scores((first + 0.5 + stream.uniform(n) * (count - 1)) / n)
+            self._scores[j] = ndtri((first + 0.5 + stream.uniform(n) * (count - 1)) / n)
             if ranks.has_large_tie():
-                tied[j] = ranks.codes.int(), normal_scores(ranks.edges() / n)
+                tied[j] = ranks.codes.int(), ndtri(ranks.edges() / n)
         with progress(_SWEEPS, "tied values", "sweep") as advance:
             for _ in range(_SWEEPS if tied else 0):
                 _gibbs_sweep(self._scores, tied, _correlation(self._scores).matrix, stream)
@@ -76,12 +77,9 @@ class CopulaSampler(Sampler):
         first = self.ranks_of(values).clamp_(max=n - 1)
         end = self._ends.gather(1, first)
         levels = (first + 0.5 + stream.uniform(*first.shape).double() * (end - first - 1)) / n
-        scores, rows = normal_scores(levels), torch.arange(values.shape[1])
-        limits = {
-            j: normal_scores(torch.stack([first[j], end[j]], 1).ravel().double() / n)
-            for j in self._tied
-        }
-        tied = {j: (2 * rows, edges) for j, edges in limits.items()}
+        scores, rows = ndtri(levels), torch.arange(values.shape[1])
+        edges = {j: torch.stack([first[j], end[j]], 1).ravel().double() / n for j in self._tied}
+        tied = {j: (2 * rows, ndtri(edges[j])) for j in self._tied}
         for _ in range(_SWEEPS if tied else 0):
             _gibbs_sweep(scores, tied, self.correlation, stream)
         return torch.cat([first[None], self._ranks_at(self._gaussian.sample(scores, stream))])

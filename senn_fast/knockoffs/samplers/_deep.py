@@ -49,9 +49,8 @@ class DeepSampler(CopulaSampler):
         start = self._gaussian.sample(values, stream)[0].float()
         hidden = torch.cat([values.float(), start])
         for depth, (weight, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
-            hidden = torch.addmm(
-                bias, weight, torch.nn.functional.silu(hidden) if depth else hidden
-            )
+            inputs = torch.nn.functional.silu(hidden) if depth else hidden
+            hidden = torch.addmm(bias, weight, inputs)
         return start + hidden
 
     def _train(self, groups: Tensor, stream: Stream) -> None:

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
+from torch.special import ndtri
 
 from senn_fast._kernels.quadratic import Penalty
-from senn_fast.knockoffs._ranks import Ranks, normal_scores
+from senn_fast.knockoffs._ranks import Ranks
 from senn_fast.knockoffs.statistics._base import Draw, StatisticFit, per_draw
 from senn_fast.knockoffs.statistics._cross_validation import Design, cross_validate
 
@@ -35,7 +36,7 @@ def basis_expansion(augmented: Tensor) -> tuple[Tensor, Tensor]:
     for j in range(q):
         pooled = augmented[:, j].flatten().double()
         ranks = Ranks.of(pooled)
-        scores = normal_scores((ranks.first + ranks.counts / 2) / len(pooled))[ranks.codes]
+        scores = ndtri((ranks.first + ranks.counts / 2) / len(pooled))[ranks.codes]
         hinges = (pooled - ranks.sorted[knots, None]).relu_()
         basis = _orthonormal(torch.cat([scores[None], hinges]))
         own = features[filled : filled + width * len(basis)].view(width, len(basis), n)

@@ -27,9 +27,9 @@ def network(draw: Draw) -> StatisticFit:
     rows, loss = draw.design.T.contiguous(), draw.response.loss
     stream, held = Stream(draw.seed, rows.device), draw.folds == 0
 
-    def trained(penalties: list[float], indices: Tensor) -> Networks:
+    def trained(penalties: list[float], mask: Tensor) -> Networks:
         networks = Networks(rows.shape[1], len(loss.targets), penalties, stream)
-        networks.train(rows, loss, indices.nonzero()[:, 0], stream)
+        networks.train(rows, loss, mask.nonzero()[:, 0], stream)
         return networks
 
     penalties = penalties_for(len(rows))

@@ -1,4 +1,4 @@
-"""The penalty at which each column enters the lasso path (Barber and Candes 2015)."""
+"""The penalty at which each column enters the lasso path."""
 
 import torch
 

@@ -1,17 +1,16 @@
-"""A column's order and ties."""
+"""A column's ranks and ties."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 _LARGE_TIE = 0.02
-"""A tie of a smaller share of the rows, such as float16's, may as well be broken at random."""
+"""Ties in a smaller fraction of the rows, such as float16's, are simply broken at random."""
 
 
 class Ranks(NamedTuple):
-    """Row ``i`` has the ``codes[i]``-th distinct value.
+    """A sorted column. Row ``i`` has the ``codes[i]``-th distinct value.
 
     Attributes:
         first, counts: where each distinct value starts in ``sorted``, and how often it occurs.
@@ -36,8 +35,3 @@ class Ranks(NamedTuple):
 
     def has_large_tie(self) -> bool:
         return bool(self.counts.max() > max(2, _LARGE_TIE * len(self.codes)))
-
-
-def normal_scores(shares: Tensor) -> Tensor:
-    """Return the standard normal's quantiles."""
-    return (2 * shares - 1).erfinv_().mul_(math.sqrt(2))

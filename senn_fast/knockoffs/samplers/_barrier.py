@@ -10,7 +10,7 @@ from torch import Tensor
 
 from senn_fast._paths.gram import gram
 
-_MOST_STEPS, _MOST_HALVINGS = 100, 60
+_MAX_STEPS, _MAX_HALVINGS = 100, 60
 _ACCURACY = 1e-6
 
 
@@ -35,7 +35,7 @@ class Entries:
         return self.read(a) * self._counts()
 
     def pair_traces(self, a: Tensor, b: Tensor) -> Tensor:
-        """Return ``tr(A E B F)`` for each two variables' matrices."""
+        """Return ``tr(A E B F)`` for each pair of variables' matrices."""
         if len(self.rows) == self.size:
             return a * b
         i, j, halves = self.rows, self.columns, self._counts() / 2
@@ -77,12 +77,12 @@ def minimise(
     while (evaluated := evaluate(x))[0] == math.inf:
         x = x / 2
     value, inverses = evaluated
-    # A sum of traces is minimised to a share of itself, and a sum of logs to an amount per column.
-    for _ in range(_MOST_STEPS):
+    # A sum of traces is minimised to a relative accuracy, and a sum of logs to one per column.
+    for _ in range(_MAX_STEPS):
         step, decrease = _newton_step(terms, entries, inverses, costs)
         if not decrease > _ACCURACY * (value if terms[0].trace else entries.size):
             break
-        for halvings in range(_MOST_HALVINGS):
+        for halvings in range(_MAX_HALVINGS):
             trial = x + 0.5**halvings * step
             trial_value, inverses = evaluate(trial)
             if trial_value <= value - 0.25 * 0.5**halvings * decrease:

@@ -79,11 +79,11 @@ struct Layer {
 
     Matrix by_output, by_input;
     Buffer bias;
-    Buffer largest;  // of each output's weights, in size
+    Buffer largest;  // absolute value among each output's weights
 };
 
 // senn_fast/_kernels/problem.py and constants.py describe what follows.
-struct Model {
+struct PackedModel {
     int concepts() const { return layers.front().by_input.rows; }
     int units() const { return layers.front().by_output.rows; }  // the first layer's outputs
     int labels() const { return layers.back().by_output.rows; }
@@ -151,7 +151,7 @@ struct Pairs {
 };
 
 // What a search writes for each pair. `witnesses` may be null.
-struct Findings {
+struct SearchOutput {
     float* sizes;
     float* witnesses;
 };
@@ -161,13 +161,13 @@ struct BoundSettings {
     float slack, chord_far, chord_near, chord_slope;
 };
 
-struct ScreenTask {
+struct PruneTask {
     BoundSettings settings;
     float radius;
     bool is_exact;
 };
 
-struct Screening {
+struct PrunedLabels {
     float* logits;
     bool *found, *ruled_out;
 };
@@ -181,7 +181,7 @@ struct ScoreTask {
     float tail_weight;
 };
 
-// senn_fast/conformal/_softmax.py describes it.
+// senn_fast/conformal/scores/_softmax.py describes it.
 struct SoftmaxRule {
     bool is_ranked;
     double penalty;
@@ -206,13 +206,14 @@ struct Kernels {
     void (*softmax_scores)(const SoftmaxTask&, const Index* labels, double* scores);
     void (*softmax_sets)(const SoftmaxTask&, const double* thresholds, bool* sets);
     void (*topk_score)(const ScoreTask&, float* scores);
-    void (*logits)(const Model&, const float* activations, Index rows, float* logits);
-    void (*screen)(const Model&, const Rows&, const ScreenTask&, Screening);
-    void (*adaptive)(const Model&, const Pairs&, const Schedule&, float enough, Findings);
-    void (*pgd)(const Model&, const Pairs&, float radius, int steps, float step_size, float margin,
-                Findings);
-    void (*prototype)(const Model&, const Pairs&, float max_loss, int steps, float step_size,
-                      Findings);
+    void (*logits)(const PackedModel&, const float* activations, Index rows, float* logits);
+    void (*prune_labels)(const PackedModel&, const Rows&, const PruneTask&, PrunedLabels);
+    void (*adaptive)(const PackedModel&, const Pairs&, const Schedule&, float stop_radius,
+                     SearchOutput);
+    void (*pgd)(const PackedModel&, const Pairs&, float radius, int steps, float step_size,
+                float target_margin, SearchOutput);
+    void (*prototype)(const PackedModel&, const Pairs&, float max_loss, int steps, float step_size,
+                      SearchOutput);
 };
 
 // One for each isa_*.cpp. The last two exist on x86-64 only.

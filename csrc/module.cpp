@@ -42,26 +42,38 @@ bool is_unbounded(const Floats& low, const Floats& high) {
     return true;
 }
 
-Model make_model(const std::vector<Floats>& weights, const std::vector<Floats>& biases,
-                 bool sigmoid, bool probability, const Floats& low, const Floats& high,
-                 const Floats& rounding_scale, float rounding_offset) {
+PackedModel make_model(const std::vector<Floats>& weights, const std::vector<Floats>& biases,
+                       bool sigmoid, bool probability, const Floats& low, const Floats& high,
+                       const Floats& rounding_scale, float rounding_offset) {
     std::vector<Layer> layers;
     for (size_t i = 0; i < weights.size(); ++i)
         layers.emplace_back(weights[i].data(), biases[i].data(), weights[i].shape(0),
                             weights[i].shape(1));
     const Matrix steepest = steepest_gains(layers);
-    return {std::move(layers),       sigmoid,      probability,            padded(low),
-            padded(high),            padded(rounding_scale), rounding_offset,
-            is_unbounded(low, high), steepest};
+    return {std::move(layers), sigmoid,
+            probability,       padded(low),
+            padded(high),      padded(rounding_scale),
+            rounding_offset,   is_unbounded(low, high),
+            steepest};
 }
 
 // It points into `theta`, which is (rows, concepts, labels), and into `bias`.
-Model make_per_row_model(const Floats& theta, const Floats& bias, bool sigmoid, bool probability,
-                         const Floats& low, const Floats& high, float relative_rounding) {
+PackedModel make_per_row_model(const Floats& theta, const Floats& bias, bool sigmoid,
+                               bool probability, const Floats& low, const Floats& high,
+                               float relative_rounding) {
     const int concepts = theta.shape(1), labels = theta.shape(2);
-    return {{Layer(labels, concepts)}, sigmoid,      probability,      padded(low),
-            padded(high),              Buffer(concepts), 0,            is_unbounded(low, high),
-            {0, 0},                    theta.data(), bias.data(),      relative_rounding};
+    return {{Layer(labels, concepts)},
+            sigmoid,
+            probability,
+            padded(low),
+            padded(high),
+            Buffer(concepts),
+            0,
+            is_unbounded(low, high),
+            {0, 0},
+            theta.data(),
+            bias.data(),
+            relative_rounding};
 }
 
 Rows make_rows(const Floats& activations, const Floats& cost) {
@@ -69,16 +81,17 @@ Rows make_rows(const Floats& activations, const Floats& cost) {
             cost.shape(0) == 1 ? 0 : cost.shape(1)};
 }
 
-// Calls `search(pairs, findings)` without the GIL, and returns the sizes.
+// Calls `search(pairs, output)` without the GIL, and returns the sizes.
 template <class Search>
 Floats run_search(const PairArrays& arrays, std::optional<Floats> witnesses, Search search) {
     const auto& [activations, cost, rows, labels] = arrays;
     const Pairs pairs{make_rows(activations, cost), rows.data(), labels.data(), rows.size()};
     Floats sizes(pairs.count);
-    const Findings findings{sizes.mutable_data(), witnesses ? witnesses->mutable_data() : nullptr};
+    const SearchOutput output{sizes.mutable_data(),
+                              witnesses ? witnesses->mutable_data() : nullptr};
     {
         py::gil_scoped_release release;
-        search(pairs, findings);
+        search(pairs, output);
     }
     return sizes;
 }
@@ -155,7 +168,7 @@ Floats topk_score(const Kernels& kernels, const Floats& activations,
     return scores;
 }
 
-Floats logits(const Kernels& kernels, const Model& model, const Floats& activations) {
+Floats logits(const Kernels& kernels, const PackedModel& model, const Floats& activations) {
     Floats result({Index{activations.shape(0)}, Index{model.labels()}});
     {
         py::gil_scoped_release release;
@@ -164,45 +177,47 @@ Floats logits(const Kernels& kernels, const Model& model, const Floats& activati
     return result;
 }
 
-py::tuple screen(const Kernels& kernels, const Model& model, const Floats& activations,
-                 const Floats& cost, const BoundSettings& settings, float radius, bool is_exact) {
+py::tuple prune_labels(const Kernels& kernels, const PackedModel& model, const Floats& activations,
+                       const Floats& cost, const BoundSettings& settings, float radius,
+                       bool is_exact) {
     const Rows rows = make_rows(activations, cost);
     const std::array<Index, 2> shape{rows.count, model.labels()};
     Floats scores(shape);
     Input<bool> found(shape), ruled_out(shape);
     {
         py::gil_scoped_release release;
-        kernels.screen(model, rows, {settings, radius, is_exact},
-                       {scores.mutable_data(), found.mutable_data(), ruled_out.mutable_data()});
+        kernels.prune_labels(
+            model, rows, {settings, radius, is_exact},
+            {scores.mutable_data(), found.mutable_data(), ruled_out.mutable_data()});
     }
     return py::make_tuple(scores, found, ruled_out);
 }
 
-Floats adaptive(const Kernels& kernels, const Model& model, const PairArrays& arrays,
-                const Schedule& schedule, float enough, std::optional<Floats> witnesses) {
-    return run_search(arrays, witnesses, [&](const Pairs& pairs, Findings findings) {
-        kernels.adaptive(model, pairs, schedule, enough, findings);
+Floats adaptive(const Kernels& kernels, const PackedModel& model, const PairArrays& arrays,
+                const Schedule& schedule, float stop_radius, std::optional<Floats> witnesses) {
+    return run_search(arrays, witnesses, [&](const Pairs& pairs, SearchOutput output) {
+        kernels.adaptive(model, pairs, schedule, stop_radius, output);
     });
 }
 
-Floats pgd(const Kernels& kernels, const Model& model, const PairArrays& arrays, float radius,
-           int steps, float step_size, float margin, std::optional<Floats> witnesses) {
-    return run_search(arrays, witnesses, [&](const Pairs& pairs, Findings findings) {
-        kernels.pgd(model, pairs, radius, steps, step_size, margin, findings);
+Floats pgd(const Kernels& kernels, const PackedModel& model, const PairArrays& arrays, float radius,
+           int steps, float step_size, float target_margin, std::optional<Floats> witnesses) {
+    return run_search(arrays, witnesses, [&](const Pairs& pairs, SearchOutput output) {
+        kernels.pgd(model, pairs, radius, steps, step_size, target_margin, output);
     });
 }
 
-Floats prototype(const Kernels& kernels, const Model& model, const PairArrays& arrays,
+Floats prototype(const Kernels& kernels, const PackedModel& model, const PairArrays& arrays,
                  float max_loss, int steps, float step_size) {
-    return run_search(arrays, std::nullopt, [&](const Pairs& pairs, Findings findings) {
-        kernels.prototype(model, pairs, max_loss, steps, step_size, findings);
+    return run_search(arrays, std::nullopt, [&](const Pairs& pairs, SearchOutput output) {
+        kernels.prototype(model, pairs, max_loss, steps, step_size, output);
     });
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-    py::class_<Model>(module, "Model").def(py::init(&make_model));
+    py::class_<PackedModel>(module, "PackedModel").def(py::init(&make_model));
     module.def("per_row_model", &make_per_row_model, py::arg("theta").noconvert(),
                py::arg("bias").noconvert(), py::arg("sigmoid"), py::arg("probability"),
                py::arg("low"), py::arg("high"), py::arg("relative_rounding"),
@@ -221,7 +236,7 @@ PYBIND11_MODULE(_native, module) {
         .def("softmax_sets", &softmax_sets)
         .def("topk_score", &topk_score)
         .def("logits", &logits)
-        .def("screen", &screen)
+        .def("prune_labels", &prune_labels)
         .def("adaptive", &adaptive)
         .def("pgd", &pgd)
         .def("prototype", &prototype);

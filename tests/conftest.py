@@ -8,7 +8,7 @@ import torch
 from senn_fast._kernels import native  # the tests need the extension: a broken build fails here
 from senn_fast._kernels.table import Backend
 
-KERNELS = "topk_score", "logits", "screen", "adaptive", "exact", "pgd", "prototype"
+KERNELS = "topk_score", "logits", "prune_labels", "adaptive", "exact", "pgd", "prototype"
 COMPILED = "numba", "native-portable", "native-avx2", "native-avx512", "cuda"
 HAS_GPU = torch.cuda.is_available()
 

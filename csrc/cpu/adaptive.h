@@ -1,20 +1,20 @@
 // The adaptive search for the smallest change that makes a label win.
 #pragma once
 
-#include "contest.h"
+#include "objective.h"
 #include "projection.h"
 
 namespace senn::SENN_ISA {
 
 class AdaptiveSearch {
   public:
-    AdaptiveSearch(Contest& contest, Schedule schedule, float enough)
-        : best(contest.network.model.concepts()),
-          contest_(contest),
-          box_(contest.box),
+    AdaptiveSearch(MarginObjective& objective, Schedule schedule, float stop_radius)
+        : best(objective.network.model.concepts()),
+          objective_(objective),
+          box_(objective.box),
           schedule_(schedule),
-          enough_(enough),
-          concepts_(contest.network.model.concepts()),
+          stop_radius_(stop_radius),
+          concepts_(objective.network.model.concepts()),
           decay_(std::pow(schedule.last_step / schedule.first_step, 1.0f / (schedule.steps - 1))),
           change_(concepts_),
           heading_(concepts_),
@@ -32,7 +32,7 @@ class AdaptiveSearch {
             change_.clear();
             if (start < schedule_.starts) build_start();
             descend();
-            if (radius_ <= enough_) return radius_;
+            if (radius_ <= stop_radius_) return radius_;
         }
         if (radius_ < kInfinity) pull_back();
         return radius_;
@@ -44,9 +44,9 @@ class AdaptiveSearch {
     // Moves one concept at a time until the label wins. No two starts open with the same.
     void build_start() {
         for (int move = 0; move < schedule_.moves; ++move) {
-            const float gap = -contest_.lead_after(change_);
+            const float gap = -objective_.margin_after(change_);
             if (!(gap > 0)) return;
-            const Floats* gradient = contest_.lead_gradient();
+            const Floats* gradient = objective_.margin_gradient();
             for (int b = 0; b < box_.n_blocks; ++b) {
                 const Floats merit = plan_moves(b, gap, gradient[b]);
                 blocks(merits_)[b] = move ? merit : where(blocks(opened_)[b] == 0, merit);
@@ -60,17 +60,17 @@ class AdaptiveSearch {
 
     // Sets where each concept would go to close the gap alone, and returns that move's merit.
     SENN_INLINE Floats plan_moves(int b, float gap, Floats gradient) {
-        const Floats now = blocks(contest_.activations)[b];
+        const Floats now = blocks(objective_.activations)[b];
         const Ints rises = gradient > 0;
         Floats wanted = min(schedule_.overshoot * gap / max(abs(gradient), kTiny), 1 / kTiny);
         Floats goal, gain;
-        if (contest_.network.model.sigmoid) {
-            const Odds odds = odds_of(now);
-            wanted = min(wanted, schedule_.headroom * (rises ? odds.q : odds.p));
-            goal = box_.confine(b, shifted(odds, rises ? wanted : -wanted));
-            gain = gradient * (sigmoid(goal) - odds.p);
+        if (objective_.network.model.sigmoid) {
+            const SigmoidPair pair = sigmoid_pair(now);
+            wanted = min(wanted, schedule_.headroom * (rises ? pair.q : pair.p));
+            goal = box_.clamp_to_limits(b, shifted(pair, rises ? wanted : -wanted));
+            gain = gradient * (sigmoid(goal) - pair.p);
         } else {
-            goal = box_.confine(b, now + (rises ? wanted : -wanted));
+            goal = box_.clamp_to_limits(b, now + (rises ? wanted : -wanted));
             gain = gradient * (goal - now);
         }
         blocks(targets_)[b] = box_.change_to(b, goal);
@@ -79,25 +79,26 @@ class AdaptiveSearch {
         return where((gain > 0) & (price > 0) & (blocks(change_)[b] * gradient >= 0), merit);
     }
 
-    // Steps along the gradient, and projects onto the radius at which the lead should be 0.
+    // Steps along the gradient, and projects onto the radius at which the margin should be 0.
     void descend() {
         const int n = box_.n_blocks;
         Floats *change = blocks(change_), *heading = blocks(heading_);
-        const Floats* slope = blocks(contest_.slope);
+        const Floats* slope = blocks(objective_.slope);
         heading_.clear();
         float rate = schedule_.first_step, shrunk = 0;
         for (int step = 0; step < schedule_.steps; ++step, rate *= decay_) {
-            const float lead = contest_.lead_after(change_), size = size_of(change_, n);
+            const float margin = objective_.margin_after(change_), size = l1_norm(change_, n);
             Floats distance{};
             for (int b = 0; b < n; ++b) distance += abs(change[b] - blocks(best)[b]);
-            if (lead >= 0 && size < radius_) {
+            if (margin >= 0 && size < radius_) {
                 radius_ = size;
                 best = change_;
             }
-            if (radius_ <= enough_ || (step && sum_of(distance) < schedule_.settled * rate * size))
+            if (radius_ <= stop_radius_ ||
+                (step && sum_of(distance) < schedule_.settled * rate * size))
                 return;
 
-            const Floats* gradient = contest_.lead_gradient();
+            const Floats* gradient = objective_.margin_gradient();
             Floats steep = splat(kTiny);
             for (int b = 0; b < n; ++b) {
                 const Floats g = gradient[b] * slope[b];
@@ -105,10 +106,10 @@ class AdaptiveSearch {
                     steep, max(where(change[b] < schedule_.near_limit * blocks(box_.up)[b], g),
                                where(change[b] > schedule_.near_limit * blocks(box_.down)[b], -g)));
             }
-            const float scale = 1 / max_of(steep), shortfall = -lead * scale;
+            const float scale = 1 / max_of(steep), shortfall = -margin * scale;
 
             float radius = size + std::clamp(shortfall, -size / 2, 2 * size);
-            if (lead < 0) radius += (radius_ < kInfinity ? schedule_.push : 1) * rate * size;
+            if (margin < 0) radius += (radius_ < kInfinity ? schedule_.push : 1) * rate * size;
             if (!(size > 0)) radius = std::min(shortfall, radius_ / 4);
             radius = std::clamp(radius, 0.0f, 1 / kTiny);
 
@@ -130,16 +131,16 @@ class AdaptiveSearch {
         for (int round = 0; round < schedule_.bisections; ++round) {
             const float middle = (loses + wins) / 2;
             for (int b = 0; b < box_.n_blocks; ++b) blocks(change_)[b] = middle * blocks(best)[b];
-            (contest_.lead_after(change_) >= 0 ? wins : loses) = middle;
+            (objective_.margin_after(change_) >= 0 ? wins : loses) = middle;
         }
         for (int b = 0; b < box_.n_blocks; ++b) blocks(best)[b] *= wins;
         radius_ *= wins;
     }
 
-    Contest& contest_;
+    MarginObjective& objective_;
     const Box& box_;
     const Schedule schedule_;
-    const float enough_;
+    const float stop_radius_;
     const int concepts_;
     const float decay_;
     float radius_ = kInfinity;  // the size of `best`
@@ -147,9 +148,9 @@ class AdaptiveSearch {
     Projection projection_;
 };
 
-void adaptive(const Model& model, const Pairs& pairs, const Schedule& schedule, float enough,
-              Findings findings) {
-    search_pairs<AdaptiveSearch>(model, pairs, findings, schedule, enough);
+void adaptive(const PackedModel& model, const Pairs& pairs, const Schedule& schedule,
+              float stop_radius, SearchOutput output) {
+    search_pairs<AdaptiveSearch>(model, pairs, output, schedule, stop_radius);
 }
 
 }  // namespace senn::SENN_ISA

@@ -1,5 +1,5 @@
-// Proves labels unreachable within a radius; see _search/bound.py. The steepest gain of
-// each label, and then an interval for each hidden unit, settle most at a fraction of the cost.
+// Proves labels unreachable within a radius; see _search/bound.py. A Lipschitz bound for
+// each label, and then an interval for each hidden unit, rule out most at a fraction of the cost.
 #pragma once
 
 #include "network.h"
@@ -9,7 +9,7 @@ namespace senn::SENN_ISA {
 
 class Bound {
   public:
-    Bound(const Model& model, float radius, const BoundSettings& settings)
+    Bound(const PackedModel& model, float radius, const BoundSettings& settings)
         : network(model),
           box(model, network.start),
           model_(model),
@@ -28,8 +28,8 @@ class Bound {
           output_fall_(model.units()),
           linear_(model.concepts()),
           unranked_(model.labels()),
-          straight_(model.units()),
-          bent_(model.units()) {}
+          linearised_(model.units()),
+          unstable_(model.units()) {}
 
     void load(const Rows& source, Index row, const FirstLayer* first) {
         network.load(source.activations + row * model_.concepts(), first);
@@ -39,17 +39,17 @@ class Bound {
             are_units_stale_ |= rise_.load(model_, network.start, box, radius_, 1);
             are_units_stale_ |= fall_.load(model_, network.start, box, radius_, -1);
         }
-        leader = argmax(network.logits, model_.labels());
+        top_label = argmax(network.logits, model_.labels());
         has_rivals_ = false;
     }
 
-    // The lanes of a block of labels that might reach the leader at their steepest.
+    // Returns the lanes of a block of labels that the Lipschitz bound cannot rule out.
     SENN_INLINE unsigned near_labels(int b) const {
         const Buffer& largest = model_.layers[0].largest;
-        const Floats slope = model_.steepest.rows  ? blocks(model_.steepest.row(leader))[b]
+        const Floats slope = model_.steepest.rows  ? blocks(model_.steepest.row(top_label))[b]
                              : model_.has_hidden() ? splat(kInfinity)
-                                                   : blocks(largest)[b] + largest[leader];
-        const Floats gap = gap_between(network.logits[leader], blocks(network.logits)[b]);
+                                                   : blocks(largest)[b] + largest[top_label];
+        const Floats gap = gap_between(network.logits[top_label], blocks(network.logits)[b]);
         return true_lanes(~(slope * std::max(rise_.longest, fall_.longest) < gap) &
                           (lane_numbers(Lanes{}) + b * kLanes < model_.labels()));
     }
@@ -74,7 +74,7 @@ class Bound {
 
     Network network;
     Box box;
-    int leader = 0;
+    int top_label = 0;
 
   private:
     template <class Logits>
@@ -86,7 +86,7 @@ class Bound {
         return max(shift + min(at, 0.0f), -max(at, 0.0f));
     }
 
-    // Rival i is the mean of the row's i + 1 leading labels.
+    // Sets rival i to the mean of the row's top i + 1 labels.
     void average_rivals() {
         has_rivals_ = true;
         unranked_ = network.logits;
@@ -111,7 +111,7 @@ class Bound {
         }
     }
 
-    // How far each hidden unit's input can rise and fall.
+    // Bounds how far each hidden unit's input can rise and fall.
     void bound_unit_inputs() {
         are_units_stale_ = false;
         for (int b = 0; b < blocks_for(model_.units()); ++b) {
@@ -151,29 +151,30 @@ class Bound {
     }
 
     float hidden_gains(const Floats* own, const Floats* other) {
-        // Units that help the label and may switch stay bent; the other active ones are straight.
-        straight_.clear();
-        bent_.clear();
+        // Unstable units that help the label keep their ReLU; the other active ones are linearised.
+        linearised_.clear();
+        unstable_.clear();
         for (int b = 0; b < blocks_for(model_.units()); ++b) {
             const Floats advantage = own[b] - other[b], input = blocks(network.inputs)[b];
-            const Ints bends = (advantage > 0) & (input + blocks(unit_rise_)[b] > 0) &
-                               (input + blocks(unit_fall_)[b] < 0);
-            bent_.add_block(b, where(bends, advantage));
-            straight_.add_block(b, where(~bends & (input > 0), advantage));
+            const Ints is_unstable = (advantage > 0) & (input + blocks(unit_rise_)[b] > 0) &
+                                     (input + blocks(unit_fall_)[b] < 0);
+            unstable_.add_block(b, where(is_unstable, advantage));
+            linearised_.add_block(b, where(~is_unstable & (input > 0), advantage));
         }
         const Matrix& weights = model_.layers[0].by_output;
-        straight_.combine(weights, nullptr, linear_);
+        linearised_.multiply(weights, nullptr, linear_);
 
         Floats largest{};
         int first = 0;
-        for (; first + 3 <= box.n_blocks; first += 3) largest = max(largest, add_bends<3>(first));
-        for (; first < box.n_blocks; ++first) largest = max(largest, add_bends<1>(first));
+        for (; first + 3 <= box.n_blocks; first += 3)
+            largest = max(largest, add_unstable_units<3>(first));
+        for (; first < box.n_blocks; ++first) largest = max(largest, add_unstable_units<1>(first));
         return max_of(largest);
     }
 
     // Sets the gains of some blocks of vertices, and returns the largest in each lane.
     template <int kCount>
-    SENN_INLINE Floats add_bends(int first) {
+    SENN_INLINE Floats add_unstable_units(int first) {
         const Floats *rise = blocks(rise_.length) + first, *fall = blocks(fall_.length) + first;
         Floats rises[kCount], falls[kCount], largest{};
         for (int b = 0; b < kCount; ++b) {
@@ -181,9 +182,9 @@ class Bound {
             falls[b] = -blocks(linear_)[first + b] * fall[b];
         }
         float offset = 0;  // relu(input + shift) - relu(input) = max(shift, -input) + min(input, 0)
-        for (int i = 0; i < bent_.size(); ++i) {
-            const Floats* weight = blocks(model_.layers[0].by_output.row(bent_.row(i))) + first;
-            const float advantage = bent_.factor(i), input = network.inputs[bent_.row(i)];
+        for (int i = 0; i < unstable_.size(); ++i) {
+            const Floats* weight = blocks(model_.layers[0].by_output.row(unstable_.row(i))) + first;
+            const float advantage = unstable_.factor(i), input = network.inputs[unstable_.row(i)];
             offset += advantage * std::min(input, 0.0f);
             for (int b = 0; b < kCount; ++b) {
                 rises[b] += advantage * max(weight[b] * rise[b], -input);
@@ -197,8 +198,9 @@ class Bound {
         return largest;
     }
 
-    // Any price p >= 0 bounds the knapsack by p + sum share * max(gain - p, 0). That is convex in
-    // p, and falls for as long as the shares of the gains above p sum to more than 1.
+    // Bisects for a dual bound on the knapsack that lies below the gap. Any price p >= 0 gives the
+    // bound p + sum share * max(gain - p, 0). That is convex in p, and falls for as long as the
+    // shares of the gains above p sum to more than 1.
     bool knapsack_falls_short(float gap) const {
         float price = gap / 2;
         for (float step = gap / 4; step > gap / 256; step /= 2) {
@@ -220,7 +222,7 @@ class Bound {
         return false;
     }
 
-    const Model& model_;
+    const PackedModel& model_;
     const float radius_, slack_;
     Matrix rival_weights_;
     Buffer rival_logits_;
@@ -228,7 +230,7 @@ class Bound {
     Buffer rise_gain_, fall_gain_;
     Buffer unit_rise_, unit_fall_, output_rise_, output_fall_;
     Buffer linear_, unranked_;
-    Terms straight_, bent_;
+    SparseVector linearised_, unstable_;
     bool has_rivals_ = false, are_units_stale_ = true;
 };
 

@@ -7,10 +7,10 @@ namespace senn::SENN_ISA {
 
 class Box {
   public:
-    Box(const Model& model, const Buffer& start)
+    Box(const PackedModel& model, const Buffer& start)
         : n_blocks(blocks_for(model.concepts())),
           cost(model.concepts(), 1),
-          unit(model.concepts()),
+          inverse_cost(model.concepts()),
           low(model.concepts()),
           high(model.concepts()),
           down(model.concepts()),
@@ -22,16 +22,16 @@ class Box {
           p_(model.concepts()),
           q_(model.concepts()) {}
 
-    // Call this after `start` has been filled with the same row.
+    // Sets a row's limits. Call this after `start` has been filled with the same row.
     void load(const Rows& source, Index row) {
         const float* costs = source.cost + row * source.cost_stride;
         if (costs != loaded_costs_) load_costs(costs);
         for (int b = 0; b < n_blocks; ++b) {
             const Floats start = blocks(start_)[b];
             if (model_.probability) {
-                const Odds odds = odds_of(start);
-                blocks(p_)[b] = odds.p;
-                blocks(q_)[b] = odds.q;
+                const SigmoidPair pair = sigmoid_pair(start);
+                blocks(p_)[b] = pair.p;
+                blocks(q_)[b] = pair.q;
             }
             blocks(low)[b] = min(blocks(floor_)[b], start);
             blocks(high)[b] = max(blocks(ceiling_)[b], start);
@@ -43,29 +43,29 @@ class Box {
     SENN_INLINE Floats change_to(int b, Floats activations) const {
         const Floats start = blocks(start_)[b];
         if (!model_.probability) return blocks(cost)[b] * (activations - start);
-        const Odds odds = odds_of(activations);  // subtract where the sigmoid is small
-        const Floats delta = start > 0 ? blocks(q_)[b] - odds.q : odds.p - blocks(p_)[b];
+        const SigmoidPair pair = sigmoid_pair(activations);  // subtract where the sigmoid is small
+        const Floats delta = start > 0 ? blocks(q_)[b] - pair.q : pair.p - blocks(p_)[b];
         return where(activations != start, blocks(cost)[b] * delta);
     }
 
-    // Concepts that the change leaves alone keep their exact values.
+    // Applies a change. Concepts that it leaves alone keep their exact values.
     SENN_INLINE Floats activations(int b, Floats change) const {
-        const Floats start = blocks(start_)[b], delta = change * blocks(unit)[b];
-        const Floats moved = model_.probability ? shifted(start_odds(b), delta) : start + delta;
-        return change == 0 ? start : confine(b, moved);
+        const Floats start = blocks(start_)[b], delta = change * blocks(inverse_cost)[b];
+        const Floats moved = model_.probability ? shifted(start_sigmoid(b), delta) : start + delta;
+        return change == 0 ? start : clamp_to_limits(b, moved);
     }
 
-    SENN_INLINE Floats confine(int b, Floats activations) const {
+    SENN_INLINE Floats clamp_to_limits(int b, Floats activations) const {
         return clamp(activations, blocks(low)[b], blocks(high)[b]);
     }
 
-    // Only in probability space.
-    SENN_INLINE Odds start_odds(int b) const { return {blocks(p_)[b], blocks(q_)[b]}; }
+    // Returns the sigmoid of the start, which is set only in probability space.
+    SENN_INLINE SigmoidPair start_sigmoid(int b) const { return {blocks(p_)[b], blocks(q_)[b]}; }
 
     const int n_blocks;
-    Buffer cost, unit;  // unit = 1 / cost
-    Buffer low, high;   // the limits of the activations
-    Buffer down, up;    // the same limits, of the change
+    Buffer cost, inverse_cost;
+    Buffer low, high;  // the limits of the activations
+    Buffer down, up;   // the same limits, of the change
 
   private:
     void load_costs(const float* costs) {
@@ -77,11 +77,11 @@ class Box {
             blocks(floor_)[b] = frozen ? splat(kInfinity) : blocks(model_.low)[b];
             blocks(ceiling_)[b] = frozen ? splat(-kInfinity) : blocks(model_.high)[b];
             blocks(cost)[b] = frozen ? splat(1) : blocks(cost)[b];
-            blocks(unit)[b] = 1.0f / blocks(cost)[b];
+            blocks(inverse_cost)[b] = 1.0f / blocks(cost)[b];
         }
     }
 
-    const Model& model_;
+    const PackedModel& model_;
     const Buffer& start_;
     const float* loaded_costs_ = nullptr;
     Buffer floor_, ceiling_, p_, q_;

@@ -8,14 +8,14 @@ namespace senn::SENN_ISA {
 
 class FirstLayer {
   public:
-    FirstLayer(const Model& model, const float* activations, Index rows)
+    FirstLayer(const PackedModel& model, const float* activations, Index rows)
         : model_(model),
           activations_(activations),
           rows_(rows),
           features_(round_up(std::min<Index>(rows, kTile)), model.concepts()),
           outputs_(features_.rows, model.units()) {}
 
-    // Call this for each row in turn, before the next two. It is null if rows share no weights.
+    // Moves to the next row, which the two below read. Returns null if rows share no weights.
     SENN_INLINE const FirstLayer* advance(Index row) {
         if (model_.row_weights) return nullptr;
         place_ = row % kTile;
@@ -74,7 +74,7 @@ class FirstLayer {
         }
     }
 
-    const Model& model_;
+    const PackedModel& model_;
     const float* activations_;
     const Index rows_;
     Matrix features_, outputs_;

@@ -8,7 +8,8 @@ namespace senn::SENN_ISA {
 // log(2) in two parts, of which the first multiplies small integers exactly.
 constexpr float kLog2High = 355.0f / 512, kLog2Low = 0.6931471805599453 - 355.0 / 512;
 
-// For x <= 0. It levels off at exp(-60), which keeps later products clear of slow subnormals.
+// exp(x) for x <= 0. It levels off at exp(-60), which keeps later products clear of slow
+// subnormals.
 SENN_INLINE Floats exp_negative(Floats x) {
     x = max(x, -60.0f);
     const Ints power = __builtin_convertvector(x * 1.442695041f - 0.5f, Ints);
@@ -20,7 +21,7 @@ SENN_INLINE Floats exp_negative(Floats x) {
     return series * (Floats)((power + 127) << 23);
 }
 
-// For normal x > 0, as n log(2) + 2 atanh((m - 1) / (m + 1)) with m in [sqrt(1/2), sqrt(2)).
+// log(x) for normal x > 0, as n log(2) + 2 atanh((m - 1) / (m + 1)) with m in [sqrt(1/2), sqrt(2)).
 SENN_INLINE Floats log(Floats x) {
     const Ints power = ((Ints)x - (Ints)splat(0.70710678f)) >> 23;
     const Floats m = (Floats)((Ints)x - power * (1 << 23));
@@ -31,20 +32,20 @@ SENN_INLINE Floats log(Floats x) {
 }
 
 // sigmoid(x) and sigmoid(-x), each accurate where it is small.
-struct Odds {
+struct SigmoidPair {
     Floats p, q;
 };
 
-SENN_INLINE Odds odds_of(Floats x) {
+SENN_INLINE SigmoidPair sigmoid_pair(Floats x) {
     const Floats e = exp_negative(-abs(x)), large = 1.0f / (1.0f + e), small = e * large;
     return {x >= 0 ? large : small, x >= 0 ? small : large};
 }
 
-SENN_INLINE Floats sigmoid(Floats x) { return odds_of(x).p; }
+SENN_INLINE Floats sigmoid(Floats x) { return sigmoid_pair(x).p; }
 
-// The activations whose sigmoid is larger by delta.
-SENN_INLINE Floats shifted(Odds odds, Floats delta) {
-    return log(max(odds.p + delta, kTiny) / max(odds.q - delta, kTiny));
+// Returns the activations whose sigmoid is larger by delta.
+SENN_INLINE Floats shifted(SigmoidPair pair, Floats delta) {
+    return log(max(pair.p + delta, kTiny) / max(pair.q - delta, kTiny));
 }
 
 }  // namespace senn::SENN_ISA

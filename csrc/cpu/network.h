@@ -3,13 +3,13 @@
 
 #include "first_layer.h"
 #include "row_model.h"
-#include "terms.h"
+#include "sparse_vector.h"
 
 namespace senn::SENN_ISA {
 
 class Network {
   public:
-    explicit Network(const Model& model)
+    explicit Network(const PackedModel& model)
         : model(model),
           start(model.concepts()),
           features(model.concepts()),
@@ -21,8 +21,8 @@ class Network {
           dense_(model.concepts()),
           active_(model.units()) {}
 
-    // Never inlined: every kernel must round a row's logits the same way. `first`, if it is given,
-    // is at this row.
+    // Runs the head on a row. `first`, if it is given, is at this row. Never inlined: every kernel
+    // must round a row's logits the same way.
     __attribute__((noinline)) void load(const float* activations,
                                         const FirstLayer* first = nullptr) {
         std::copy_n(activations, model.concepts(), start.data());
@@ -39,20 +39,20 @@ class Network {
         } else {
             dense_.clear();
             for (int j = 0; j < model.concepts(); ++j) dense_.add(j, features[j]);
-            dense_.combine(model.layers[0].by_input, &model.layers[0].bias, start_inputs_);
+            dense_.multiply(model.layers[0].by_input, &model.layers[0].bias, start_inputs_);
         }
-        forward(Terms());
+        forward(SparseVector());
     }
 
     // Sets `inputs` and `logits` for the row's features plus `changes`.
-    SENN_INLINE void forward(const Terms& changes) {
-        changes.combine(model.layers[0].by_input, &start_inputs_,
-                        model.has_hidden() ? inputs : logits);
+    SENN_INLINE void forward(const SparseVector& changes) {
+        changes.multiply(model.layers[0].by_input, &start_inputs_,
+                         model.has_hidden() ? inputs : logits);
         if (model.has_hidden()) {
             active_.clear();
             for (int b = 0; b < blocks_for(model.units()); ++b)
                 active_.add_block(b, max(blocks(inputs)[b], 0.0f));
-            active_.combine(model.layers[1].by_input, &model.layers[1].bias, logits);
+            active_.multiply(model.layers[1].by_input, &model.layers[1].bias, logits);
         }
         const int last = blocks_for(model.labels()) - 1;
         const Ints is_label = lane_numbers(Lanes{}) + last * kLanes < model.labels();
@@ -60,20 +60,20 @@ class Network {
     }
 
     // Sets `gradient` to that of a weighted sum of the logits, by the features.
-    SENN_INLINE void backward(const Terms& weights) {
+    SENN_INLINE void backward(const SparseVector& weights) {
         if (model.has_hidden()) {
-            weights.combine(model.layers[1].by_output, nullptr, hidden_);
+            weights.multiply(model.layers[1].by_output, nullptr, hidden_);
             active_.clear();
             for (int b = 0; b < blocks_for(model.units()); ++b)
                 active_.add_block(b, where(blocks(inputs)[b] > 0, blocks(hidden_)[b]));
         }
         (model.has_hidden() ? active_ : weights)
-            .combine(model.layers[0].by_output, nullptr, gradient);
+            .multiply(model.layers[0].by_output, nullptr, gradient);
     }
 
     int n_active() const { return active_.size(); }
 
-    const Model& model;
+    const PackedModel& model;
     Buffer start, features;  // the row as it was loaded
     float rounding = 0;      // how far its logits may be off
     Buffer inputs;           // of the hidden units
@@ -82,10 +82,10 @@ class Network {
 
   private:
     Buffer start_inputs_, hidden_;
-    Terms dense_, active_;
+    SparseVector dense_, active_;
 };
 
-void logits(const Model& model, const float* activations, Index rows, float* out) {
+void logits(const PackedModel& model, const float* activations, Index rows, float* out) {
     RowModel row_model(model);
     Network network(row_model.current());
     FirstLayer first(model, activations, rows);

@@ -5,7 +5,7 @@
 
 namespace senn::SENN_ISA {
 
-SENN_INLINE float size_of(const Buffer& change, int n_blocks) {
+SENN_INLINE float l1_norm(const Buffer& change, int n_blocks) {
     Floats size{};
     for (int b = 0; b < n_blocks; ++b) size += abs(blocks(change)[b]);
     return sum_of(size);

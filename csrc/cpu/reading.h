@@ -1,11 +1,11 @@
-// The passes over users' activations that NumPy makes slowly.
+// Conversion, range check and hashing of users' activations, for which NumPy is slow.
 #pragma once
 
 #include "simd.h"
 
 namespace senn::SENN_ISA {
 
-// float16 to float32. The compiler vectorises this, and no step of it meets a slow subnormal.
+// Converts float16 to float32. The compiler vectorises this, and it meets no slow subnormal.
 void widen_halves(const std::uint16_t* halves, Index size, float* out) {
     for (Index i = 0; i < size; ++i) {
         const std::int32_t magnitude = halves[i] & 0x7fff;
@@ -18,7 +18,7 @@ void widen_halves(const std::uint16_t* halves, Index size, float* out) {
     }
 }
 
-// The largest size among the values; NaN if one is. Sizes order as their bits do.
+// Returns the largest absolute value, or NaN if any is. Magnitudes order as their bits do.
 float largest_size(const float* values, Index size) {
     std::int32_t largest = 0;
     for (Index i = 0; i < size; ++i)
@@ -26,7 +26,7 @@ float largest_size(const float* values, Index size) {
     return load<float>(&largest);
 }
 
-// Each row times the keys, modulo 2^64.
+// Computes each row times the keys, modulo 2^64.
 void keyed_sums(const std::uint32_t* bits, Index rows, Index width, const std::uint64_t* keys,
                 std::uint64_t* sums) {
     for (Index i = 0; i < rows; ++i) {

@@ -7,10 +7,10 @@ namespace senn::SENN_ISA {
 
 class RowModel {
   public:
-    explicit RowModel(const Model& model)
+    explicit RowModel(const PackedModel& model)
         : given_(model), own_(model.row_weights ? 1 : 0, model) {}
 
-    const Model& current() const { return differs_by_row() ? own_[0] : given_; }
+    const PackedModel& current() const { return differs_by_row() ? own_[0] : given_; }
     bool differs_by_row() const { return !own_.empty(); }
 
     SENN_INLINE void load(Index row) {
@@ -18,7 +18,7 @@ class RowModel {
     }
 
   private:
-    static void copy_layer(Model& model, Index row) {
+    static void copy_layer(PackedModel& model, Index row) {
         Layer& layer = model.layers[0];
         const int concepts = model.concepts(), labels = model.labels();
         const float* weights = model.row_weights + row * concepts * labels;
@@ -48,8 +48,8 @@ class RowModel {
         return largest;
     }
 
-    const Model& given_;
-    std::vector<Model> own_;  // one copy, or none
+    const PackedModel& given_;
+    std::vector<PackedModel> own_;  // one copy, or none
 };
 
 }  // namespace senn::SENN_ISA

@@ -1,5 +1,5 @@
 // The top-k score. Each lane takes one row, and keeps its k + 1 largest values with branch-free
-// min and max. The last of them shows whether a tie straddles the cut, which is then settled
+// min and max. The last of them shows whether a tie straddles the cut, which is then broken
 // exactly.
 #pragma once
 
@@ -7,20 +7,20 @@
 
 namespace senn::SENN_ISA {
 
-class Scorer {
+class TopKScorer {
   public:
-    explicit Scorer(const ScoreTask& task)
+    explicit TopKScorer(const ScoreTask& task)
         : task_(task),
           width_(task.concepts),
           kept_(task.k <= kMostInLanes ? task.k + 1 : 1),
-          leaders_(std::max(kept_, kMostInRegisters) * kLanes),
-          runners_(2 * kept_ * kLanes),
+          top_(std::max(kept_, kMostInRegisters) * kLanes),
+          candidates_(2 * kept_ * kLanes),
           signed_(kept_ * kLanes),
           scratch_(task.k > kMostInLanes ? width_ : 0) {}
 
     // Scores kLanes rows. All three arrays may be read for kLanes entries past their end.
     Floats score(const float* rows, const Index* index, const std::uint8_t* mask) {
-        const Ints finite = find_leaders<2>(rows);
+        const Ints finite = find_top_k<2>(rows);
         const auto row_at = [&](int i) {
             return Row{rows + i * width_, index ? index + i : nullptr,
                        mask ? mask + i * width_ : nullptr, i};
@@ -30,10 +30,10 @@ class Scorer {
         if (task_.tail_weight != 0 || k > kMostInLanes || (k == 0 && mask)) {
             for (unsigned todo = true_lanes(finite); todo; todo &= todo - 1)
                 scores[__builtin_ctz(todo)] = sum_row(row_at(__builtin_ctz(todo)));
-        } else {  // only the leaders count, so only they need a sigmoid
-            const unsigned undecided = mask ? ~0u : sign_leaders(rows, index);
+        } else {  // only the top k count, so only they need a sigmoid
+            const unsigned undecided = mask ? ~0u : sign_top_k(rows, index);
             for (unsigned todo = undecided & true_lanes(finite); todo; todo &= todo - 1)
-                sign_leaders_by_column(row_at(__builtin_ctz(todo)));
+                sign_top_k_by_column(row_at(__builtin_ctz(todo)));
             for (int i = 0; i < std::max(k, 1); ++i) scores += sigmoid(blocks(signed_)[i]);
         }
         return finite ? scores : splat(std::numeric_limits<float>::quiet_NaN());
@@ -49,34 +49,35 @@ class Scorer {
         int lane;
     };
 
-    // A concept leads if it is above `value`, or equal to it and not after `last`.
+    // A concept is in the top k if it is above `value`, or equal to it and not after `last`.
     struct Cut {
         float value;
         int last;
     };
 
-    // Fills `leaders_`, largest first, and returns which rows are finite.
+    // Fills `top_`, largest first, and returns which rows are finite.
     template <int kKept>
-    SENN_INLINE Ints find_leaders(const float* rows) {
+    SENN_INLINE Ints find_top_k(const float* rows) {
         if constexpr (kKept > kMostInRegisters) {
-            return scan(rows, blocks(leaders_), blocks(runners_), kept_);
+            return scan(rows, blocks(top_), blocks(candidates_), kept_);
         } else {
-            if (kept_ > kKept) return find_leaders<kKept + 2>(rows);
-            Floats leaders[kKept], runners[2 * kKept];
-            const Ints finite = scan(rows, leaders, runners, kKept);
-            for (int i = 0; i < kKept; ++i) blocks(leaders_)[i] = leaders[i];
+            if (kept_ > kKept) return find_top_k<kKept + 2>(rows);
+            Floats top[kKept], candidates[2 * kKept];
+            const Ints finite = scan(rows, top, candidates, kKept);
+            for (int i = 0; i < kKept; ++i) blocks(top_)[i] = top[i];
             return finite;
         }
     }
 
-    // Columns are sorted in fours. A value in second place has a larger one beside it, so at most
-    // half of the leaders are such; a third are in third place; and so on. Those get short lists.
-    SENN_INLINE Ints scan(const float* rows, Floats* leaders, Floats* runners, int kept) const {
-        const int n_runners = kept / 2 + kept / 3 + kept / 4;
-        Floats *thirds = runners + kept / 2, *fourths = thirds + kept / 3;
-        for (int i = 0; i < kept; ++i) leaders[i] = splat(-kInfinity);
-        for (int i = 0; i < n_runners; ++i) runners[i] = splat(-kInfinity);
-        Ints poison{};  // x - x has no bit set unless x is NaN or infinite
+    // Finds the largest values, sorting the columns in fours.
+    // A value in second place has a larger one beside it, so at most
+    // half of the top k are such; a third are in third place; and so on. Those get short lists.
+    SENN_INLINE Ints scan(const float* rows, Floats* top, Floats* candidates, int kept) const {
+        const int n_candidates = kept / 2 + kept / 3 + kept / 4;
+        Floats *thirds = candidates + kept / 2, *fourths = thirds + kept / 3;
+        for (int i = 0; i < kept; ++i) top[i] = splat(-kInfinity);
+        for (int i = 0; i < n_candidates; ++i) candidates[i] = splat(-kInfinity);
+        Ints non_finite{};  // x - x has no bit set unless x is NaN or infinite
         const Index width = width_;
         for (Index first = 0; first < width; first += 4) {
             Floats c[4];
@@ -86,17 +87,17 @@ class Scorer {
                 __builtin_prefetch(rows + (2 * width + first) * kLanes + i);
 #pragma GCC unroll 4
             for (int j = 0; j < 4; ++j) {
-                if (first + j < width) poison |= (Ints)(c[j] - c[j]);
+                if (first + j < width) non_finite |= (Ints)(c[j] - c[j]);
                 else c[j] = splat(-kInfinity);
             }
             order(c[0], c[1]), order(c[2], c[3]), order(c[0], c[2]), order(c[1], c[3]);
             order(c[1], c[2]);
-            insert(c[0], leaders, kept), insert(c[1], runners, kept / 2);
+            insert(c[0], top, kept), insert(c[1], candidates, kept / 2);
             insert(c[2], thirds, kept / 3), insert(c[3], fourths, kept / 4);
         }
 #pragma GCC unroll 10
-        for (int i = 0; i < n_runners; ++i) insert(runners[i], leaders + 1, kept - 1);
-        return poison == 0;
+        for (int i = 0; i < n_candidates; ++i) insert(candidates[i], top + 1, kept - 1);
+        return non_finite == 0;
     }
 
     static SENN_INLINE void order(Floats& high, Floats& low) {
@@ -109,25 +110,25 @@ class Scorer {
         for (int i = 0; i < size; ++i) order(list[i], value);
     }
 
-    // Sets `signed_` to the leaders, with the true ones negated. Their values are enough to tell,
+    // Sets `signed_` to the top k, with the true ones negated. Their values suffice to tell,
     // except in the lanes that it returns, where the true concept is tied at the cut.
-    SENN_INLINE unsigned sign_leaders(const float* rows, const Index* index) {
+    SENN_INLINE unsigned sign_top_k(const float* rows, const Index* index) {
         const int k = task_.k;
-        const Floats* leaders = blocks(leaders_);
+        const Floats* top = blocks(top_);
         Floats truth{};
         for (int i = 0; index && i < kLanes; ++i) truth[i] = rows[i * width_ + index[i]];
-        blocks(signed_)[0] = -truth;  // with k = 0, the true concept is the one leader
+        blocks(signed_)[0] = -truth;  // with k = 0, the true concept alone counts
         Ints seen{};
         for (int i = 0; i < k; ++i) {
-            const Ints is_true = index ? (leaders[i] == truth) & ~seen : ~Ints{};
+            const Ints is_true = index ? (top[i] == truth) & ~seen : ~Ints{};
             seen |= is_true;
-            blocks(signed_)[i] = is_true ? -leaders[i] : leaders[i];
+            blocks(signed_)[i] = is_true ? -top[i] : top[i];
         }
-        return k && index ? true_lanes((truth == leaders[k - 1]) & (truth == leaders[k])) : 0;
+        return k && index ? true_lanes((truth == top[k - 1]) & (truth == top[k])) : 0;
     }
 
-    // The same for one row, by finding its leaders' columns.
-    SENN_INLINE void sign_leaders_by_column(Row row) {
+    // The same for one row, by finding the columns of its top k.
+    SENN_INLINE void sign_top_k_by_column(Row row) {
         const Cut cut = find_cut(row.values, row.lane);
         float* out = signed_.data() + row.lane;
         for (int first = 0; first < width_; first += 64) {
@@ -151,8 +152,8 @@ class Scorer {
         if (k == 0) return {kInfinity, -1};
         float value;
         if (k <= kMostInLanes) {
-            value = blocks(leaders_)[k - 1][lane];
-            if (value > blocks(leaders_)[k][lane]) return {value, task_.concepts};
+            value = blocks(top_)[k - 1][lane];
+            if (value > blocks(top_)[k][lane]) return {value, task_.concepts};
         } else {
             std::copy_n(row, width_, scratch_.begin());
             std::nth_element(scratch_.begin(), scratch_.end() - k, scratch_.end());
@@ -170,13 +171,13 @@ class Scorer {
         for (int first = 0; first < width_; first += kLanes) {
             const Ints column = lane_numbers(Lanes{}) + first;
             const Floats value = load<Floats>(row.values + first);
-            Ints leads = (value > cut.value) | ((value == cut.value) & (column <= cut.last));
-            Ints is_true = leads;
+            Ints in_top_k = (value > cut.value) | ((value == cut.value) & (column <= cut.last));
+            Ints is_true = in_top_k;
             if (row.index) is_true = column == static_cast<int>(*row.index);
             if (row.mask) is_true = widen(row.mask + first, Lanes{}) != 0;
-            if (task_.k == 0) leads = is_true;
+            if (task_.k == 0) in_top_k = is_true;
             const Floats error = sigmoid(is_true ? -value : value);
-            total += where(column < task_.concepts, leads ? error : task_.tail_weight * error);
+            total += where(column < task_.concepts, in_top_k ? error : task_.tail_weight * error);
         }
         return sum_of(total);
     }
@@ -184,7 +185,7 @@ class Scorer {
     const ScoreTask& task_;
     const Index width_;
     const int kept_;
-    Buffer leaders_, runners_, signed_;
+    Buffer top_, candidates_, signed_;
     std::vector<float> scratch_;
 };
 
@@ -198,7 +199,7 @@ std::vector<T> padded_rest(const T* values, Index first, Index rows, Index width
 }
 
 void topk_score(const ScoreTask& task, float* scores) {
-    Scorer scorer(task);
+    TopKScorer scorer(task);
     const Index width = task.concepts;
     const auto score_rows = [&](const float* rows, const Index* index, const std::uint8_t* mask,
                                 Index count, float* out) {

@@ -1,5 +1,5 @@
-// The label rules that read the softmax alone; conformal/_softmax.py defines them. Nothing is
-// sorted. Masses are summed from the tail, where floats keep their digits.
+// The label rules that read the softmax alone; conformal/scores/_softmax.py defines them.
+// Nothing is sorted. Masses are summed from the tail, where floats keep their digits.
 #pragma once
 
 #include "functions.h"
@@ -28,22 +28,22 @@ class SoftmaxRow {
     }
 
     SENN_INLINE double score(int label) const {
-        return rule_.is_ranked ? ranked_score(label) : plain_score(weights_[label]);
+        return rule_.is_ranked ? ranked_score(label) : lac_score(weights_[label]);
     }
 
-    // Marks the labels whose score is within the threshold. Only the doubtful ones are scored.
+    // Marks the labels whose score is within the threshold. Only borderline ones are scored.
     SENN_INLINE void fill_set(double threshold, bool* __restrict set) const {
         if (!rule_.is_ranked) {
             const float *weights = weights_.data(), least = least_weight(threshold);
             for (int m = 0, n = labels_; m < n; ++m) set[m] = weights[m] >= least;
             return;
         }
-        const Bracket doubt = bisect(threshold);
+        const Bracket bracket = bisect(threshold);
         const float *logits = logits_.data(), largest = largest_;
-        for (int m = 0, n = labels_; m < n; ++m) set[m] = largest - logits[m] < doubt.near;
+        for (int m = 0, n = labels_; m < n; ++m) set[m] = largest - logits[m] < bracket.near;
         for (int b = 0; b < blocks_for(labels_); ++b) {
             const Ints is_open =
-                (gaps(b) >= doubt.near) & (gaps(b) <= doubt.far) & (numbers(b) < labels_);
+                (gaps(b) >= bracket.near) & (gaps(b) <= bracket.far) & (numbers(b) < labels_);
             for (unsigned open = true_lanes(is_open); open; open &= open - 1) {
                 const int m = b * kLanes + __builtin_ctz(open);
                 set[m] = score(m) <= threshold;
@@ -63,28 +63,29 @@ class SoftmaxRow {
     static SENN_INLINE Ints numbers(int b) { return lane_numbers(Lanes{}) + b * kLanes; }
     SENN_INLINE Floats gaps(int b) const { return largest_ - blocks(logits_)[b]; }
 
-    SENN_INLINE double plain_score(float weight) const { return 1 - weight / total_; }
+    SENN_INLINE double lac_score(float weight) const { return 1 - weight / total_; }
 
-    // The least weight whose plain score is within the threshold. Weights order as their bits do.
+    // Returns the least weight whose LAC score is within the threshold. Weights order as their
+    // bits.
     SENN_INLINE float least_weight(double threshold) const {
-        const auto passes = [&](int bits) { return plain_score(load<float>(&bits)) <= threshold; };
+        const auto passes = [&](int bits) { return lac_score(load<float>(&bits)) <= threshold; };
         const float guess = std::clamp((1 - threshold) * total_, 1e-30, 2.0);
         int low = load<int>(&guess) - 1, high = low + 2;
         if (passes(low) || !passes(high)) low = 0, high = 0x40000000;
         while (high - low > 1) {
             const int middle = low + (high - low) / 2;
-            const bool is_enough = passes(middle);
-            high = is_enough ? middle : high, low = is_enough ? low : middle;
+            const bool is_within = passes(middle);
+            high = is_within ? middle : high, low = is_within ? low : middle;
         }
         return load<float>(&high);
     }
 
     SENN_INLINE Bracket bisect(double threshold) const {
-        Bracket doubt{0, kInfinity};
+        Bracket bracket{0, kInfinity};
         float n_near = 0, n_far = labels_;
         const double share = 1 / total_, rounding = 1e-7 * (labels_ + 16);
         for (int probe = 0; probe < kMostProbes && n_far - n_near > 1; ++probe) {
-            const float cut = std::min((doubt.near + doubt.far) / 2, 2 * doubt.near + 4);
+            const float cut = std::min((bracket.near + bracket.far) / 2, 2 * bracket.near + 4);
             Floats beyond{};
             Ints within{};
             for (int b = 0, n = blocks_for(labels_); b < n; ++b) {
@@ -97,22 +98,23 @@ class SoftmaxRow {
             const double between = rule_.rank_weight > 0 ? share + (count - 1) * rule_.rank_weight
                                                          : 1 - tail + penalty(count);
             if (std::abs(between - threshold) <= rounding * tail + kMargin * (1 + between)) break;
-            if (between < threshold) doubt.near = cut, n_near = count;
-            else doubt.far = cut, n_far = count;
+            if (between < threshold) bracket.near = cut, n_near = count;
+            else bracket.far = cut, n_far = count;
         }
-        return doubt;
+        return bracket;
     }
 
     SENN_INLINE double penalty(double rank) const {
         return rule_.penalty * std::max(rank - rule_.free_ranks, 0.0);
     }
 
-    // Ties go to the lower index.
+    // Marks the labels that rank below `label`. Ties go to the lower index.
     SENN_INLINE Ints behind(int b, int label) const {
         const Floats logits = blocks(logits_)[b];
         return numbers(b) > label ? logits <= logits_[label] : logits < logits_[label];
     }
 
+    // Returns the APS, RAPS or SAPS score.
     // One label's `with` is the `after` of the one ahead of it, so rounding cannot swap scores.
     __attribute__((noinline)) double ranked_score(int label) const {
         Floats after{}, with{}, ahead{};

@@ -4,15 +4,15 @@
 #include "adaptive.h"
 #include "pgd.h"
 #include "prototype.h"
+#include "prune_labels.h"
 #include "reading.h"
 #include "score.h"
-#include "screen.h"
 #include "softmax.h"
 
 namespace senn::SENN_ISA {
 
 const Kernels kernels{widen_halves, largest_size, keyed_sums, softmax_scores,
-                      softmax_sets, topk_score,   logits,     screen,
+                      softmax_sets, topk_score,   logits,     prune_labels,
                       adaptive,     pgd,          prototype};
 
 }  // namespace senn::SENN_ISA

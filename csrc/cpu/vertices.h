@@ -11,24 +11,25 @@ struct Vertices {
         : length(concepts), share(concepts), settings_(settings) {}
 
     // Returns whether any length differs from that of the row before.
-    bool load(const Model& model, const Buffer& start, const Box& box, float radius, float sign) {
+    bool load(const PackedModel& model, const Buffer& start, const Box& box, float radius,
+              float sign) {
         Ints differs{};
         Floats top{};
         for (int b = 0; b < box.n_blocks; ++b) {
             const Floats room = min(sign > 0 ? blocks(box.up)[b] : -blocks(box.down)[b], radius);
-            const Floats delta = room * blocks(box.unit)[b];
+            const Floats delta = room * blocks(box.inverse_cost)[b];
             Chord chord{delta, splat(1)};
             if (model.sigmoid && !model.probability) {
                 chord = sigmoid_chord(sign * blocks(start)[b], delta);
             } else if (model.probability && !model.sigmoid) {
-                const auto [p, q] = box.start_odds(b);
+                const auto [p, q] = box.start_sigmoid(b);
                 chord.reach = abs(box.activations(b, sign * room) - blocks(start)[b]);
                 const Floats first =
                     abs(blocks(start)[b]) <= 50 ? 1.0f / (p * q) : splat(kInfinity);
                 chord.slope = max(first, chord.reach / max(delta, kTiny));
             }
             const Floats vertex =
-                where(room > 0, min(chord.slope * radius * blocks(box.unit)[b], 1e25f));
+                where(room > 0, min(chord.slope * radius * blocks(box.inverse_cost)[b], 1e25f));
             differs |= vertex != blocks(length)[b];
             blocks(length)[b] = vertex;
             top = max(top, vertex);
@@ -50,7 +51,7 @@ struct Vertices {
     SENN_INLINE Chord sigmoid_chord(Floats start, Floats delta) const {
         delta = min(delta, 1e18f);
         const Floats end = start + delta;
-        const Odds from = odds_of(start), to = odds_of(end);
+        const SigmoidPair from = sigmoid_pair(start), to = sigmoid_pair(end);
         const Floats reach = to.p * (1 + 5e-7f) - from.p, last = reach / max(delta, kTiny);
         const Floats tangent = to.p * to.q;
         const Floats near = settings_.chord_near - settings_.chord_slope * start;

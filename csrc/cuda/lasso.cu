@@ -8,8 +8,8 @@
 constexpr int WARP = 32;
 constexpr int MOST_THREADS = 512;
 constexpr unsigned ALL_LANES = 0xffffffffu;
-constexpr int REMEMBERED = 6;  // the iterates that one extrapolation combines
-constexpr int STEPS = REMEMBERED - 1;
+constexpr int HISTORY = 6;  // the iterates that one extrapolation combines
+constexpr int STEPS = HISTORY - 1;
 constexpr int HALVINGS = 10;
 constexpr double FORBIDDEN = 1e300;
 
@@ -33,7 +33,7 @@ struct Iterate {
     double* correlations;
 };
 
-struct Standing {
+struct ObjectiveAndGap {
     double objective, gap;
 };
 
@@ -98,12 +98,12 @@ __device__ void sweep_columns(const Problem& p, Iterate at, double alpha) {
             const double curvature = lane < count ? corner[lane][lane] : 0;
             const double inverse = curvature > 0 ? 1 / curvature : 0;
             const double old = lane < count ? at.coefs[first + lane] : 0;
-            double pull = lane < count ? at.correlations[first + lane] + curvature * old : 0;
+            double partial = lane < count ? at.correlations[first + lane] + curvature * old : 0;
             for (int j = 0; j < count; ++j) {
-                const double excess = (p.positive ? pull : fabs(pull)) - alpha;
-                const double best = excess > 0 ? copysign(excess, pull) * inverse : 0;
+                const double excess = (p.positive ? partial : fabs(partial)) - alpha;
+                const double best = excess > 0 ? copysign(excess, partial) * inverse : 0;
                 if (lane == j) at.coefs[first + j] = best, changes[j] = best - old;
-                pull -= __shfl_sync(ALL_LANES, best - old, j) * corner[j][lane];
+                partial -= __shfl_sync(ALL_LANES, best - old, j) * corner[j][lane];
             }
         }
         __syncthreads();
@@ -138,8 +138,8 @@ __device__ void sweep_groups(const Problem& p, Iterate at, double alpha, double*
         for (int j = first + threadIdx.x; j < end; j += blockDim.x) {
             squares[j] = 0;
             for (int i = j; i < p.size(); i += p.n_columns) {
-                const double pull = at.correlations[i] + p.row(j)[j] * at.coefs[i];
-                squares[j] += pull * pull;
+                const double partial = at.correlations[i] + p.row(j)[j] * at.coefs[i];
+                squares[j] += partial * partial;
                 active |= at.coefs[i] != 0;
             }
         }
@@ -166,27 +166,27 @@ __device__ void sweep(const Problem& p, Iterate at, double alpha, double* scratc
 }
 
 // The objective lacks its constant, and is huge for a coefficient of the wrong sign.
-__device__ Standing standing(const Problem& p, Iterate at, double alpha) {
-    double explained = 0, aligned = 0, penalty = 0, pull = 0;
+__device__ ObjectiveAndGap objective_and_gap(const Problem& p, Iterate at, double alpha) {
+    double explained = 0, aligned = 0, penalty = 0, max_square = 0;
     for (int group = threadIdx.x; group < p.n_groups; group += blockDim.x) {
         const int first = p.starts[group], end = p.starts[group + 1];
-        double length = 0, push = 0;
+        double length = 0, square = 0;
         for (int j = first; j < end; ++j) {
             for (int i = j; i < p.size(); i += p.n_columns) {
                 const double coef = at.coefs[i], correlation = at.correlations[i];
                 explained += coef * p.linear[i];
                 aligned += coef * correlation;
                 length += p.positive && coef < 0 ? FORBIDDEN : coef * coef;
-                push += p.positive && correlation < 0 ? 0 : correlation * correlation;
+                square += p.positive && correlation < 0 ? 0 : correlation * correlation;
             }
         }
         penalty += sqrt((end - first) * length);
-        pull = fmax(pull, push / (end - first));
+        max_square = fmax(max_square, square / (end - first));
     }
     explained = over_block(explained, Sum());
     aligned = over_block(aligned, Sum());
     penalty = alpha * over_block(penalty, Sum());
-    const double scale = fmin(1.0, alpha / sqrt(over_block(pull, Largest())));
+    const double scale = fmin(1.0, alpha / sqrt(over_block(max_square, Largest())));
     const double residual = fmax(p.constant - explained - aligned, 0.0);
     const double gap = (1 - scale) * (1 - scale) * residual / 2 + penalty - scale * aligned;
     return {penalty - (explained + aligned) / 2, gap < 0 ? 0 : gap};
@@ -232,7 +232,7 @@ __device__ void extrapolate(const Problem& p, Iterate at, double alpha, double o
     }
     __syncthreads();
     for (int halving = 0; halving < HALVINGS; ++halving) {
-        if (standing(p, {history, history + p.size()}, alpha).objective < objective)
+        if (objective_and_gap(p, {history, history + p.size()}, alpha).objective < objective)
             return copy(history, at.coefs, n);
         for (int i = threadIdx.x; i < n; i += blockDim.x)
             history[i] = (history[i] + at.coefs[i]) / 2;
@@ -241,7 +241,7 @@ __device__ void extrapolate(const Problem& p, Iterate at, double alpha, double o
 }
 
 // The grid is (segments, problems), and a block has a multiple of 32 threads. `workspace` has room
-// for REMEMBERED + 2 iterates for each block. `gram_stride` is 0 if the problems share one matrix.
+// for HISTORY + 2 iterates for each block. `gram_stride` is 0 if the problems share one matrix.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
     lasso_paths(const double* grams, const double* linears, const double* constants,
                 const long long* starts, const double* alphas, const double* first_coefs,
@@ -258,7 +258,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
                     int(n_columns),
                     int(n_groups),
                     positive != 0};
-    double* own = workspace + (problem * gridDim.x + blockIdx.x) * (REMEMBERED + 2) * 2 * size;
+    double* own = workspace + (problem * gridDim.x + blockIdx.x) * (HISTORY + 2) * 2 * size;
     const Iterate at{own, own + size};
     double *scratch = own + 2 * size, *history = own + 4 * size;
     const double tolerance = tolerances[problem];
@@ -273,18 +273,18 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
         const long long out = problem * n_alphas + level;
         for (int iteration = 1;; ++iteration) {
             sweep(p, at, alpha, scratch);
-            Standing now = standing(p, at, alpha);
+            ObjectiveAndGap now = objective_and_gap(p, at, alpha);
             // Each extrapolation magnifies the rounding in the correlations.
-            if (iteration > REMEMBERED && (now.gap <= tolerance || iteration == max_iter)) {
+            if (iteration > HISTORY && (now.gap <= tolerance || iteration == max_iter)) {
                 correlate(p, at);
-                now = standing(p, at, alpha);
+                now = objective_and_gap(p, at, alpha);
             }
             if (now.gap <= tolerance || iteration == max_iter) {
                 if (threadIdx.x == 0) gaps[out] = now.gap, iterations[out] = iteration;
                 break;
             }
-            copy(at.coefs, history + (iteration - 1) % REMEMBERED * 2 * size, 2 * size);
-            if (iteration % REMEMBERED == 0) extrapolate(p, at, alpha, now.objective, history);
+            copy(at.coefs, history + (iteration - 1) % HISTORY * 2 * size, 2 * size);
+            if (iteration % HISTORY == 0) extrapolate(p, at, alpha, now.objective, history);
         }
         copy(at.coefs, coefs + out * size, size);
     }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from senn_fast._kernels import _native, constants  # type: ignore[attr-defined]
-from senn_fast._kernels.problem import Pairs, Problem, Screening
+from senn_fast._kernels.problem import Pairs, Problem, PrunedLabels
 
 _SUPPORTED: dict[str, Any] = _native.supported_kernels()
 _SCHEDULE = _native.Schedule(*constants.SCHEDULE, constants.LARGEST_DIRECTION)
@@ -26,7 +26,7 @@ _kernels = _SUPPORTED[INSTRUCTION_SETS[0]]
 
 
 def instruction_set() -> str:
-    """Return the one in use."""
+    """Return the name of the instruction set in use."""
     return next(name for name, kernels in _SUPPORTED.items() if kernels is _kernels)
 
 
@@ -41,7 +41,7 @@ def forced(name: str) -> Iterator[None]:
         _kernels = before
 
 
-class Model(NamedTuple):
+class NativeModel(NamedTuple):
     problem: Problem
     packed: Any
 
@@ -77,52 +77,62 @@ def topk_score(
     return _kernels.topk_score(activations, index, mask, k, tail_weight)
 
 
-def prepare(problem: Problem) -> Model:
+def prepare(problem: Problem) -> NativeModel:
     head = problem.weights, problem.biases, problem.sigmoid
     ball = problem.probability, problem.low, problem.high
-    return Model(problem, _native.Model(*head, *ball, *problem.rounding()))
+    return NativeModel(problem, _native.PackedModel(*head, *ball, *problem.rounding()))
 
 
-def prepare_per_row(problem: Problem) -> Model:
+def prepare_per_row(problem: Problem) -> NativeModel:
     head = *problem.row_layers, problem.sigmoid
     ball = problem.probability, problem.low, problem.high
-    return Model(problem, _native.per_row_model(*head, *ball, constants.ROUNDING))
+    return NativeModel(problem, _native.per_row_model(*head, *ball, constants.ROUNDING))
 
 
-def logits(model: Model, activations: np.ndarray) -> np.ndarray:
+def logits(model: NativeModel, activations: np.ndarray) -> np.ndarray:
     return _kernels.logits(model.packed, activations)
 
 
-def screen(
-    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool = False
-) -> Screening:
-    return Screening(*_kernels.screen(model.packed, activations, cost, _BOUND, radius, is_exact))
+def prune_labels(
+    model: NativeModel,
+    activations: np.ndarray,
+    cost: np.ndarray,
+    radius: float,
+    is_exact: bool = False,
+) -> PrunedLabels:
+    return PrunedLabels(
+        *_kernels.prune_labels(model.packed, activations, cost, _BOUND, radius, is_exact)
+    )
 
 
-def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | None) -> np.ndarray:
-    return _kernels.adaptive(model.packed, pairs, _SCHEDULE, enough, witnesses)
+def adaptive(
+    model: NativeModel, pairs: Pairs, stop_radius: float, witnesses: np.ndarray | None
+) -> np.ndarray:
+    return _kernels.adaptive(model.packed, pairs, _SCHEDULE, stop_radius, witnesses)
 
 
-def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
-    """The simplex exists once, in Numba, where an install without a compiler has it too."""
+def exact(
+    model: NativeModel, pairs: Pairs, min_margin: float, witnesses: np.ndarray | None
+) -> np.ndarray:
+    """Solve each pair's linear program with Numba's simplex, which has no C++ copy."""
     from senn_fast._kernels.numba.exact import solve
 
-    return solve(model.problem, pairs, lead, witnesses)
+    return solve(model.problem, pairs, min_margin, witnesses)
 
 
 def pgd(
-    model: Model,
+    model: NativeModel,
     pairs: Pairs,
     radius: float,
     steps: int,
     step_size: float,
-    margin: float,
+    target_margin: float,
     witnesses: np.ndarray | None,
 ) -> np.ndarray:
-    return _kernels.pgd(model.packed, pairs, radius, steps, step_size, margin, witnesses)
+    return _kernels.pgd(model.packed, pairs, radius, steps, step_size, target_margin, witnesses)
 
 
 def prototype(
-    model: Model, pairs: Pairs, max_loss: float, steps: int, step_size: float
+    model: NativeModel, pairs: Pairs, max_loss: float, steps: int, step_size: float
 ) -> np.ndarray:
     return _kernels.prototype(model.packed, pairs, max_loss, steps, step_size)

@@ -94,7 +94,7 @@ class Columns(NamedTuple):
         return cls(starts, kept.nonzero()[1].astype(np.int32), by_concept[kept])
 
 
-class Screening(NamedTuple):
+class PrunedLabels(NamedTuple):
     """What is known of each ``(row, label)`` before any search.
 
     ``found`` marks the labels that rank first, ties included. Before an exact search a backend may
@@ -106,7 +106,7 @@ class Screening(NamedTuple):
     ruled_out: Values
 
     @classmethod
-    def of(cls, logits: Values, ruled_out: Values) -> "Screening":
+    def of(cls, logits: Values, ruled_out: Values) -> "PrunedLabels":
         return cls(logits, ranked_first(logits), ruled_out)
 
 

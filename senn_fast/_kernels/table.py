@@ -21,7 +21,7 @@ KERNELS: dict[str, dict[str, str]] = {
     "prepare": _EVERYWHERE,
     "prepare_per_row": {"native": "native"},
     "logits": _EVERYWHERE,
-    "screen": _EVERYWHERE,
+    "prune_labels": _EVERYWHERE,
     "adaptive": _EVERYWHERE,
     "exact": _EVERYWHERE,
     "pgd": _EVERYWHERE,

@@ -19,7 +19,7 @@ from senn_fast._core.devices import namespace, to_device_of
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor, repeatable
 from senn_fast._kernels.constants import BOUND_SLACK, CHORD_FAR, CHORD_NEAR, CHORD_SLOPE, RIVALS
-from senn_fast._kernels.problem import Screening
+from senn_fast._kernels.problem import PrunedLabels
 from senn_fast._search.base import Search
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.region import TINY, Box, Region, sigmoid_grad
@@ -27,19 +27,19 @@ from senn_fast._search.region import TINY, Box, Region, sigmoid_grad
 _VALUES_PER_STEP = 2**21
 
 
-def screen(
+def prune_labels(
     head: PreparedHead, region: Region, search: Search, radius: float, *, may_prove: bool = False
-) -> Screening:
+) -> PrunedLabels:
     """Rule out the labels that no change within ``radius`` can make win.
 
     With ``may_prove``, a kernel may also mark labels that an exact search would find.
     """
-    if search.uses_bound and (kernel := head.backend.kernel("screen")):
+    if search.uses_bound and (kernel := head.backend.kernel("prune_labels")):
         arrays = region.activations, region.cost
         return kernel(head.model(region), *arrays, radius, may_prove and search.is_exact)
     logits = head.distinct_logits(region)
     if not search.uses_bound or (layers := head.distinct.as_mlp(region.context)) is None:
-        return Screening.of(logits, namespace(logits).zeros_like(logits, dtype=bool))
+        return PrunedLabels.of(logits, namespace(logits).zeros_like(logits, dtype=bool))
     ruled_out, device = np.zeros(logits.shape, bool), head.device(region)
     step = 1 + _VALUES_PER_STEP // (head.given.n_concepts * max(x.shape[-1] for x in layers.biases))
     with repeatable(device):
@@ -53,7 +53,7 @@ def screen(
             bound = _Bound(region.box(rows, device), head.distinct.link, weights, biases)
             proved = bound.rule_out(scores, scale, offset, radius * (1 + BOUND_SLACK))
             ruled_out[rows] = proved.numpy(force=True)
-    return Screening.of(logits, to_device_of(ruled_out, logits))
+    return PrunedLabels.of(logits, to_device_of(ruled_out, logits))
 
 
 class _Bound:

@@ -10,7 +10,7 @@ from senn_fast._kernels.constants import BOUND_SLACK
 from senn_fast._kernels.problem import ranked_first
 from senn_fast._search import patience
 from senn_fast._search.base import LabelPairs, Search, StopRadius
-from senn_fast._search.bound import screen
+from senn_fast._search.bound import prune_labels
 from senn_fast._search.prepared import PreparedHead, check_finite
 
 _SPAN_OF_RADII = 16
@@ -78,7 +78,7 @@ def found_and_ruled_out(
         found = head.logits(batch) < math.inf
         return found, ~found
     region = head.region(batch)
-    logits, found, ruled_out = screen(head, region, search, radius, may_prove=True)
+    logits, found, ruled_out = prune_labels(head, region, search, radius, may_prove=True)
     check_finite(logits, batch)
     if len((pairs := pairs_of(~(found | ruled_out))).rows):
         sizes = search.run(head, region, pairs, StopRadius(radius, radius))
@@ -101,7 +101,7 @@ def _level_by_level(
     for level in np.unique(levels[is_finite]):
         own = radii[levels == level]
         stop_radius = StopRadius(own.min().item(), own.max().item())
-        logits, *tables = screen(head, region, search, own.max().item())
+        logits, *tables = prune_labels(head, region, search, own.max().item())
         check_finite(logits, batch)
         is_top, ruled_out = (to_numpy(head.for_all_labels(table, batch)) for table in tables)
         found |= is_top
@@ -124,9 +124,9 @@ def _wave_by_wave(
         np.broadcast_to(limits, len(batch.values))
         for limits in (radii.min(axis=1), radii.max(axis=1, initial=-1, where=is_finite))
     )
-    screening = screen(head, region, search, max(0.0, beyond.max().item()))
-    check_finite(screening.logits, batch)
-    logits, is_top, ruled_out = map(to_numpy, screening)
+    pruned = prune_labels(head, region, search, max(0.0, beyond.max().item()))
+    check_finite(pruned.logits, batch)
+    logits, is_top, ruled_out = map(to_numpy, pruned)
     ranks, window = patience.ranks_of(logits), search.patience or logits.shape[1]
     sizes = np.where(is_top, 0, math.inf).astype(head.dtype)
     waiting = ~(is_top | ruled_out) & (beyond >= 0)[:, None]
@@ -138,7 +138,7 @@ def _wave_by_wave(
             further = patience.still_open(hits, ranks, 4 * window)
             wave = waiting & further & wave.any(axis=1, keepdims=True)
         rows, labels = pairs_of(wave)
-        pairs = LabelPairs(*(to_device_of(x, screening.logits) for x in (rows, labels)))
+        pairs = LabelPairs(*(to_device_of(x, pruned.logits) for x in (rows, labels)))
         stop_radius = StopRadius(within[rows], beyond[rows])
         sizes[rows, labels] = to_numpy(search.run(head, region, pairs, stop_radius))
         waiting &= ~wave

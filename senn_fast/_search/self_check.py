@@ -10,7 +10,7 @@ from senn_fast._inputs.activations import Batch
 from senn_fast._kernels.table import CUDA, REFERENCE, Backend
 from senn_fast._search.adaptive import Adaptive
 from senn_fast._search.base import LabelPairs, StopRadius
-from senn_fast._search.bound import screen
+from senn_fast._search.bound import prune_labels
 from senn_fast._search.pgd import Pgd
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.prototype import prototype_scores
@@ -36,7 +36,7 @@ def _results(backend: Backend, device: Device) -> list[np.ndarray]:
     region = head.region(batch)
     pairs = LabelPairs(*(to_device(x, device) for x in np.divmod(np.arange(12), 3)))
     results = (
-        *screen(head, region, Adaptive(), 0.5),
+        *prune_labels(head, region, Adaptive(), 0.5),
         Adaptive().run(head, region, pairs, StopRadius()),
         Pgd(5, 0.5, 0.0).run(head, region, pairs, StopRadius(3.0, 3.0)),
         prototype_scores(head, batch, pairs.labels[:4], 0.1, 3, 0.1),

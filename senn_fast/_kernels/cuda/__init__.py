@@ -5,11 +5,20 @@ to the device of its tensors, on torch's current stream there.
 """
 
 from senn_fast._kernels.cuda.adaptive import adaptive
-from senn_fast._kernels.cuda.bound import screen
+from senn_fast._kernels.cuda.bound import prune_labels
 from senn_fast._kernels.cuda.exact import exact
 from senn_fast._kernels.cuda.model import logits, prepare
 from senn_fast._kernels.cuda.pgd import pgd
 from senn_fast._kernels.cuda.prototype import prototype
 from senn_fast._kernels.cuda.score import topk_score
 
-__all__ = ["adaptive", "exact", "logits", "pgd", "prepare", "prototype", "screen", "topk_score"]
+__all__ = [
+    "adaptive",
+    "exact",
+    "logits",
+    "pgd",
+    "prepare",
+    "prototype",
+    "prune_labels",
+    "topk_score",
+]

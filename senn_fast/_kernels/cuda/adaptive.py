@@ -5,7 +5,6 @@ import triton.language as tl
 from torch import Tensor
 
 from senn_fast._kernels.constants import LARGEST_DIRECTION, SCHEDULE
-from senn_fast._kernels.cuda.contest import Contest, lead_gradient, run, standing
 from senn_fast._kernels.cuda.functions import (
     INF,
     TINY,
@@ -16,8 +15,9 @@ from senn_fast._kernels.cuda.functions import (
     sigmoid,
     total,
 )
-from senn_fast._kernels.cuda.geometry import change_to, limited, project, slope_of
-from senn_fast._kernels.cuda.model import Model
+from senn_fast._kernels.cuda.geometry import change_to, clamp_to_limits, project, slope_of
+from senn_fast._kernels.cuda.model import CudaModel
+from senn_fast._kernels.cuda.objective import MarginObjective, margin_after, margin_gradient, run
 from senn_fast._kernels.problem import Pairs
 
 _STARTS, _MOVES = tl.constexpr(SCHEDULE.starts), tl.constexpr(SCHEDULE.moves)
@@ -29,39 +29,43 @@ _BISECTIONS, _LARGEST = tl.constexpr(SCHEDULE.bisections), tl.constexpr(LARGEST_
 _DECAY = tl.constexpr((SCHEDULE.last_step / SCHEDULE.first_step) ** (1 / (SCHEDULE.steps - 1)))
 
 
-def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: Tensor | None) -> Tensor:
-    return run(_search, model, pairs, witnesses, SCHEDULE.steps, enough)
+def adaptive(
+    model: CudaModel, pairs: Pairs, stop_radius: float, witnesses: Tensor | None
+) -> Tensor:
+    return run(_search, model, pairs, witnesses, SCHEDULE.steps, stop_radius)
 
 
 @triton.jit
-def _search(contest: Contest, steps: tl.tensor, settings: tl.tuple) -> tuple:
-    enough = settings[0]
-    best, opened = tl.zeros_like(contest.box.start), tl.zeros(contest.box.start.shape, tl.int1)
-    best_size = tl.full(contest.labels.shape, INF, tl.float32)
+def _search(objective: MarginObjective, steps: tl.tensor, settings: tl.tuple) -> tuple:
+    stop_radius = settings[0]
+    best, opened = tl.zeros_like(objective.box.start), tl.zeros(objective.box.start.shape, tl.int1)
+    best_size = tl.full(objective.labels.shape, INF, tl.float32)
     start = 0
-    while (start <= _STARTS) & any_of(best_size > enough):
-        change, opened = _build_start(contest, opened, (best_size > enough) & (start < _STARTS))
-        best_size, best = _descend(contest, change, best_size, best, steps, enough)
+    while (start <= _STARTS) & any_of(best_size > stop_radius):
+        change, opened = _build_start(
+            objective, opened, (best_size > stop_radius) & (start < _STARTS)
+        )
+        best_size, best = _descend(objective, change, best_size, best, steps, stop_radius)
         start += 1
-    factor = _pull_back(contest, best, (best_size > enough) & (best_size < INF))
+    factor = _pull_back(objective, best, (best_size > stop_radius) & (best_size < INF))
     return factor * best_size, factor * best
 
 
 @triton.jit
-def _build_start(contest: Contest, opened: tl.tensor, going: tl.tensor) -> tuple:
+def _build_start(objective: MarginObjective, opened: tl.tensor, going: tl.tensor) -> tuple:
     """Move one concept at a time until the label wins. No two starts open with the same."""
-    change = tl.zeros_like(contest.box.start)
+    change = tl.zeros_like(objective.box.start)
     move = 0
     while (move < _MOVES) & any_of(going):
-        activations, lead, rival = standing(contest, change)
-        going &= lead < 0
+        activations, margin, rival = margin_after(objective, change)
+        going &= margin < 0
         if any_of(going):
-            gradient = lead_gradient(contest, activations, rival)
-            target, merits = _single_moves(contest, change, activations, -lead, gradient)
+            gradient = margin_gradient(objective, activations, rival)
+            target, merits = _single_moves(objective, change, activations, -margin, gradient)
             merits = tl.where(opened & (move == 0), 0.0, merits)
             merit, concept = tl.max(merits, 1, return_indices=True, keep_dims=True)
             going &= merit > 0
-            chosen = going & (contest.net.columns == concept)
+            chosen = going & (objective.net.columns == concept)
             change = tl.where(chosen, target, change)
             opened |= chosen & (move == 0)
         move += 1
@@ -70,17 +74,21 @@ def _build_start(contest: Contest, opened: tl.tensor, going: tl.tensor) -> tuple
 
 @triton.jit
 def _single_moves(
-    contest: Contest, change: tl.tensor, now: tl.tensor, gap: tl.tensor, gradient: tl.tensor
+    objective: MarginObjective,
+    change: tl.tensor,
+    now: tl.tensor,
+    gap: tl.tensor,
+    gradient: tl.tensor,
 ) -> tuple:
     """Return where each concept would go to close the gap alone, and that move's merit."""
-    net, box, direction = contest.net, contest.box, tl.where(gradient > 0, 1.0, -1.0)
+    net, box, direction = objective.net, objective.box, tl.where(gradient > 0, 1.0, -1.0)
     wanted = tl.minimum(_OVERSHOOT * gap / tl.maximum(tl.abs(gradient), TINY), 1 / TINY)
     if net.sigmoid:
         wanted = tl.minimum(wanted, _HEADROOM * sigmoid(-direction * now))
-        goal = limited(net, box.start, shifted(now, direction * wanted))
+        goal = clamp_to_limits(net, box.start, shifted(now, direction * wanted))
         gain = gradient * (sigmoid(goal) - sigmoid(now))
     else:
-        goal = limited(net, box.start, now + direction * wanted)
+        goal = clamp_to_limits(net, box.start, now + direction * wanted)
         gain = gradient * (goal - now)
     target = change_to(net, box.start, box.cost, goal)
     price = tl.abs(target - change)
@@ -91,32 +99,32 @@ def _single_moves(
 
 @triton.jit
 def _descend(
-    contest: Contest,
+    objective: MarginObjective,
     change: tl.tensor,
     best_size: tl.tensor,
     best: tl.tensor,
     steps: tl.tensor,
-    enough: tl.tensor,
+    stop_radius: tl.tensor,
 ) -> tuple:
-    """Step along the gradient, and project onto the radius at which the lead should be 0."""
-    box, heading, going = contest.box, tl.zeros_like(change), best_size > enough
+    """Step along the gradient, and project onto the radius at which the margin should be 0."""
+    box, heading, going = objective.box, tl.zeros_like(change), best_size > stop_radius
     rate = tl.full((1, 1), _FIRST_STEP, tl.float32)
     step = 0
     while (step < steps) & any_of(going):
-        activations, lead, rival = standing(contest, change)
+        activations, margin, rival = margin_after(objective, change)
         size, distance = total(tl.abs(change)), total(tl.abs(change - best))
-        better = going & (lead >= 0) & (size < best_size)
+        better = going & (margin >= 0) & (size < best_size)
         best_size, best = tl.where(better, size, best_size), tl.where(better, change, best)
-        going &= (best_size > enough) & ~((step > 0) & (distance < _SETTLED * rate * size))
+        going &= (best_size > stop_radius) & ~((step > 0) & (distance < _SETTLED * rate * size))
         if any_of(going):
-            gradient = lead_gradient(contest, activations, rival)
-            gradient *= slope_of(contest.net, box, activations)
+            gradient = margin_gradient(objective, activations, rival)
+            gradient *= slope_of(objective.net, box, activations)
             rises, falls = change < _NEAR_LIMIT * box.up, change > _NEAR_LIMIT * box.down
             free = tl.where(tl.where(gradient > 0, rises, falls), tl.abs(gradient), 0.0)
             steepest = tl.maximum(largest(free), TINY)
             direction = clamp(gradient / steepest, -_LARGEST, _LARGEST)
             heading = direction + tl.where(step > 0, _MOMENTUM, 0.0) * (heading - direction)
-            radius = _next_radius(size, -lead / steepest, best_size, rate)
+            radius = _next_radius(size, -margin / steepest, best_size, rate)
             change = project(change + rate * radius * heading, radius, box, 1.0, going)
         rate *= _DECAY
         step += 1
@@ -133,13 +141,13 @@ def _next_radius(
 
 
 @triton.jit
-def _pull_back(contest: Contest, best: tl.tensor, going: tl.tensor) -> tl.tensor:
+def _pull_back(objective: MarginObjective, best: tl.tensor, going: tl.tensor) -> tl.tensor:
     """Bisect for the least factor of the best change that still wins."""
     loses, wins = tl.full(going.shape, 0.5, tl.float32), tl.full(going.shape, 1.0, tl.float32)
     bisections = tl.where(any_of(going), _BISECTIONS, 0)
     while bisections > 0:
         middle = (loses + wins) / 2
-        won = going & (standing(contest, middle * best)[1] >= 0)
+        won = going & (margin_after(objective, middle * best)[1] >= 0)
         loses, wins = tl.where(won, loses, middle), tl.where(won, middle, wins)
         bisections -= 1
     return wins

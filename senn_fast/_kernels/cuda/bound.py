@@ -9,50 +9,52 @@ from torch import Tensor
 
 from senn_fast._kernels.constants import BOUND_SLACK, CHORD_FAR, CHORD_NEAR, CHORD_SLOPE, RIVALS
 from senn_fast._kernels.cuda import tiles
-from senn_fast._kernels.cuda.contest import cost_stride
 from senn_fast._kernels.cuda.functions import (
     INF,
     TINY,
     any_of,
-    bell,
     clamp,
     items_of,
     sigmoid,
+    sigmoid_grad,
     total,
 )
 from senn_fast._kernels.cuda.geometry import Box, activations_of, box_of
 from senn_fast._kernels.cuda.model import (
-    Layers,
-    Model,
+    CudaModel,
     Net,
+    PaddedLayers,
     features_of,
     first_layer,
     logits,
     net_of,
     rounding,
 )
-from senn_fast._kernels.problem import Screening
+from senn_fast._kernels.cuda.objective import cost_stride
+from senn_fast._kernels.problem import PrunedLabels
 
 _RIVALS, _SLACK, _PRICES = tl.constexpr(RIVALS), tl.constexpr(BOUND_SLACK), tl.constexpr(7)
 _FAR, _NEAR, _SLOPE = map(tl.constexpr, (CHORD_FAR, CHORD_NEAR, CHORD_SLOPE))
 
 
-def screen(
-    model: Model, activations: Tensor, cost: Tensor, radius: float, is_exact: bool = False
-) -> Screening:
+def prune_labels(
+    model: CudaModel, activations: Tensor, cost: Tensor, radius: float, is_exact: bool = False
+) -> PrunedLabels:
     scores = logits(model, activations)
-    leaders = scores.topk(min(RIVALS, scores.shape[1])).indices
+    top_labels = scores.topk(min(RIVALS, scores.shape[1])).indices
     ruled_out = torch.empty_like(scores, dtype=torch.uint8)
-    arguments = activations, cost, cost_stride(cost), scores, leaders, radius * (1 + BOUND_SLACK)
-    tiles.launch(_bound_kernel, model.tile, ruled_out.view(-1), *arguments, model.on(scores.device))
-    return Screening.of(scores, ruled_out.view(torch.bool))
+    arguments = activations, cost, cost_stride(cost), scores, top_labels, radius * (1 + BOUND_SLACK)
+    tiles.launch(
+        _bound_kernel, model.tile, ruled_out.view(-1), *arguments, model.layers_on(scores.device)
+    )
+    return PrunedLabels.of(scores, ruled_out.view(torch.bool))
 
 
 class _Rival(NamedTuple):
-    """The mean of some of the row's ``(ITEMS, RIVALS)`` leaders: the others have a part of 0."""
+    """The mean of some of the row's ``(ITEMS, RIVALS)`` top labels: the others have weight 0."""
 
-    leaders: tl.tensor
-    parts: tl.tensor
+    top_labels: tl.tensor
+    weights: tl.tensor
 
 
 @triton.jit(do_not_specialize=range(7))
@@ -63,9 +65,9 @@ def _bound_kernel(
     cost_ptr: tl.tensor,
     cost_stride: tl.tensor,
     logits_ptr: tl.tensor,
-    leaders_ptr: tl.tensor,
+    top_labels_ptr: tl.tensor,
     radius: tl.tensor,
-    layers: Layers,
+    layers: PaddedLayers,
     ITEMS: tl.constexpr,
     WIDTH: tl.constexpr,
     UNITS: tl.constexpr,
@@ -81,13 +83,13 @@ def _bound_kernel(
     own = tl.load(logits_ptr + pairs) + 4 * rounding(net, tl.abs(features))
 
     n_rivals, places = tl.minimum(net.n_labels, _RIVALS), tl.arange(0, _RIVALS)[None, :]
-    leaders = tl.load(leaders_ptr + rows * n_rivals + places, places < n_rivals, other=0)
-    leading_logits = tl.load(logits_ptr + rows * net.n_labels + leaders)
+    top_labels = tl.load(top_labels_ptr + rows * n_rivals + places, places < n_rivals, other=0)
+    top_logits = tl.load(logits_ptr + rows * net.n_labels + top_labels)
     going, proved = exist, tl.zeros(exist.shape, tl.int1)
     count = 1
     while (count <= n_rivals) & any_of(going):
-        rival = _Rival(leaders.to(tl.int32), tl.where(places < count, 1.0, 0.0) / count)
-        gap = (total(rival.parts * leading_logits) - own) * (1 - _SLACK)
+        rival = _Rival(top_labels.to(tl.int32), tl.where(places < count, 1.0, 0.0) / count)
+        gap = (total(rival.weights * top_logits) - own) * (1 - _SLACK)
         going &= gap > 0  # later rivals are weaker still
         if any_of(going):
             rise_gain, fall_gain = _gains(net, features, labels, rival, rise, -fall)
@@ -109,7 +111,7 @@ def _vertices(
         reach, chord = _sigmoid_chord(sign * box.start, tl.minimum(delta, 1e18))
     else:
         reach = tl.abs(activations_of(net, box, sign * length) - box.start)
-        chord = tl.maximum(1 / bell(box.start), reach / tl.maximum(delta, TINY))
+        chord = tl.maximum(1 / sigmoid_grad(box.start), reach / tl.maximum(delta, TINY))
         chord = tl.where(tl.abs(box.start) > 50, INF, chord)
     vertex = tl.minimum(tl.where(length > 0, chord * radius / box.cost, 0.0), 1e25)
     return vertex, tl.minimum(reach / tl.maximum(vertex, TINY), 1.0)
@@ -122,8 +124,8 @@ def _sigmoid_chord(start: tl.tensor, length: tl.tensor) -> tuple:
     reach = sigmoid(end) * (1 + 1e-5) - sigmoid(start)
     last = reach / tl.maximum(length, TINY)
     peak = 1 / tl.maximum(tl.maximum(_FAR - start, _NEAR - _SLOPE * start), 4.0)
-    chord = tl.where((end <= 0) | (bell(end) >= last), last, peak)
-    return reach, tl.minimum(chord, bell(clamp(0.0, start, end)))
+    chord = tl.where((end <= 0) | (sigmoid_grad(end) >= last), last, peak)
+    return reach, tl.minimum(chord, sigmoid_grad(clamp(0.0, start, end)))
 
 
 @triton.jit
@@ -138,7 +140,7 @@ def _gains(
     """Bound what each vertex gains the label on the rival."""
     rise_gain, fall_gain = tl.zeros_like(rise), tl.zeros_like(fall)
     if net.hidden:
-        straight = tl.zeros_like(rise)
+        linearised = tl.zeros_like(rise)
         unit = 0
         while unit < net.n_units:
             weights, inputs = first_layer(net, features, unit + net.units)
@@ -148,11 +150,11 @@ def _gains(
             below, floor = tl.minimum(inputs, 0.0)[:, :, None], tl.minimum(-inputs, 0.0)[:, :, None]
             rise_gain += tl.sum(helps * tl.maximum(weights * rise[:, None, :] + below, floor), 1)
             fall_gain += tl.sum(helps * tl.maximum(weights * fall[:, None, :] + below, floor), 1)
-            straight += tl.sum(harms * weights, 1)
+            linearised += tl.sum(harms * weights, 1)
             unit += net.units.shape[1]
     else:
-        straight = _advantage(net, labels, rival, net.columns, net.columns.shape[1])
-    return rise_gain + straight * rise, fall_gain + straight * fall
+        linearised = _advantage(net, labels, rival, net.columns, net.columns.shape[1])
+    return rise_gain + linearised * rise, fall_gain + linearised * fall
 
 
 @triton.jit
@@ -161,10 +163,10 @@ def _advantage(
 ) -> tl.tensor:
     """Return some of the label's last-layer weights, less the rival's."""
     theirs = tl.load(
-        net.layers.by_label + rival.leaders[:, :, None] * n_inputs + inputs[:, None, :]
+        net.layers.by_label + rival.top_labels[:, :, None] * n_inputs + inputs[:, None, :]
     )
     own = tl.load(net.layers.by_label + labels * n_inputs + inputs)
-    return own - tl.sum(rival.parts[:, :, None] * theirs, 1)
+    return own - tl.sum(rival.weights[:, :, None] * theirs, 1)
 
 
 @triton.jit
@@ -178,7 +180,7 @@ def _falls_short(
 ) -> tl.tensor:
     """Bisect for a price whose dual bound on the knapsack lies below the gap.
 
-    ``csrc/cpu/bound.h`` says why. The first price settles the pairs in which no vertex is enough.
+    ``csrc/cpu/bound.h`` says why. The first price rules out pairs in which no vertex suffices.
     """
     price, step, proved = 0.9999 * gap, gap / 2, tl.zeros(going.shape, tl.int1)
     tries = 0

@@ -43,14 +43,14 @@ def sigmoid(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def bell(values: tl.tensor) -> tl.tensor:
-    """The sigmoid's derivative."""
+def sigmoid_grad(values: tl.tensor) -> tl.tensor:
+    """Return the sigmoid's derivative."""
     small = tl.exp(-tl.abs(values))
     return small / ((1 + small) * (1 + small))
 
 
 @triton.jit
 def shifted(values: tl.tensor, delta: tl.tensor) -> tl.tensor:
-    """The activations whose sigmoid is larger by ``delta``."""
-    odds = tl.maximum(sigmoid(values) + delta, TINY)
-    return tl.log(odds / tl.maximum(sigmoid(-values) - delta, TINY))
+    """Return the activations whose sigmoid is larger by ``delta``."""
+    probability = tl.maximum(sigmoid(values) + delta, TINY)
+    return tl.log(probability / tl.maximum(sigmoid(-values) - delta, TINY))

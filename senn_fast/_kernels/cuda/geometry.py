@@ -9,11 +9,11 @@ from senn_fast._kernels.cuda.functions import (
     INF,
     TINY,
     any_of,
-    bell,
     clamp,
     largest,
     shifted,
     sigmoid,
+    sigmoid_grad,
     total,
 )
 from senn_fast._kernels.cuda.model import Net, load_rows
@@ -40,13 +40,15 @@ def box_of(
 ) -> Box:
     start, inside = load_rows(net, activations_ptr, rows), net.columns < net.n_concepts
     cost = tl.load(cost_ptr + rows * cost_stride + net.columns, inside, other=INF)
-    down = tl.where(cost == INF, 0.0, change_to(net, start, cost, limited(net, start, -INF)))
-    up = tl.where(cost == INF, 0.0, change_to(net, start, cost, limited(net, start, INF)))
+    down = tl.where(
+        cost == INF, 0.0, change_to(net, start, cost, clamp_to_limits(net, start, -INF))
+    )
+    up = tl.where(cost == INF, 0.0, change_to(net, start, cost, clamp_to_limits(net, start, INF)))
     return Box(start, tl.where(cost == INF, 1.0, cost), down, up)
 
 
 @triton.jit
-def limited(net: Net, start: tl.tensor, activations: tl.tensor) -> tl.tensor:
+def clamp_to_limits(net: Net, start: tl.tensor, activations: tl.tensor) -> tl.tensor:
     """Clamp to the limits, which are read again each time, since registers are scarce."""
     low, high = tl.load(net.layers.low + net.columns), tl.load(net.layers.high + net.columns)
     return clamp(activations, tl.minimum(low, start), tl.maximum(high, start))
@@ -68,15 +70,15 @@ def activations_of(net: Net, box: Box, change: tl.tensor) -> tl.tensor:
     moved = box.start + change / box.cost
     if net.probability:
         moved = shifted(box.start, change / box.cost)
-    return tl.where(change == 0, box.start, limited(net, box.start, moved))
+    return tl.where(change == 0, box.start, clamp_to_limits(net, box.start, moved))
 
 
 @triton.jit
 def slope_of(net: Net, box: Box, activations: tl.tensor) -> tl.tensor:
-    """The derivative of the features by the change."""
+    """Return the derivative of the features by the change."""
     slope = 1 / box.cost
     if net.sigmoid != net.probability:
-        curve = bell(activations)
+        curve = sigmoid_grad(activations)
         slope *= tl.where(net.sigmoid, curve, 1 / tl.maximum(curve, 1e-6))
     return slope
 

@@ -38,9 +38,9 @@ def lasso(
     )
     n_problems, n_tasks, n_columns = linears.shape
     starts = torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
-    turn = _axes(grams, starts) if len(sizes) < n_columns else None
-    if turn is not None:
-        grams, linears, first = turn.mT @ grams @ turn, linears @ turn, first @ turn
+    rotation = _axes(grams, starts) if len(sizes) < n_columns else None
+    if rotation is not None:
+        grams, linears, first = rotation.mT @ grams @ rotation, linears @ rotation, first @ rotation
         diagonal = grams.diagonal(dim1=1, dim2=2)
         diagonal.clamp_(min=0)  # a curvature that has been rounded below 0 would reverse a step
     inputs = [t.contiguous() for t in (grams, linears, constants, starts, alphas, first, tolerance)]
@@ -57,15 +57,15 @@ def lasso(
     stream = torch.cuda.current_stream(device)
     with cupy.cuda.Device(device.index), cupy.cuda.Stream.from_external(stream):
         _kernel()(grid, (threads,), tuple(map(np.int64, (*pointers, *shape, *settings))))
-    coefs = coefs if turn is None else coefs @ turn.mT[:, None]
+    coefs = coefs if rotation is None else coefs @ rotation.mT[:, None]
     return Solutions(*(tensor.to(start.device) for tensor in (coefs, gaps, iterations)))
 
 
 def _axes(grams: Tensor, starts: Tensor) -> Tensor:
     """Return the rotations that make each group's block diagonal, and so keep every norm."""
-    turn, sizes = torch.zeros_like(grams), starts.diff()
+    rotation, sizes = torch.zeros_like(grams), starts.diff()
     for size in sizes.unique().tolist():
         members = starts[:-1][sizes == size, None] + torch.arange(size, device=starts.device)
         blocks = slice(None), members[:, :, None], members[:, None]
-        turn[blocks] = torch.linalg.eigh(grams[blocks]).eigenvectors
-    return turn
+        rotation[blocks] = torch.linalg.eigh(grams[blocks]).eigenvectors
+    return rotation

@@ -17,7 +17,7 @@ from senn_fast._kernels.cuda.functions import items_of, sigmoid, total
 from senn_fast._kernels.problem import Problem
 
 
-class Layers(NamedTuple):
+class PaddedLayers(NamedTuple):
     """A problem's arrays, padded with zeros. A linear head gets the identity as a second layer.
 
     Attributes:
@@ -38,17 +38,17 @@ class Layers(NamedTuple):
     rounding_offset: Tensor
 
 
-class Model:
+class CudaModel:
     """A problem, its tile, and its arrays on each GPU that has asked for them."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._layers = problem, dict[torch.device, Layers]()
+        self.problem, self._layers = problem, dict[torch.device, PaddedLayers]()
         self.tile = tiles.fitting(tiles.SEARCH, max(len(problem.low), problem.n_labels))
 
-    def on(self, device: torch.device) -> Layers:
+    def layers_on(self, device: torch.device) -> PaddedLayers:
         if device not in self._layers:
             arrays = _packed(self.problem, self.tile)
-            self._layers[device] = Layers(*(torch.tensor(a, device=device) for a in arrays))
+            self._layers[device] = PaddedLayers(*(torch.tensor(a, device=device) for a in arrays))
         return self._layers[device]
 
 
@@ -74,13 +74,13 @@ def _packed(problem: Problem, tile: tiles.Tile) -> list[np.ndarray]:
     ]
 
 
-def prepare(problem: Problem) -> Model:
-    return Model(problem)
+def prepare(problem: Problem) -> CudaModel:
+    return CudaModel(problem)
 
 
-def logits(model: Model, activations: Tensor) -> Tensor:
+def logits(model: CudaModel, activations: Tensor) -> Tensor:
     out = activations.new_empty(len(activations), model.problem.n_labels)
-    tiles.launch(_logits_kernel, model.tile, out, activations, model.on(out.device))
+    tiles.launch(_logits_kernel, model.tile, out, activations, model.layers_on(out.device))
     return out
 
 
@@ -93,13 +93,13 @@ class Net(NamedTuple):
     hidden: tl.tensor
     sigmoid: tl.tensor
     probability: tl.tensor
-    layers: Layers
+    layers: PaddedLayers
     columns: tl.tensor
     units: tl.tensor
 
 
 @triton.jit
-def net_of(layers: Layers, WIDTH: tl.constexpr, UNITS: tl.constexpr) -> Net:
+def net_of(layers: PaddedLayers, WIDTH: tl.constexpr, UNITS: tl.constexpr) -> Net:
     return Net(
         tl.load(layers.shape),
         tl.load(layers.shape + 1),
@@ -118,7 +118,7 @@ def _logits_kernel(
     logits_ptr: tl.tensor,
     n_rows: tl.tensor,
     activations_ptr: tl.tensor,
-    layers: Layers,
+    layers: PaddedLayers,
     ITEMS: tl.constexpr,
     WIDTH: tl.constexpr,
     UNITS: tl.constexpr,

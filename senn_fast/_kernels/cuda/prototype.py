@@ -4,21 +4,23 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from senn_fast._kernels.cuda.contest import Contest, run
 from senn_fast._kernels.cuda.functions import INF, clamp, largest, total
 from senn_fast._kernels.cuda.geometry import activations_of, slope_of
-from senn_fast._kernels.cuda.model import Model, backward, features_of, forward
+from senn_fast._kernels.cuda.model import CudaModel, backward, features_of, forward
+from senn_fast._kernels.cuda.objective import MarginObjective, run
 from senn_fast._kernels.problem import Pairs
 
 
-def prototype(model: Model, pairs: Pairs, max_loss: float, steps: int, step_size: float) -> Tensor:
+def prototype(
+    model: CudaModel, pairs: Pairs, max_loss: float, steps: int, step_size: float
+) -> Tensor:
     return run(_search, model, pairs, None, steps, max_loss, step_size)
 
 
 @triton.jit
-def _search(contest: Contest, steps: tl.tensor, settings: tl.tuple) -> tuple:
+def _search(objective: MarginObjective, steps: tl.tensor, settings: tl.tuple) -> tuple:
     max_loss, step_size = settings
-    net, box, is_own = contest.net, contest.box, contest.net.columns == contest.labels
+    net, box, is_own = objective.net, objective.box, objective.net.columns == objective.labels
     change = tl.zeros_like(box.start)
     while steps > 0:
         activations = activations_of(net, box, change)

@@ -14,7 +14,7 @@ _MOST_ROUNDS = tl.constexpr(32)
 
 
 def topk_score(activations: Tensor, concepts: Tensor | None, k: int, tail_weight: float) -> Tensor:
-    """Takes half precision, and rows that lie any distance apart, as they are."""
+    """Return each row's score. Half precision and strided rows are read without a copy."""
     rows = activations if activations.dtype in _DTYPES else activations.float()
     rows = rows if rows.stride(1) == 1 else rows.contiguous()
     scores = rows.new_empty(len(rows), dtype=torch.float32)
@@ -50,34 +50,34 @@ def _score_kernel(
     keys = tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # ordered as the values are
     if given.dtype != tl.float32:  # 13 low bits are free, to break half precision's many ties
         keys += WIDTH - 1 - columns
-    leads = _leading(tl.where(inside, keys, _LOWEST), k)
+    in_top_k = _top_k_mask(tl.where(inside, keys, _LOWEST), k)
 
-    truth = leads
+    truth = in_top_k
     if truth_ndim == 1:
         truth = columns == tl.load(truth_ptr.to(tl.pointer_type(tl.int64)) + rows).to(tl.int32)
     elif truth_ndim == 2:
         truth = tl.load(truth_ptr + rows * n_concepts + columns, inside, other=0) != 0
-    weights = tl.where(tl.where(k > 0, leads, truth), 1.0, tail_weight)
+    weights = tl.where(tl.where(k > 0, in_top_k, truth), 1.0, tail_weight)
     errors = tl.where(inside, weights * sigmoid(tl.where(truth, -values, values)), 0.0)
     tl.store(scores_ptr + rows, total(tl.where(tl.abs(values) < INF, errors, INF - INF)), exist)
 
 
 @triton.jit
-def _leading(keys: tl.tensor, k: tl.tensor) -> tl.tensor:
+def _top_k_mask(keys: tl.tensor, k: tl.tensor) -> tl.tensor:
     """Mark each row's ``k`` largest keys. Ties go to the lower index."""
     cut = tl.full((keys.shape[0], 1), -_LOWEST, tl.int32)
     rounds = tl.where(k <= _MOST_ROUNDS, k, 0)
     while rounds > 0:
         cut = largest(tl.where(keys < cut, keys, _LOWEST))
         rounds -= 1
-    leads = keys >= cut
-    if any_of(_count(leads) != k):  # a tie, or a large k
+    in_top_k = keys >= cut
+    if any_of(_count(in_top_k) != k):  # a tie, or a large k
         cut = _kth(keys, k, tl.where(_count(keys >= 0) >= k, 0, _LOWEST - 1), 2**30)
         width: tl.constexpr = keys.shape[1]
         places = tl.where(keys == cut, width - tl.arange(0, width)[None, :], 0)
         places = tl.where(keys > cut, width + 1, places)
-        leads = places >= _kth(places, k, tl.zeros_like(cut), width)
-    return leads
+        in_top_k = places >= _kth(places, k, tl.zeros_like(cut), width)
+    return in_top_k
 
 
 @triton.jit

@@ -14,14 +14,14 @@ from senn_fast._kernels.numba.least_squares import Iterate, dot
 FIRST_RIDGE = 1e-13
 """Relative to the diagonal. It grows if rounding has left the Gram matrix indefinite."""
 
-SIDES = 16
+N_RIGHT_SIDES = 16
 """The number of right-hand sides that share one pass over the factor."""
 
 
 class Factor(NamedTuple):
     """``upper' upper`` is the Gram block of the first ``size`` of ``members``, in that order.
 
-    ``sides`` is ``(SIDES, columns)`` of scratch.
+    ``sides`` is ``(N_RIGHT_SIDES, columns)`` of scratch.
     """
 
     upper: np.ndarray
@@ -31,7 +31,7 @@ class Factor(NamedTuple):
 
 
 @helper
-def settle(
+def solve_active_set(
     gram: np.ndarray, at: Iterate, alpha: float, factor: Factor, size: int, ridge: float
 ) -> tuple[int, float]:
     """Minimise over the non-zero coefficients, none changing sign. Return the size and ridge.
@@ -47,9 +47,9 @@ def settle(
         if coefs[j] != 0 and not factor.is_member[j]:
             members[wanted], factor.is_member[j] = j, True
             wanted += 1
-    # The first side is the pull on each member, which is solved for along with the new columns.
+    # The first side is the negative gradient on the members, solved with the new columns.
     while True:
-        end = min(size + SIDES - 1, wanted)
+        end = min(size + N_RIGHT_SIDES - 1, wanted)
         for place in range(end):
             j = members[place]
             factor.sides[0, place] = at.correlations[0, j] - np.copysign(alpha, coefs[j])

@@ -6,16 +6,6 @@ import numpy as np
 
 from senn_fast._kernels.constants import LARGEST_DIRECTION, SCHEDULE, Schedule
 from senn_fast._kernels.numba.box import changes_to
-from senn_fast._kernels.numba.contest import (
-    Contest,
-    Job,
-    begin_pair,
-    end_pair,
-    lead_after,
-    lead_gradient,
-    new_contest,
-    new_job,
-)
 from senn_fast._kernels.numba.functions import (
     INF,
     ONE,
@@ -27,16 +17,26 @@ from senn_fast._kernels.numba.functions import (
     clamp,
     f32,
     fill,
-    higher,
+    l1_norm,
     largest,
-    lower,
-    odds_of,
+    maximum,
+    minimum,
     shifted,
     sigmoid,
-    size_of,
+    sigmoid_pair,
 )
 from senn_fast._kernels.numba.jit import helper, kernel
-from senn_fast._kernels.numba.network import Model, vectors
+from senn_fast._kernels.numba.network import NumbaModel, vectors
+from senn_fast._kernels.numba.objective import (
+    MarginObjective,
+    SearchTask,
+    begin_pair,
+    end_pair,
+    margin_after,
+    margin_gradient,
+    new_objective,
+    new_task,
+)
 from senn_fast._kernels.numba.projection import project
 from senn_fast._kernels.problem import Pairs
 
@@ -45,7 +45,7 @@ _SCHEDULE = Schedule._make(f32(value) if isinstance(value, float) else value for
 
 class _Search(NamedTuple):
     schedule: Schedule
-    enough: Float
+    stop_radius: Float
     ones: np.ndarray
     heading: np.ndarray
     goals: np.ndarray
@@ -54,63 +54,67 @@ class _Search(NamedTuple):
     opened: np.ndarray
 
 
-def adaptive(model: Model, pairs: Pairs, enough: float, witnesses: np.ndarray | None) -> np.ndarray:
-    contest, job = new_contest(model), new_job(pairs, witnesses)
-    ones = np.ones_like(contest.change)
-    _adaptive(contest, job, _Search(_SCHEDULE, f32(enough), ones, *vectors(5, len(ones))))
-    return job.sizes
+def adaptive(
+    model: NumbaModel, pairs: Pairs, stop_radius: float, witnesses: np.ndarray | None
+) -> np.ndarray:
+    objective, task = new_objective(model), new_task(pairs, witnesses)
+    ones = np.ones_like(objective.change)
+    _adaptive(objective, task, _Search(_SCHEDULE, f32(stop_radius), ones, *vectors(5, len(ones))))
+    return task.sizes
 
 
 @kernel
-def _adaptive(contest: Contest, job: Job, search: _Search) -> None:
-    for pair in range(len(job.sizes)):
-        label, radius = begin_pair(contest, job, pair), INF
-        fill(contest.best, ZERO)
+def _adaptive(objective: MarginObjective, task: SearchTask, search: _Search) -> None:
+    for pair in range(len(task.sizes)):
+        label, radius = begin_pair(objective, task, pair), INF
+        fill(objective.best, ZERO)
         fill(search.opened, ZERO)
         for start in range(search.schedule.starts + 1):
-            fill(contest.change, ZERO)
+            fill(objective.change, ZERO)
             if start < search.schedule.starts:
-                _build_start(contest, search, label)
-            radius = _descend(contest, search, label, radius)
-            if radius <= search.enough:
+                _build_start(objective, search, label)
+            radius = _descend(objective, search, label, radius)
+            if radius <= search.stop_radius:
                 break
-        if search.enough < radius < INF:
-            radius *= _pull_back(contest, search, label)
-        end_pair(contest, job, pair, radius)
+        if search.stop_radius < radius < INF:
+            radius *= _pull_back(objective, search, label)
+        end_pair(objective, task, pair, radius)
 
 
 @helper
-def _build_start(contest: Contest, search: _Search, label: int) -> None:
+def _build_start(objective: MarginObjective, search: _Search, label: int) -> None:
     """Move one concept at a time until the label wins. No two starts open with the same."""
     merits = search.merits
     for move in range(search.schedule.moves):
-        lead, rival = lead_after(contest, label)
-        if not lead < 0:
+        margin, rival = margin_after(objective, label)
+        if not margin < 0:
             return
-        lead_gradient(contest.net, label, rival)
-        _plan_moves(contest, search, -lead, contest.net.gradient)
+        margin_gradient(objective.net, label, rival)
+        _plan_moves(objective, search, -margin, objective.net.gradient)
         if move == 0:
             for j in range(len(merits)):
                 merits[j] = ZERO if search.opened[j] else merits[j]
         chosen = argmax(merits)
         if not merits[chosen] > 0:
             return
-        contest.change[chosen] = search.targets[chosen]
+        objective.change[chosen] = search.targets[chosen]
         if move == 0:
             search.opened[chosen] = ONE
 
 
 @helper
-def _plan_moves(contest: Contest, search: _Search, gap: Float, gradient: np.ndarray) -> None:
+def _plan_moves(
+    objective: MarginObjective, search: _Search, gap: Float, gradient: np.ndarray
+) -> None:
     """Set where each concept would go to close the gap alone, and that move's merit."""
-    box, now, schedule = contest.box, contest.activations, search.schedule
-    goals, gains = search.goals, contest.spare
+    box, now, schedule = objective.box, objective.activations, search.schedule
+    goals, gains = search.goals, objective.scratch
     for j in range(len(now)):
-        wanted = lower(schedule.overshoot * gap / higher(abs(gradient[j]), TINY), ONE / TINY)
+        wanted = minimum(schedule.overshoot * gap / maximum(abs(gradient[j]), TINY), ONE / TINY)
         gains[j] = wanted if gradient[j] > 0 else -wanted
-    if contest.net.layers.sigmoid:
+    if objective.net.layers.sigmoid:
         for j in range(len(now)):
-            p, q = odds_of(now[j])
+            p, q = sigmoid_pair(now[j])
             delta = clamp(gains[j], -schedule.headroom * p, schedule.headroom * q)
             goals[j] = clamp(shifted(p, q, delta), box.low[j], box.high[j])
             gains[j] = gradient[j] * (sigmoid(goals[j]) - p)
@@ -120,44 +124,49 @@ def _plan_moves(contest: Contest, search: _Search, gap: Float, gradient: np.ndar
             gains[j] = gradient[j] * (goals[j] - now[j])
     changes_to(search.targets, box, goals)
     for j in range(len(now)):
-        gain, price = gains[j], abs(search.targets[j] - contest.change[j])
+        gain, price = gains[j], abs(search.targets[j] - objective.change[j])
         merit = gain / price * (gain / (gain + schedule.least_share * gap))
-        onward = contest.change[j] * gradient[j] >= 0
+        onward = objective.change[j] * gradient[j] >= 0
         search.merits[j] = merit if (gain > 0) & (price > 0) & onward else ZERO
 
 
 @helper
-def _descend(contest: Contest, search: _Search, label: int, best_size: Float) -> Float:
-    """Step along the gradient, and project onto the radius at which the lead should be 0."""
-    box, change, heading, schedule = contest.box, contest.change, search.heading, search.schedule
-    gradient, rate = contest.net.gradient, schedule.first_step
+def _descend(objective: MarginObjective, search: _Search, label: int, best_size: Float) -> Float:
+    """Step along the gradient, and project onto the radius at which the margin should be 0."""
+    box, change, heading, schedule = (
+        objective.box,
+        objective.change,
+        search.heading,
+        search.schedule,
+    )
+    gradient, rate = objective.net.gradient, schedule.first_step
     decay: Float = f32((schedule.last_step / rate) ** (1 / (schedule.steps - 1)))
     fill(heading, ZERO)
     for step in range(schedule.steps):
-        lead, rival = lead_after(contest, label)
-        size, distance = size_of(change), ZERO
+        margin, rival = margin_after(objective, label)
+        size, distance = l1_norm(change), ZERO
         for j in range(len(change)):
-            distance += abs(change[j] - contest.best[j])
-        if lead >= 0 and size < best_size:
+            distance += abs(change[j] - objective.best[j])
+        if margin >= 0 and size < best_size:
             best_size = size
-            assign(contest.best, change)
-        if best_size <= search.enough or (step and distance < schedule.settled * rate * size):
+            assign(objective.best, change)
+        if best_size <= search.stop_radius or (step and distance < schedule.settled * rate * size):
             break
 
-        lead_gradient(contest.net, label, rival)
+        margin_gradient(objective.net, label, rival)
         for j in range(len(change)):
-            gradient[j] *= contest.slope[j]
+            gradient[j] *= objective.slope[j]
         for j in range(len(change)):
             rise = f32(change[j] < schedule.near_limit * box.up[j])
             fall = f32(change[j] > schedule.near_limit * box.down[j])
-            contest.spare[j] = higher(rise * gradient[j], -fall * gradient[j])
-        scale = ONE / higher(largest(contest.spare), TINY)
+            objective.scratch[j] = maximum(rise * gradient[j], -fall * gradient[j])
+        scale = ONE / maximum(largest(objective.scratch), TINY)
 
-        radius = size + clamp(-lead * scale, -size / f32(2), f32(2) * size)
-        if lead < 0:
+        radius = size + clamp(-margin * scale, -size / f32(2), f32(2) * size)
+        if margin < 0:
             radius += (schedule.push if best_size < INF else ONE) * rate * size
         if not size > 0:
-            radius = lower(-lead * scale, best_size / f32(4))
+            radius = minimum(-margin * scale, best_size / f32(4))
         radius = clamp(radius, ZERO, ONE / TINY)
 
         momentum = schedule.momentum if step else ZERO
@@ -165,20 +174,20 @@ def _descend(contest: Contest, search: _Search, label: int, best_size: Float) ->
             direction = clamp(gradient[j] * scale, f32(-LARGEST_DIRECTION), f32(LARGEST_DIRECTION))
             heading[j] = direction + momentum * (heading[j] - direction)
             change[j] += rate * radius * heading[j]
-        project(change, radius, box, search.ones, contest.spare)
+        project(change, radius, box, search.ones, objective.scratch)
         rate *= decay
     return best_size
 
 
 @helper
-def _pull_back(contest: Contest, search: _Search, label: int) -> Float:
+def _pull_back(objective: MarginObjective, search: _Search, label: int) -> Float:
     """Scale the best change down to where it stops winning, and return the factor."""
-    best, loses, wins = contest.best, f32(0.5), ONE
+    best, loses, wins = objective.best, f32(0.5), ONE
     for _ in range(search.schedule.bisections):
         middle = (loses + wins) / f32(2)
         for j in range(len(best)):
-            contest.change[j] = middle * best[j]
-        loses, wins = (loses, middle) if lead_after(contest, label)[0] >= 0 else (middle, wins)
+            objective.change[j] = middle * best[j]
+        loses, wins = (loses, middle) if margin_after(objective, label)[0] >= 0 else (middle, wins)
     for j in range(len(best)):
         best[j] *= wins
     return wins

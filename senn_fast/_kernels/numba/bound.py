@@ -1,6 +1,6 @@
 """Proves labels unreachable within a radius; see ``_search/bound.py``.
 
-With a hidden layer, an interval for each unit first settles most labels at a fraction of the cost.
+With a hidden layer, an interval for each unit first rules out most labels cheaply.
 """
 
 from typing import NamedTuple
@@ -19,15 +19,22 @@ from senn_fast._kernels.numba.functions import (
     assign,
     f32,
     fill,
-    higher,
     largest,
-    lower,
+    maximum,
+    minimum,
 )
-from senn_fast._kernels.numba.greedy import reaches
 from senn_fast._kernels.numba.jit import helper, kernel, scalar
-from senn_fast._kernels.numba.network import Model, Network, load, new_network, read_only, vectors
+from senn_fast._kernels.numba.network import (
+    Network,
+    NumbaModel,
+    load,
+    new_network,
+    read_only,
+    vectors,
+)
 from senn_fast._kernels.numba.vertices import Vertices, load_vertices
-from senn_fast._kernels.problem import Screening
+from senn_fast._kernels.numba.within_radius import proves_within_radius
+from senn_fast._kernels.problem import PrunedLabels
 
 
 class _Bound(NamedTuple):
@@ -41,9 +48,13 @@ class _Bound(NamedTuple):
     unit_fall: np.ndarray  # and fall
 
 
-def screen(
-    model: Model, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool = False
-) -> Screening:
+def prune_labels(
+    model: NumbaModel,
+    activations: np.ndarray,
+    cost: np.ndarray,
+    radius: float,
+    is_exact: bool = False,
+) -> PrunedLabels:
     net = new_network(model)
     n_units, n_concepts = model.layers.first.shape
     bound = _Bound(
@@ -55,14 +66,18 @@ def screen(
         *vectors(2, n_units),
     )
     shape = len(activations), len(net.logits)
-    results = Screening(np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, bool))
+    results = PrunedLabels(
+        np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, bool)
+    )
     rows = read_only(activations), read_only(cost)
-    _screen(net, new_box(model.problem, net.start), bound, *rows, f32(radius), is_exact, results)
+    _prune_labels(
+        net, new_box(model.problem, net.start), bound, *rows, f32(radius), is_exact, results
+    )
     return results
 
 
 @kernel
-def _screen(
+def _prune_labels(
     net: Network,
     box: Box,
     bound: _Bound,
@@ -70,7 +85,7 @@ def _screen(
     cost: np.ndarray,
     radius: Float,
     is_exact: bool,
-    results: Screening,
+    results: PrunedLabels,
 ) -> None:
     logits, found, ruled_out = results
     wider = radius * f32(1 + BOUND_SLACK)
@@ -88,12 +103,14 @@ def _screen(
         for label in range(logits.shape[1]):
             found[row, label] = logits[row, label] == top
             if is_exact and not (found[row, label] or ruled_out[row, label]):
-                found[row, label] = reaches(net, box, bound.rise_gain, label, radius, rounding)
+                found[row, label] = proves_within_radius(
+                    net, box, bound.rise_gain, label, radius, rounding
+                )
 
 
 @helper
 def _average_rivals(net: Network, bound: _Bound) -> None:
-    """Rival i is the mean of the row's i + 1 leading labels. This uses up ``net.logits``."""
+    """Set rival i to the mean of the row's top i + 1 labels. This overwrites ``net.logits``."""
     weights, logits = bound.rival_weights, bound.rival_logits
     for i in range(len(logits)):
         label, before, part = argmax(net.logits), max(i - 1, 0), ONE / f32(i + 1)
@@ -129,7 +146,7 @@ def _rule_out(
 
 @scalar
 def _relu_change(value: Float, shift: Float) -> Float:
-    return higher(shift + lower(value, ZERO), -higher(value, ZERO))
+    return maximum(shift + minimum(value, ZERO), -maximum(value, ZERO))
 
 
 @helper
@@ -141,8 +158,8 @@ def _bound_unit_inputs(net: Network, bound: _Bound) -> None:
         rise, fall = bound.rise.length[j], -bound.fall.length[j]
         for h in range(len(highs)):
             raised, lowered = rise * weights[j, h], fall * weights[j, h]
-            highs[h] = higher(highs[h], higher(raised, lowered))
-            lows[h] = lower(lows[h], lower(raised, lowered))
+            highs[h] = maximum(highs[h], maximum(raised, lowered))
+            lows[h] = minimum(lows[h], minimum(raised, lowered))
 
 
 @helper
@@ -160,16 +177,19 @@ def _linear_gains(bound: _Bound, own: np.ndarray, other: np.ndarray) -> Float:
     for j in range(len(own)):
         bound.rise_gain[j] = (own[j] - other[j]) * bound.rise.length[j]
         bound.fall_gain[j] = (other[j] - own[j]) * bound.fall.length[j]
-    return higher(largest(bound.rise_gain), largest(bound.fall_gain))
+    return maximum(largest(bound.rise_gain), largest(bound.fall_gain))
 
 
 @helper
 def _hidden_gains(net: Network, bound: _Bound, own: np.ndarray, other: np.ndarray) -> Float:
-    """The same through a hidden layer. Units that help the label and may switch stay bent."""
-    weights, straight = net.layers.first, net.gradient
+    """Set each vertex's gain through a hidden layer, and return the largest.
+
+    Unstable units that help the label keep their ReLU; the other active ones are linearised.
+    """
+    weights, linearised = net.layers.first, net.gradient
     rise, fall = bound.rise.length, bound.fall.length
     rise_gain, fall_gain = bound.rise_gain, bound.fall_gain
-    for array in straight, rise_gain, fall_gain:
+    for array in linearised, rise_gain, fall_gain:
         fill(array, ZERO)
     for h in range(len(own)):
         advantage, value = own[h] - other[h], net.inputs[h]
@@ -178,11 +198,11 @@ def _hidden_gains(net: Network, bound: _Bound, own: np.ndarray, other: np.ndarra
                 rise_gain[j] += advantage * _relu_change(value, weights[h, j] * rise[j])
                 fall_gain[j] += advantage * _relu_change(value, -weights[h, j] * fall[j])
         elif value > 0:
-            add_row(straight, advantage, weights, h)
+            add_row(linearised, advantage, weights, h)
     for j in range(len(rise)):
-        rise_gain[j] += straight[j] * rise[j]
-        fall_gain[j] -= straight[j] * fall[j]
-    return higher(largest(rise_gain), largest(fall_gain))
+        rise_gain[j] += linearised[j] * rise[j]
+        fall_gain[j] -= linearised[j] * fall[j]
+    return maximum(largest(rise_gain), largest(fall_gain))
 
 
 @helper
@@ -199,7 +219,7 @@ def _knapsack_falls_short(bound: _Bound, gap: Float) -> bool:
             share += rise_share + fall_share
         if price + value < gap:
             return True
-        if value + price * share >= gap * higher(share, ONE):
+        if value + price * share >= gap * maximum(share, ONE):
             return False
         price += step if share > 1 else -step
         step /= f32(2)

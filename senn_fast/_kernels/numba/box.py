@@ -10,10 +10,10 @@ from senn_fast._kernels.numba.functions import (
     ZERO,
     Float,
     clamp,
-    higher,
-    lower,
-    odds_of,
+    maximum,
+    minimum,
     shifted,
+    sigmoid_pair,
 )
 from senn_fast._kernels.numba.jit import helper, scalar
 from senn_fast._kernels.numba.network import vectors
@@ -40,19 +40,19 @@ def new_box(problem: Problem, start: np.ndarray) -> Box:
 
 @helper
 def load_box(box: Box, costs: np.ndarray, row: int) -> None:
-    """Call this after ``box.start`` has been filled with the same row."""
+    """Set a row's limits. Call this after ``box.start`` has been filled with the same row."""
     cost = costs[min(row, len(costs) - 1)]
     for j in range(len(cost)):
         box.cost[j] = ONE if cost[j] == INF else cost[j]
     for j in range(len(cost)):
         start, floor = box.start[j], box.floor[j]
-        box.low[j] = start if cost[j] == INF else lower(floor, start)
+        box.low[j] = start if cost[j] == INF else minimum(floor, start)
     for j in range(len(cost)):
         start, ceiling = box.start[j], box.ceiling[j]
-        box.high[j] = start if cost[j] == INF else higher(ceiling, start)
+        box.high[j] = start if cost[j] == INF else maximum(ceiling, start)
     if box.probability:
         for j in range(len(cost)):
-            box.p[j], box.q[j] = odds_of(box.start[j])
+            box.p[j], box.q[j] = sigmoid_pair(box.start[j])
     changes_to(box.down, box, box.low)
     changes_to(box.up, box, box.high)
 
@@ -70,7 +70,7 @@ def changes_to(out: np.ndarray, box: Box, activations: np.ndarray) -> None:
 
 @scalar
 def _sigmoid_rise(start: Float, p: Float, q: Float, end: Float) -> Float:
-    end_p, end_q = odds_of(end)
+    end_p, end_q = sigmoid_pair(end)
     rise = abs(q - end_q if start > 0 else end_p - p)  # subtract where the sigmoid is small
     return rise if end > start else -rise if end < start else ZERO
 

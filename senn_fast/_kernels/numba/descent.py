@@ -11,7 +11,7 @@ from senn_fast._kernels.numba.least_squares import (
     subtract_rows,
 )
 
-REMEMBERED = 6
+HISTORY = 6
 """The number of iterates that one extrapolation combines."""
 
 _HALVINGS = 10
@@ -24,9 +24,9 @@ def sweep_columns(problem: LeastSquares, at: Iterate, alpha: float, zeros_only: 
     for j in range(len(coefs)):
         if zeros_only and coefs[j] != 0:
             continue
-        pull = correlations[j] + problem.gram[j, j] * coefs[j]
-        excess = (pull if problem.positive else abs(pull)) - alpha
-        new = np.copysign(excess, pull) / problem.gram[j, j] if excess > 0 else 0.0
+        partial = correlations[j] + problem.gram[j, j] * coefs[j]
+        excess = (partial if problem.positive else abs(partial)) - alpha
+        new = np.copysign(excess, partial) / problem.gram[j, j] if excess > 0 else 0.0
         if new != coefs[j]:
             subtract(correlations, new - coefs[j], problem.gram[j])
             coefs[j] = new
@@ -39,19 +39,19 @@ def sweep_groups(problem: LeastSquares, at: Iterate, alpha: float, scratch: np.n
     ``scratch`` is ``(2, tasks + 1, largest group)``.
     """
     n_tasks = len(at.coefs)
-    pulls, changes, squares = scratch[0], scratch[1], scratch[0, n_tasks]
+    partials, changes, squares = scratch[0], scratch[1], scratch[0, n_tasks]
     for group in range(len(problem.starts) - 1):
         first, end = problem.starts[group], problem.starts[group + 1]
         size, curvatures, axes = end - first, problem.curvatures[first:end], problem.axes[first:end]
         for axis in range(size):
             squares[axis] = 0.0
             for task in range(n_tasks):
-                pull = 0.0
+                partial = 0.0
                 for j in range(size):
                     own = curvatures[axis] * at.coefs[task, first + j]
-                    pull += axes[axis, j] * (at.correlations[task, first + j] + own)
-                pulls[task, axis] = pull
-                squares[axis] += pull * pull
+                    partial += axes[axis, j] * (at.correlations[task, first + j] + own)
+                partials[task, axis] = partial
+                squares[axis] += partial * partial
         threshold = alpha * np.sqrt(size)
         length = _group_length(squares, curvatures, threshold)
         for axis in range(size):
@@ -60,7 +60,7 @@ def sweep_groups(problem: LeastSquares, at: Iterate, alpha: float, scratch: np.n
             for j in range(size):
                 new = 0.0
                 for axis in range(size):
-                    new += axes[axis, j] * pulls[task, axis] * squares[axis]
+                    new += axes[axis, j] * partials[task, axis] * squares[axis]
                 changes[task, j] = new - at.coefs[task, first + j]
                 at.coefs[task, first + j] = new
             subtract_rows(at.correlations[task], changes[task], problem.gram[first:end])
@@ -86,7 +86,7 @@ def _group_length(squares: np.ndarray, curvatures: np.ndarray, threshold: float)
 
 
 @helper
-def remember(at: Iterate, slot: np.ndarray) -> None:
+def store_iterate(at: Iterate, slot: np.ndarray) -> None:
     _copy(at.coefs, slot[0])
     _copy(at.correlations, slot[1])
 
@@ -99,15 +99,15 @@ def extrapolate(
 
     Among near-copies the mix lies well past the point where one of them reaches 0.
 
-    ``history`` is ``(REMEMBERED + 1, 2, tasks, columns)``, and its last is ``predict``'s.
-    ``system`` is ``(REMEMBERED - 1, REMEMBERED)`` of scratch.
+    ``history`` is ``(HISTORY + 1, 2, tasks, columns)``, and its last is ``extrapolate_path``'s.
+    ``system`` is ``(HISTORY - 1, HISTORY)`` of scratch.
     """
     _solve_for_mix(history, system)
     for part in range(2):
         for task in range(len(at.coefs)):
             row = history[0, part, task]
             row[:] = 0.0
-            for i in range(1, REMEMBERED):
+            for i in range(1, HISTORY):
                 subtract(row, -system[i - 1, -1], history[i, part, task])
     mix = Iterate(history[0, 0], history[0, 1])
     for _ in range(_HALVINGS):
@@ -122,7 +122,7 @@ def extrapolate(
 
 
 @helper
-def predict(
+def extrapolate_path(
     problem: LeastSquares, at: Iterate, alpha: float, ratio: float, history: np.ndarray
 ) -> None:
     """Go ``ratio`` of the path's last step further, if that is an improvement.
@@ -130,7 +130,7 @@ def predict(
     ``history[-1]`` holds the solution before ``at``, and then holds ``at``.
     """
     ahead, behind = history[0], history[-1]
-    remember(at, ahead)
+    store_iterate(at, ahead)
     for part in range(2):
         for task in range(len(at.coefs)):
             for j in range(len(problem.gram)):
@@ -156,7 +156,7 @@ def _move_if_better(problem: LeastSquares, at: Iterate, alpha: float, other: Ite
 @helper
 def _solve_for_mix(history: np.ndarray, system: np.ndarray) -> None:
     """Leave in the last column the weights, of sum 1, that give the shortest mix of the steps."""
-    n = REMEMBERED - 1
+    n = HISTORY - 1
     for a in range(n):
         for b in range(a + 1):
             total = 0.0

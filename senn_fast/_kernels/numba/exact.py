@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from senn_fast._kernels.numba.box import Box, activation, load_box, new_box
-from senn_fast._kernels.numba.contest import Job, new_job
 from senn_fast._kernels.numba.functions import assign, f32
 from senn_fast._kernels.numba.jit import helper, kernel
-from senn_fast._kernels.numba.network import Model, read_only, vectors
+from senn_fast._kernels.numba.network import NumbaModel, read_only, vectors
+from senn_fast._kernels.numba.objective import SearchTask, new_task
 from senn_fast._kernels.numba.simplex import (
     INFEASIBLE,
     SOLVED,
@@ -27,21 +27,25 @@ class _Layer(NamedTuple):
     columns: Columns
 
 
-def exact(model: Model, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
-    return solve(model.problem, pairs, lead, witnesses)
+def exact(
+    model: NumbaModel, pairs: Pairs, min_margin: float, witnesses: np.ndarray | None
+) -> np.ndarray:
+    return solve(model.problem, pairs, min_margin, witnesses)
 
 
-def solve(problem: Problem, pairs: Pairs, lead: float, witnesses: np.ndarray | None) -> np.ndarray:
+def solve(
+    problem: Problem, pairs: Pairs, min_margin: float, witnesses: np.ndarray | None
+) -> np.ndarray:
     theta, row_biases = map(read_only, problem.row_layers)
     if len(theta):  # dense arrays, for each row to fill
         ones = np.ones(theta.shape[1:], np.float32)
         layer = _Layer(np.empty(ones.shape[::-1]), np.empty(problem.n_labels), Columns.of(ones))
     else:
         layer = _Layer(*problem.double_layer, problem.columns)
-    box, job = new_box(problem, *vectors(1, len(problem.low))), new_job(pairs, witnesses)
+    box, task = new_box(problem, *vectors(1, len(problem.low))), new_task(pairs, witnesses)
     tableau, logits = new_tableau(*layer.weight.shape), np.empty(problem.n_labels)
-    _exact(layer, theta, row_biases, box, tableau, job, float(lead), logits)
-    return job.sizes
+    _exact(layer, theta, row_biases, box, tableau, task, float(min_margin), logits)
+    return task.sizes
 
 
 @kernel
@@ -51,12 +55,12 @@ def _exact(
     row_biases: np.ndarray,
     box: Box,
     tableau: Tableau,
-    job: Job,
-    lead: float,
+    task: SearchTask,
+    min_margin: float,
     logits: np.ndarray,
 ) -> None:
-    pairs, (weight, bias, columns) = job.pairs, layer
-    for pair in range(len(job.sizes)):
+    pairs, (weight, bias, columns) = task.pairs, layer
+    for pair in range(len(task.sizes)):
         row = pairs.rows[pair]
         if pair == 0 or row != pairs.rows[pair - 1]:
             if len(theta):
@@ -65,16 +69,16 @@ def _exact(
             load_box(box, pairs.cost, row)
             _forward(columns, bias, box, logits)
         reset(tableau, box.cost, box.down, box.up)
-        status = minimise(tableau, weight, columns, logits, pairs.labels[pair], lead)
+        status = minimise(tableau, weight, columns, logits, pairs.labels[pair], min_margin)
         if status != SOLVED:
-            job.sizes[pair] = np.inf if status == INFEASIBLE else np.nan
+            task.sizes[pair] = np.inf if status == INFEASIBLE else np.nan
             continue
         size = 0.0
         for j in range(len(box.start)):
             size += box.cost[j] * abs(tableau.delta[j])
-        job.sizes[pair] = size
-        for j in range(len(box.start) if len(job.witnesses) else 0):
-            job.witnesses[pair, j] = activation(box, j, f32(box.cost[j] * tableau.delta[j]))
+        task.sizes[pair] = size
+        for j in range(len(box.start) if len(task.witnesses) else 0):
+            task.witnesses[pair, j] = activation(box, j, f32(box.cost[j] * tableau.delta[j]))
 
 
 @helper

@@ -17,24 +17,24 @@ _SQRT_HALF_BITS = f32(math.sqrt(0.5)).view(np.int32)
 
 
 @scalar
-def lower(a: Float, b: Float) -> Float:
+def minimum(a: Float, b: Float) -> Float:
     return a if a < b else b
 
 
 @scalar
-def higher(a: Float, b: Float) -> Float:
+def maximum(a: Float, b: Float) -> Float:
     return a if a > b else b
 
 
 @scalar
 def clamp(value: Float, low: Float, high: Float) -> Float:
-    return lower(higher(value, low), high)
+    return minimum(maximum(value, low), high)
 
 
 @scalar
 def exp_negative(x: Float) -> Float:
-    """For x <= 0. It levels off at exp(-60), clear of slow subnormals."""
-    x = higher(x, f32(-60))
+    """Return exp(x) for x <= 0. It levels off at exp(-60), clear of slow subnormals."""
+    x = maximum(x, f32(-60))
     power = np.int32(x * f32(1.442695041) - f32(0.5))
     r = x - f32(power) * _LOG2_HIGH - f32(power) * _LOG2_LOW
     tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
@@ -44,7 +44,7 @@ def exp_negative(x: Float) -> Float:
 
 @scalar
 def log(x: Float) -> Float:
-    """For normal x > 0, as n log(2) + 2 atanh((m - 1) / (m + 1))."""
+    """Return log(x) for normal x > 0, as n log(2) + 2 atanh((m - 1) / (m + 1))."""
     bits = f32(x).view(np.int32)
     power = np.int32(np.int32(bits - _SQRT_HALF_BITS) >> 23)
     m = np.int32(bits - (power << 23)).view(np.float32)
@@ -55,7 +55,7 @@ def log(x: Float) -> Float:
 
 
 @scalar
-def odds_of(x: Float) -> tuple[Float, Float]:
+def sigmoid_pair(x: Float) -> tuple[Float, Float]:
     """Return sigmoid(x) and sigmoid(-x), each accurate where it is small."""
     e = exp_negative(-abs(x))
     large = ONE / (ONE + e)
@@ -64,13 +64,13 @@ def odds_of(x: Float) -> tuple[Float, Float]:
 
 @scalar
 def sigmoid(x: Float) -> Float:
-    return odds_of(x)[0]
+    return sigmoid_pair(x)[0]
 
 
 @scalar
 def shifted(p: Float, q: Float, delta: Float) -> Float:
-    """The activation whose sigmoid is ``p + delta``."""
-    return log(higher(p + delta, TINY) / higher(q - delta, TINY))
+    """Return the activation whose sigmoid is ``p + delta``."""
+    return log(maximum(p + delta, TINY) / maximum(q - delta, TINY))
 
 
 @helper
@@ -92,7 +92,7 @@ def argmax(values: np.ndarray) -> int:
 
 
 @helper
-def size_of(values: np.ndarray) -> Float:
+def l1_norm(values: np.ndarray) -> Float:
     total = ZERO
     for j in range(len(values)):
         total += abs(values[j])

@@ -13,12 +13,12 @@ _FLOATS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_mo
 
 
 def kernel(function: _Function) -> _Function:
-    """An entry point: it releases the GIL, and is cached on disk."""
+    """Compile an entry point, which releases the GIL and is cached on disk."""
     return njit(nogil=True, cache=True, **_FLOATS)(function)
 
 
 def helper(function: _Function) -> _Function:
-    """A function that only kernels call. It cannot allocate, and so counts no references.
+    """Compile a function that only kernels call. It cannot allocate, so counts no references.
 
     It is inlined: a call would copy every array of the tuples that it takes.
     """
@@ -26,6 +26,6 @@ def helper(function: _Function) -> _Function:
 
 
 def scalar(function: _Function) -> _Function:
-    """A function of scalars that is inlined into loops, and rounds exactly as it is written."""
+    """Compile a function of scalars that is inlined into loops, with no reordered sums."""
     options = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
     return register_jitable(**options)(function)

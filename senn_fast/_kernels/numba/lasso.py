@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._kernels.numba.active_set import FIRST_RIDGE, SIDES, Factor, settle
+from senn_fast._kernels.numba.active_set import FIRST_RIDGE, N_RIGHT_SIDES, Factor, solve_active_set
 from senn_fast._kernels.numba.descent import (
-    REMEMBERED,
+    HISTORY,
     extrapolate,
-    predict,
-    remember,
+    extrapolate_path,
+    store_iterate,
     sweep_columns,
     sweep_groups,
 )
@@ -23,7 +23,7 @@ from senn_fast._kernels.numba.least_squares import (
 )
 from senn_fast._kernels.quadratic import Quadratic, Solutions
 
-_QUICK = 3
+_CHEAP_SWEEPS = 3
 """Up to this many sweeps for a penalty cost less than the active set."""
 
 
@@ -69,13 +69,15 @@ def _block_axes(
 def _workspace(
     n_tasks: int, n_columns: int, largest_group: int
 ) -> tuple[Factor, np.ndarray, np.ndarray, np.ndarray]:
-    """The factor is empty unless there is one task, and groups of one."""
+    """Allocate the working arrays. The factor is empty unless tasks and groups are single."""
     n = n_columns if n_tasks == largest_group == 1 else 0
     return (
-        Factor(np.empty((n, n)), np.empty(n, np.int64), np.zeros(n, bool), np.zeros((SIDES, n))),
+        Factor(
+            np.empty((n, n)), np.empty(n, np.int64), np.zeros(n, bool), np.zeros((N_RIGHT_SIDES, n))
+        ),
         np.empty((2, n_tasks + 1, largest_group)),
-        np.zeros((REMEMBERED + 1, 2, n_tasks, n_columns)),
-        np.empty((REMEMBERED - 1, REMEMBERED)),
+        np.zeros((HISTORY + 1, 2, n_tasks, n_columns)),
+        np.empty((HISTORY - 1, HISTORY)),
     )
 
 
@@ -104,17 +106,17 @@ def _path(
         if level:
             last_step = alphas[level - 2] - alphas[level - 1] if level > 1 else 0.0
             ratio = (alphas[level - 1] - alpha) / last_step if last_step else 0.0
-            predict(problem, at, alpha, ratio, history)
+            extrapolate_path(problem, at, alpha, ratio, history)
         for iteration in range(1, max_iter + 1):
             if is_plain:
                 sweep_columns(problem, at, alpha, factored and iteration <= 3)
             else:
                 sweep_groups(problem, at, alpha, scratch)
             if factored:
-                size, ridge = settle(problem.gram, at, alpha, factor, size, ridge)
+                size, ridge = solve_active_set(problem.gram, at, alpha, factor, size, ridge)
             gap = 0.0 if factored else objective_and_gap(problem, at, alpha)[1]
             # Each extrapolation magnifies the rounding in the correlations.
-            drifted = factored or iteration > REMEMBERED or level % 16 == 15
+            drifted = factored or iteration > HISTORY or level % 16 == 15
             if drifted and (gap <= tolerance or iteration == max_iter):
                 correlate(problem, at)
                 gap = objective_and_gap(problem, at, alpha)[1]
@@ -122,11 +124,11 @@ def _path(
             if gap <= tolerance or iteration == max_iter:
                 break
             if not factored:
-                remember(at, history[(iteration - 1) % REMEMBERED])
-                if iteration % REMEMBERED == 0:
+                store_iterate(at, history[(iteration - 1) % HISTORY])
+                if iteration % HISTORY == 0:
                     extrapolate(problem, at, alpha, history, system)
                 # Factor the block once slow convergence has cost about as much as that will.
-                slow_sweeps += iteration > _QUICK
+                slow_sweeps += iteration > _CHEAP_SWEEPS
                 n_active = count_nonzero(at.coefs[0])
                 factored = is_plain and 24 * slow_sweeps * n_columns > n_active**2
         for task in range(len(at.coefs)):

@@ -55,7 +55,7 @@ def subtract(values: np.ndarray, factor: float, row: np.ndarray) -> None:
 
 @helper
 def subtract_rows(values: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> None:
-    """``values -= factors @ rows``, four rows to a pass, skipping those whose factor is 0."""
+    """Subtract ``factors @ rows``, four rows to a pass, skipping those whose factor is 0."""
     a = b = c = held = 0
     for d in range(len(rows)):
         if factors[d] == 0:
@@ -92,7 +92,7 @@ def correlate(problem: LeastSquares, at: Iterate) -> None:
 
 @helper
 def _subtract_symmetric(values: np.ndarray, factors: np.ndarray, matrix: np.ndarray) -> None:
-    """``values -= factors @ matrix``, reading little but its lower half, two rows to a pass."""
+    """Subtract ``factors @ matrix``, reading little but its lower half, two rows to a pass."""
     n = len(values)
     for j in range(0, n - 1, 2):
         ra, rb, fa, fb, sum_a, sum_b = (
@@ -117,22 +117,22 @@ def _subtract_symmetric(values: np.ndarray, factors: np.ndarray, matrix: np.ndar
 @helper
 def objective_and_gap(problem: LeastSquares, at: Iterate, alpha: float) -> tuple[float, float]:
     """Return the objective less its constant, and what ``Quadratic.gaps`` returns."""
-    explained = aligned = penalty = pull = 0.0
+    explained = aligned = penalty = max_square = 0.0
     for task in range(len(at.coefs)):
         explained += dot(at.coefs[task], problem.linear[task])
         aligned += dot(at.coefs[task], at.correlations[task])
     for group in range(len(problem.starts) - 1):
         first, end = problem.starts[group], problem.starts[group + 1]
-        length = push = 0.0
+        length = square = 0.0
         for j in range(first, end):
             for task in range(len(at.coefs)):
                 length += at.coefs[task, j] ** 2
                 if not problem.positive or at.correlations[task, j] > 0:
-                    push += at.correlations[task, j] ** 2
+                    square += at.correlations[task, j] ** 2
         penalty += np.sqrt((end - first) * length)
-        if push > pull * (end - first):
-            pull = push / (end - first)
-    scale = min(1.0, alpha / np.sqrt(pull))
+        if square > max_square * (end - first):
+            max_square = square / (end - first)
+    scale = min(1.0, alpha / np.sqrt(max_square))
     residual = max(problem.constant - explained - aligned, 0.0)
     gap = (1 - scale) ** 2 * residual / 2 + alpha * penalty - scale * aligned
     return alpha * penalty - (explained + aligned) / 2, max(gap, 0.0)

@@ -12,14 +12,14 @@ from senn_fast._kernels.numba.functions import (
     assign,
     f32,
     fill,
-    higher,
+    maximum,
     sigmoid,
 )
 from senn_fast._kernels.numba.jit import helper, kernel
 from senn_fast._kernels.problem import Problem
 
 
-class Layers(NamedTuple):
+class NumbaLayers(NamedTuple):
     """A problem as Numba takes it. Without a hidden layer, ``last`` is ``first``."""
 
     first: np.ndarray
@@ -34,15 +34,15 @@ class Layers(NamedTuple):
     rounding_offset: Float
 
 
-class Model(NamedTuple):
+class NumbaModel(NamedTuple):
     problem: Problem
-    layers: Layers
+    layers: NumbaLayers
 
 
 class Network(NamedTuple):
     """The layers, and the working arrays of one thread."""
 
-    layers: Layers
+    layers: NumbaLayers
     start: np.ndarray  # the row's activations
     features: np.ndarray  # and its features
     start_inputs: np.ndarray  # the first layer's outputs for those
@@ -52,12 +52,14 @@ class Network(NamedTuple):
     gradient: np.ndarray
 
 
-def prepare(problem: Problem) -> Model:
+def prepare(problem: Problem) -> NumbaModel:
     weights, biases = [w.copy() for w in problem.weights], [b.copy() for b in problem.biases]
     first = weights[0], weights[0].T.copy(), biases[0]
     flags = len(weights) == 2, problem.sigmoid, problem.probability
     scale, offset = problem.rounding()
-    return Model(problem, Layers(*first, weights[-1], biases[-1], *flags, scale, f32(offset)))
+    return NumbaModel(
+        problem, NumbaLayers(*first, weights[-1], biases[-1], *flags, scale, f32(offset))
+    )
 
 
 def vectors(count: int, size: int) -> list[np.ndarray]:
@@ -72,7 +74,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def new_network(model: Model) -> Network:
+def new_network(model: NumbaModel) -> Network:
     n_units, n_concepts = model.layers.first.shape
     start, features, gradient = vectors(3, n_concepts)
     start_inputs, inputs, hidden = vectors(3, n_units)
@@ -102,7 +104,7 @@ def finish_forward(net: Network) -> None:
     """Set the logits from ``net.inputs``."""
     if net.layers.has_hidden:
         for h in range(len(net.hidden)):
-            net.hidden[h] = higher(net.inputs[h], ZERO)
+            net.hidden[h] = maximum(net.inputs[h], ZERO)
         affine(net.logits, net.layers.last, net.hidden, net.layers.last_bias)
     else:
         assign(net.logits, net.inputs)
@@ -117,7 +119,7 @@ def finish_backward(net: Network) -> None:
             add_row(net.gradient, net.hidden[h], net.layers.first, h)
 
 
-def logits(model: Model, activations: np.ndarray) -> np.ndarray:
+def logits(model: NumbaModel, activations: np.ndarray) -> np.ndarray:
     out = np.empty((len(activations), len(model.layers.last)), np.float32)
     _logits(new_network(model), read_only(activations), out)
     return out

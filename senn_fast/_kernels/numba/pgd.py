@@ -2,56 +2,64 @@
 
 import numpy as np
 
-from senn_fast._kernels.numba.contest import (
-    Contest,
-    Job,
+from senn_fast._kernels.numba.functions import INF, ZERO, Float, assign, f32, fill, l1_norm, minimum
+from senn_fast._kernels.numba.jit import kernel
+from senn_fast._kernels.numba.network import NumbaModel
+from senn_fast._kernels.numba.objective import (
+    MarginObjective,
+    SearchTask,
     begin_pair,
     end_pair,
-    lead_after,
-    lead_gradient,
-    new_contest,
-    new_job,
+    margin_after,
+    margin_gradient,
+    new_objective,
+    new_task,
 )
-from senn_fast._kernels.numba.functions import INF, ZERO, Float, assign, f32, fill, lower, size_of
-from senn_fast._kernels.numba.jit import kernel
-from senn_fast._kernels.numba.network import Model
 from senn_fast._kernels.numba.projection import project
 from senn_fast._kernels.problem import Pairs
 
 
 def pgd(
-    model: Model,
+    model: NumbaModel,
     pairs: Pairs,
     radius: float,
     steps: int,
     step_size: float,
-    margin: float,
+    target_margin: float,
     witnesses: np.ndarray | None,
 ) -> np.ndarray:
-    job = new_job(pairs, witnesses)
-    _pgd(new_contest(model), job, f32(radius), steps, f32(step_size), f32(margin))
-    return job.sizes
+    task = new_task(pairs, witnesses)
+    _pgd(new_objective(model), task, f32(radius), steps, f32(step_size), f32(target_margin))
+    return task.sizes
 
 
 @kernel
 def _pgd(
-    contest: Contest, job: Job, radius: Float, steps: int, step_size: Float, margin: Float
+    objective: MarginObjective,
+    task: SearchTask,
+    radius: Float,
+    steps: int,
+    step_size: Float,
+    target_margin: Float,
 ) -> None:
-    change, gradient = contest.change, contest.net.gradient
-    for pair in range(len(job.sizes)):
-        label, best_lead = begin_pair(contest, job, pair), -INF
+    change, gradient = objective.change, objective.net.gradient
+    for pair in range(len(task.sizes)):
+        label, best_margin = begin_pair(objective, task, pair), -INF
         fill(change, ZERO)
         for step in range(steps + 1):
-            lead, rival = lead_after(contest, label)
-            if lead >= 0 and lead > best_lead:
-                best_lead = lead
-                assign(contest.best, change)
-            if best_lead >= margin or step == steps:
+            margin, rival = margin_after(objective, label)
+            if margin >= 0 and margin > best_margin:
+                best_margin = margin
+                assign(objective.best, change)
+            if best_margin >= target_margin or step == steps:
                 break
-            lead_gradient(contest.net, label, rival)
+            margin_gradient(objective.net, label, rival)
             for j in range(len(change)):
-                change[j] += step_size * contest.metric[j] * gradient[j] * contest.slope[j]
-            project(change, radius, contest.box, contest.metric, contest.spare)
+                change[j] += step_size * objective.metric[j] * gradient[j] * objective.slope[j]
+            project(change, radius, objective.box, objective.metric, objective.scratch)
         end_pair(
-            contest, job, pair, lower(size_of(contest.best), radius) if best_lead >= 0 else INF
+            objective,
+            task,
+            pair,
+            minimum(l1_norm(objective.best), radius) if best_margin >= 0 else INF,
         )

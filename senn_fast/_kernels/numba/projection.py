@@ -3,7 +3,7 @@
 import numpy as np
 
 from senn_fast._kernels.numba.box import Box
-from senn_fast._kernels.numba.functions import INF, ONE, ZERO, Float, clamp, f32, higher
+from senn_fast._kernels.numba.functions import INF, ONE, ZERO, Float, clamp, f32, maximum
 from senn_fast._kernels.numba.jit import helper
 
 
@@ -49,7 +49,7 @@ def _find_shrink(
         if above == INF:
             above = ZERO
             for j in range(len(point)):
-                above = higher(above, abs(point[j]) / metric[j])
+                above = maximum(above, abs(point[j]) / metric[j])
         shrink = (below + above) / f32(2)
         if not below < shrink < above:
             break

@@ -2,14 +2,6 @@
 
 import numpy as np
 
-from senn_fast._kernels.numba.contest import (
-    Contest,
-    Job,
-    begin_pair,
-    move_to,
-    new_contest,
-    new_job,
-)
 from senn_fast._kernels.numba.functions import (
     ZERO,
     Float,
@@ -19,35 +11,45 @@ from senn_fast._kernels.numba.functions import (
     exp_negative,
     f32,
     fill,
+    l1_norm,
     log,
-    size_of,
 )
 from senn_fast._kernels.numba.jit import helper, kernel
-from senn_fast._kernels.numba.network import Model, Network, finish_backward
+from senn_fast._kernels.numba.network import Network, NumbaModel, finish_backward
+from senn_fast._kernels.numba.objective import (
+    MarginObjective,
+    SearchTask,
+    begin_pair,
+    move_to,
+    new_objective,
+    new_task,
+)
 from senn_fast._kernels.problem import Pairs
 
 
 def prototype(
-    model: Model, pairs: Pairs, max_loss: float, steps: int, step_size: float
+    model: NumbaModel, pairs: Pairs, max_loss: float, steps: int, step_size: float
 ) -> np.ndarray:
-    job = new_job(pairs, None)
-    _prototype(new_contest(model), job, f32(max_loss), steps, f32(step_size))
-    return job.sizes
+    task = new_task(pairs, None)
+    _prototype(new_objective(model), task, f32(max_loss), steps, f32(step_size))
+    return task.sizes
 
 
 @kernel
-def _prototype(contest: Contest, job: Job, max_loss: Float, steps: int, step_size: Float) -> None:
-    net, box, change = contest.net, contest.box, contest.change
-    for pair in range(len(job.sizes)):
-        label = begin_pair(contest, job, pair)
+def _prototype(
+    objective: MarginObjective, task: SearchTask, max_loss: Float, steps: int, step_size: Float
+) -> None:
+    net, box, change = objective.net, objective.box, objective.change
+    for pair in range(len(task.sizes)):
+        label = begin_pair(objective, task, pair)
         fill(change, ZERO)
         for _ in range(steps):
-            move_to(contest, change)
+            move_to(objective, change)
             stride = step_size * np.sign(_loss_and_gradient(net, label) - max_loss)
             for j in range(len(change)):
-                step = stride * contest.metric[j] * net.gradient[j] * contest.slope[j]
+                step = stride * objective.metric[j] * net.gradient[j] * objective.slope[j]
                 change[j] = clamp(change[j] - step, box.down[j], box.up[j])
-        job.sizes[pair] = size_of(change)
+        task.sizes[pair] = l1_norm(change)
 
 
 @helper

@@ -14,10 +14,10 @@ def topk_score(
     if concepts is not None:
         index, mask = (concepts, mask) if concepts.ndim == 1 else (index, concepts)
     scores = np.empty(len(activations), np.float32)
-    leaders = np.empty(k, np.float32), np.empty(k, np.int64)
+    top = np.empty(k, np.float32), np.empty(k, np.int64)
     marks = np.empty((2, activations.shape[1]), bool)
     inputs = read_only(activations), read_only(index), read_only(mask)
-    _topk_score(*inputs, f32(tail_weight), *leaders, marks[0], marks[1], scores)
+    _topk_score(*inputs, f32(tail_weight), *top, marks[0], marks[1], scores)
     return scores
 
 
@@ -29,7 +29,7 @@ def _topk_score(
     tail_weight: Float,
     values: np.ndarray,
     columns: np.ndarray,
-    leads: np.ndarray,
+    in_top_k: np.ndarray,
     truth: np.ndarray,
     scores: np.ndarray,
 ) -> None:
@@ -38,14 +38,14 @@ def _topk_score(
         if not _is_finite(row):
             scores[i] = np.nan
             continue
-        fill(leads, False)
+        fill(in_top_k, False)
         if len(values):
-            _find_leaders(row, values, columns)
+            _find_top_k(row, values, columns)
             for column in columns:
-                leads[column] = True
+                in_top_k[column] = True
         for j in range(len(row)):
-            truth[j] = mask[i, j] if len(mask) else j == index[i] if len(index) else leads[j]
-        scores[i] = _sum_row(row, leads if len(values) else truth, truth, tail_weight)
+            truth[j] = mask[i, j] if len(mask) else j == index[i] if len(index) else in_top_k[j]
+        scores[i] = _sum_row(row, in_top_k if len(values) else truth, truth, tail_weight)
 
 
 @helper
@@ -57,8 +57,8 @@ def _is_finite(row: np.ndarray) -> bool:
 
 
 @helper
-def _find_leaders(row: np.ndarray, values: np.ndarray, columns: np.ndarray) -> None:
-    """Insert each value into the sorted leaders. A tie leaves the earlier column ahead."""
+def _find_top_k(row: np.ndarray, values: np.ndarray, columns: np.ndarray) -> None:
+    """Insert each value into the sorted top k. A tie leaves the earlier column ahead."""
     fill(values, -INF)
     for j in range(len(row)):
         place = len(values) - 1
@@ -70,9 +70,9 @@ def _find_leaders(row: np.ndarray, values: np.ndarray, columns: np.ndarray) -> N
 
 
 @helper
-def _sum_row(row: np.ndarray, leads: np.ndarray, truth: np.ndarray, tail_weight: Float) -> Float:
+def _sum_row(row: np.ndarray, in_top_k: np.ndarray, truth: np.ndarray, tail_weight: Float) -> Float:
     total = ZERO
     for j in range(len(row)):
         error = sigmoid(-row[j] if truth[j] else row[j])
-        total += error if leads[j] else tail_weight * error
+        total += error if in_top_k[j] else tail_weight * error
     return total

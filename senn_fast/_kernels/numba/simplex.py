@@ -75,16 +75,21 @@ def reset(t: Tableau, cost: np.ndarray, down: np.ndarray, up: np.ndarray) -> Non
 
 @helper
 def minimise(
-    t: Tableau, weight: np.ndarray, columns: Columns, logits: np.ndarray, label: int, lead: float
+    t: Tableau,
+    weight: np.ndarray,
+    columns: Columns,
+    logits: np.ndarray,
+    label: int,
+    min_margin: float,
 ) -> int:
-    """Leave in ``t.delta`` the cheapest change after which ``label`` leads by ``lead``."""
+    """Leave in ``t.delta`` the cheapest change after which ``label`` has ``min_margin``."""
     for m in range(len(logits)):
         t.entered[m] = m == label
     n_rows = 0
     for _ in range(100 * (len(t.prices) + len(logits))):
         row = _worst_row(t, n_rows)
         if row < 0:
-            rival, shortfall = _worst_rival(t, n_rows, columns, logits, label, lead)
+            rival, shortfall = _worst_rival(t, n_rows, columns, logits, label, min_margin)
             if rival < 0:
                 return SOLVED
             _add_rival(t, n_rows, weight[label], weight[rival], shortfall)
@@ -138,7 +143,7 @@ def _flip(t: Tableau, variable: int) -> None:
 
 @helper
 def _worst_rival(
-    t: Tableau, n_rows: int, columns: Columns, logits: np.ndarray, label: int, lead: float
+    t: Tableau, n_rows: int, columns: Columns, logits: np.ndarray, label: int, min_margin: float
 ) -> tuple[int, float]:
     """Set ``t.delta``; return the rival that is furthest ahead there and by how much, or -1."""
     n = len(t.delta)
@@ -154,7 +159,9 @@ def _worst_rival(
             add_column(t.gains, columns, j, t.delta[j])
     worst, shortfall = -1, 0.0
     for m in range(len(logits)):
-        behind = _add(_add(logits[m], -logits[label]) + lead, _add(t.gains[m], -t.gains[label]))
+        behind = _add(
+            _add(logits[m], -logits[label]) + min_margin, _add(t.gains[m], -t.gains[label])
+        )
         if behind > shortfall and not t.entered[m]:
             worst, shortfall = m, behind
     return worst, shortfall

@@ -13,9 +13,9 @@ from senn_fast._kernels.numba.functions import (
     ZERO,
     Float,
     f32,
-    higher,
-    lower,
-    odds_of,
+    maximum,
+    minimum,
+    sigmoid_pair,
 )
 from senn_fast._kernels.numba.jit import helper, scalar
 
@@ -36,36 +36,36 @@ def load_vertices(vertices: Vertices, box: Box, sigmoid: bool, radius: Float) ->
     sign, length, share, reach, slope = vertices
     limit = box.up if sign > 0 else box.down
     for j in range(len(length)):
-        reach[j], slope[j] = lower(abs(limit[j]), radius) / box.cost[j], ONE
+        reach[j], slope[j] = minimum(abs(limit[j]), radius) / box.cost[j], ONE
     if sigmoid and not box.probability:
         for j in range(len(length)):
             reach[j], slope[j] = _sigmoid_chord(sign * box.start[j], reach[j])
     elif box.probability and not sigmoid:
         for j in range(len(length)):
-            moved = abs(activation(box, j, sign * lower(abs(limit[j]), radius)) - box.start[j])
+            moved = abs(activation(box, j, sign * minimum(abs(limit[j]), radius)) - box.start[j])
             first = ONE / (box.p[j] * box.q[j]) if abs(box.start[j]) <= 50 else INF
-            slope[j] = higher(first, moved / higher(reach[j], TINY))
+            slope[j] = maximum(first, moved / maximum(reach[j], TINY))
             reach[j] = moved
     differs = False
     for j in range(len(length)):
-        vertex = lower(slope[j] * radius / box.cost[j], f32(1e25))
+        vertex = minimum(slope[j] * radius / box.cost[j], f32(1e25))
         vertex = vertex if (limit[j] != 0) & (radius > 0) else ZERO
         differs |= vertex != length[j]
         length[j] = vertex
     for j in range(len(length)):
-        share[j] = lower(reach[j] / higher(length[j], TINY), ONE)
+        share[j] = minimum(reach[j] / maximum(length[j], TINY), ONE)
     return differs
 
 
 @scalar
 def _sigmoid_chord(start: Float, delta: Float) -> tuple[Float, Float]:
     """Bound the sigmoid's rise over ``delta``, and its steepest chord from ``start`` within it."""
-    delta = lower(delta, f32(1e18))
+    delta = minimum(delta, f32(1e18))
     end = start + delta
-    (p, q), (end_p, end_q) = odds_of(start), odds_of(end)
+    (p, q), (end_p, end_q) = sigmoid_pair(start), sigmoid_pair(end)
     reach, tangent = end_p * f32(1 + 5e-7) - p, end_p * end_q
-    last = reach / higher(delta, TINY)
-    lines = higher(f32(CHORD_FAR) - start, f32(CHORD_NEAR) - f32(CHORD_SLOPE) * start)
-    peak = ONE / higher(lines, f32(4))
+    last = reach / maximum(delta, TINY)
+    lines = maximum(f32(CHORD_FAR) - start, f32(CHORD_NEAR) - f32(CHORD_SLOPE) * start)
+    peak = ONE / maximum(lines, f32(4))
     chord = last if (end <= 0) | (tangent >= last) else peak
-    return reach, lower(chord, p * q if start >= 0 else tangent if end <= 0 else f32(0.25))
+    return reach, minimum(chord, p * q if start >= 0 else tangent if end <= 0 else f32(0.25))

@@ -1,14 +1,14 @@
-// One label against its rivals as a row changes, and the loop over pairs that the searches share.
+// A label's margin over its rivals as a row changes, and the searches' shared loop over pairs.
 #pragma once
 
 #include "box.h"
-#include "duels.h"
+#include "rival_gradient_cache.h"
 
 namespace senn::SENN_ISA {
 
-class Contest {
+class MarginObjective {
   public:
-    explicit Contest(const Model& model)
+    explicit MarginObjective(const PackedModel& model)
         : network(model),
           box(model, network.start),
           activations(model.concepts()),
@@ -18,7 +18,7 @@ class Contest {
           start_slope_(model.concepts()),
           changes_(model.concepts()),
           moved_blocks_(box.n_blocks),
-          duels_(model) {}
+          gradients_(model) {}
 
     void load(const Rows& source, Index row) {
         network.load(source.activations + row * model_.concepts());
@@ -29,9 +29,9 @@ class Contest {
         }
     }
 
-    void enter(int next) {
+    void set_label(int next) {
         label = next;
-        duels_.forget();
+        gradients_.clear();
     }
 
     // Applies a change to the row. Few concepts move, so most blocks need no sigmoid.
@@ -61,8 +61,8 @@ class Contest {
         network.forward(changes_);
     }
 
-    // The label's lead over its best rival, less the room for rounding: it wins at 0 and above.
-    SENN_INLINE float lead_after(const Buffer& change) {
+    // Returns the margin over the best rival, less the room for rounding. It wins at 0 and above.
+    SENN_INLINE float margin_after(const Buffer& change) {
         move_to(change);
         Buffer& logits = network.logits;
         const float own = logits[label];
@@ -73,8 +73,10 @@ class Contest {
         return own - logits[rival_] - rounding_;
     }
 
-    // The gradient of the last lead, by the features.
-    SENN_INLINE const Floats* lead_gradient() { return duels_.gradient(network, label, rival_); }
+    // Returns the gradient of the last margin, by the features.
+    SENN_INLINE const Floats* margin_gradient() {
+        return gradients_.gradient(network, label, rival_);
+    }
 
     Network network;
     Box box;
@@ -89,39 +91,40 @@ class Contest {
     };
 
     SENN_INLINE Link link(int b, Floats activations) const {
-        const Floats unit = blocks(box.unit)[b];
-        if (!model_.sigmoid && !model_.probability) return {activations, unit};
-        const auto [p, q] = odds_of(activations);
-        if (!model_.sigmoid) return {activations, unit / max(p * q, 1e-6f)};
-        return {p, model_.probability ? unit : unit * p * q};
+        const Floats scale = blocks(box.inverse_cost)[b];
+        if (!model_.sigmoid && !model_.probability) return {activations, scale};
+        const auto [p, q] = sigmoid_pair(activations);
+        if (!model_.sigmoid) return {activations, scale / max(p * q, 1e-6f)};
+        return {p, model_.probability ? scale : scale * p * q};
     }
 
-    const Model& model_;
+    const PackedModel& model_;
     Buffer start_slope_;
-    Terms changes_;
+    SparseVector changes_;
     std::vector<int> moved_blocks_;
-    Duels duels_;
+    RivalGradientCache gradients_;
     float rounding_ = 0;
     int rival_ = 0;
 };
 
 // Runs a search, whose `run()` returns the size that it found and leaves the change in `best`.
 template <class Search, class... Settings>
-void search_pairs(const Model& model, const Pairs& pairs, Findings findings, Settings... settings) {
+void search_pairs(const PackedModel& model, const Pairs& pairs, SearchOutput output,
+                  Settings... settings) {
     RowModel row_model(model);
-    Contest contest(row_model.current());
-    Search search(contest, settings...);
+    MarginObjective objective(row_model.current());
+    Search search(objective, settings...);
     for (Index i = 0; i < pairs.count; ++i) {
         if (i == 0 || pairs.rows[i] != pairs.rows[i - 1]) {
             row_model.load(pairs.rows[i]);
-            contest.load(pairs.source, pairs.rows[i]);
+            objective.load(pairs.source, pairs.rows[i]);
         }
-        contest.enter(static_cast<int>(pairs.labels[i]));
-        findings.sizes[i] = search.run();
-        if (findings.witnesses) {
-            contest.move_to(search.best);
-            std::copy_n(contest.activations.data(), model.concepts(),
-                        findings.witnesses + i * model.concepts());
+        objective.set_label(static_cast<int>(pairs.labels[i]));
+        output.sizes[i] = search.run();
+        if (output.witnesses) {
+            objective.move_to(search.best);
+            std::copy_n(objective.activations.data(), model.concepts(),
+                        output.witnesses + i * model.concepts());
         }
     }
 }

@@ -1,4 +1,4 @@
-"""Proves a linear head's label within a radius; ``csrc/cpu/greedy.h`` has the same moves."""
+"""Proves a linear head's label within a radius; ``csrc/cpu/within_radius.h`` says how."""
 
 import numpy as np
 
@@ -14,19 +14,22 @@ from senn_fast._kernels.numba.functions import (
     clamp,
     f32,
     fill,
-    higher,
+    maximum,
 )
 from senn_fast._kernels.numba.jit import helper
 from senn_fast._kernels.numba.network import Network
 
-_MOVES, _SPARE, _INSIDE = 10, f32(0.15), f32(1 - BOUND_SLACK)
+_MOVES, _OVERSHOOT, _INSIDE = 10, f32(0.15), f32(1 - BOUND_SLACK)
 
 
 @helper
-def reaches(
+def proves_within_radius(
     net: Network, box: Box, change: np.ndarray, label: int, radius: Float, rounding: Float
 ) -> bool:
-    """This uses up ``net.logits`` and ``net.gradient``."""
+    """Return whether a few single-concept moves make the label win within the radius.
+
+    This overwrites ``net.logits`` and ``net.gradient``.
+    """
     logits, merits, weights = net.logits, net.gradient, net.layers.first
     assign(logits, net.start_inputs)
     fill(change, ZERO)
@@ -40,12 +43,14 @@ def reaches(
         for j in range(len(change)):
             gain = (weights[label, j] - weights[rival, j]) / box.cost[j]
             may_rise, may_fall = change[j] < _INSIDE * box.up[j], change[j] > _INSIDE * box.down[j]
-            merits[j] = higher(gain * f32(may_rise), -gain * f32(may_fall))
+            merits[j] = maximum(gain * f32(may_rise), -gain * f32(may_fall))
         j = argmax(merits)
         if not gap < left * merits[j]:
             return False
         needed, before = gap / merits[j], change[j]
-        step = np.copysign(needed + _SPARE * (left - needed), weights[label, j] - weights[rival, j])
+        step = np.copysign(
+            needed + _OVERSHOOT * (left - needed), weights[label, j] - weights[rival, j]
+        )
         change[j] = clamp(before + step, _INSIDE * box.down[j], _INSIDE * box.up[j])
         left -= abs(change[j]) - abs(before)
         delta = (change[j] - before) / box.cost[j]

@@ -1,4 +1,4 @@
-"""One label against its rivals as a row changes."""
+"""A label's margin over its rivals as a row changes."""
 
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ from senn_fast._kernels.numba.functions import (
     argmax,
     assign,
     f32,
-    higher,
-    odds_of,
+    maximum,
+    sigmoid_pair,
 )
 from senn_fast._kernels.numba.jit import helper, scalar
 from senn_fast._kernels.numba.network import (
-    Model,
     Network,
+    NumbaModel,
     finish_backward,
     finish_forward,
     load,
@@ -31,7 +31,7 @@ from senn_fast._kernels.numba.network import (
 from senn_fast._kernels.problem import Pairs
 
 
-class Contest(NamedTuple):
+class MarginObjective(NamedTuple):
     net: Network
     box: Box
     rounding: np.ndarray  # one number: how far the row's logits may be off
@@ -41,10 +41,10 @@ class Contest(NamedTuple):
     metric: np.ndarray  # cost**2, which makes steps and projections those of the unweighted delta
     change: np.ndarray  # the search's current change
     best: np.ndarray  # and its result
-    spare: np.ndarray
+    scratch: np.ndarray
 
 
-class Job(NamedTuple):
+class SearchTask(NamedTuple):
     """The pairs to search, and the arrays for the results. ``witnesses`` may have no rows."""
 
     pairs: Pairs
@@ -52,15 +52,15 @@ class Job(NamedTuple):
     witnesses: np.ndarray
 
 
-def new_contest(model: Model) -> Contest:
+def new_objective(model: NumbaModel) -> MarginObjective:
     net = new_network(model)
-    return Contest(
+    return MarginObjective(
         net, new_box(model.problem, net.start), *vectors(1, 1), *vectors(7, len(net.start))
     )
 
 
-def new_job(pairs: Pairs, witnesses: np.ndarray | None) -> Job:
-    return Job(
+def new_task(pairs: Pairs, witnesses: np.ndarray | None) -> SearchTask:
+    return SearchTask(
         Pairs(*map(read_only, pairs)),
         np.empty(len(pairs.rows), np.float32),
         np.empty((0, 0), np.float32) if witnesses is None else witnesses,
@@ -68,25 +68,25 @@ def new_job(pairs: Pairs, witnesses: np.ndarray | None) -> Job:
 
 
 @helper
-def begin_pair(contest: Contest, job: Job, pair: int) -> int:
+def begin_pair(objective: MarginObjective, task: SearchTask, pair: int) -> int:
     """Load the pair's row, unless the pair before had the same, and return its label."""
-    net, box, pairs = contest.net, contest.box, job.pairs
+    net, box, pairs = objective.net, objective.box, task.pairs
     if pair == 0 or pairs.rows[pair] != pairs.rows[pair - 1]:
-        contest.rounding[0] = load(net, pairs.activations, pairs.rows[pair])
+        objective.rounding[0] = load(net, pairs.activations, pairs.rows[pair])
         load_box(box, pairs.cost, pairs.rows[pair])
         sigmoid, probability = net.layers.sigmoid, net.layers.probability
         for j in range(len(box.cost)):
-            contest.start_slope[j] = _link(sigmoid, probability, net.start[j])[1] / box.cost[j]
-            contest.metric[j] = box.cost[j] * box.cost[j]
+            objective.start_slope[j] = _link(sigmoid, probability, net.start[j])[1] / box.cost[j]
+            objective.metric[j] = box.cost[j] * box.cost[j]
     return pairs.labels[pair]
 
 
 @helper
-def end_pair(contest: Contest, job: Job, pair: int, size: Float) -> None:
-    job.sizes[pair] = size
-    if len(job.witnesses):
-        move_to(contest, contest.best)
-        assign(job.witnesses[pair], contest.activations)
+def end_pair(objective: MarginObjective, task: SearchTask, pair: int, size: Float) -> None:
+    task.sizes[pair] = size
+    if len(task.witnesses):
+        move_to(objective, objective.best)
+        assign(task.witnesses[pair], objective.activations)
 
 
 @scalar
@@ -94,43 +94,43 @@ def _link(sigmoid: bool, probability: bool, value: Float) -> tuple[Float, Float]
     """Return an activation's feature, and that feature's slope by delta."""
     if not sigmoid and not probability:
         return value, ONE
-    p, q = odds_of(value)
+    p, q = sigmoid_pair(value)
     if not sigmoid:
-        return value, ONE / higher(p * q, f32(1e-6))
+        return value, ONE / maximum(p * q, f32(1e-6))
     return p, ONE if probability else p * q
 
 
 @helper
-def move_to(contest: Contest, change: np.ndarray) -> Float:
+def move_to(objective: MarginObjective, change: np.ndarray) -> Float:
     """Apply a change to the row, and return how far the logits may be off there."""
-    net, layers, error = contest.net, contest.net.layers, ZERO
-    assign(contest.activations, net.start)
-    assign(contest.slope, contest.start_slope)
+    net, layers, error = objective.net, objective.net.layers, ZERO
+    assign(objective.activations, net.start)
+    assign(objective.slope, objective.start_slope)
     assign(net.inputs, net.start_inputs)
     for j in range(len(change)):
         if change[j] != 0:
-            contest.activations[j] = activation(contest.box, j, change[j])
-            feature, slope = _link(layers.sigmoid, layers.probability, contest.activations[j])
-            contest.slope[j] = slope / contest.box.cost[j]
+            objective.activations[j] = activation(objective.box, j, change[j])
+            feature, slope = _link(layers.sigmoid, layers.probability, objective.activations[j])
+            objective.slope[j] = slope / objective.box.cost[j]
             error += layers.rounding_scale[j] * abs(feature - net.features[j])
             add_row(net.inputs, feature - net.features[j], layers.first_by_input, j)
     finish_forward(net)
-    return contest.rounding[0] + error
+    return objective.rounding[0] + error
 
 
 @helper
-def lead_after(contest: Contest, label: int) -> tuple[Float, int]:
-    """Return the lead after ``contest.change``, less the room for rounding, and the best rival."""
-    rounding = move_to(contest, contest.change)
-    logits = contest.net.logits
+def margin_after(objective: MarginObjective, label: int) -> tuple[Float, int]:
+    """Return the margin at the current change, less the room for rounding, and the best rival."""
+    rounding = move_to(objective, objective.change)
+    logits = objective.net.logits
     own, logits[label] = logits[label], -INF
     rival = argmax(logits)
     return own - logits[rival] - rounding, rival
 
 
 @helper
-def lead_gradient(net: Network, label: int, rival: int) -> None:
-    """Set ``net.gradient`` to that of the last lead, by the features."""
+def margin_gradient(net: Network, label: int, rival: int) -> None:
+    """Set ``net.gradient`` to that of the last margin, by the features."""
     last = net.layers.last
     out = net.hidden if net.layers.has_hidden else net.gradient
     for j in range(len(out)):

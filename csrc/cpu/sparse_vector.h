@@ -6,10 +6,10 @@
 namespace senn::SENN_ISA {
 
 // A list of a matrix's rows, and a factor for each.
-class Terms {
+class SparseVector {
   public:
-    Terms() = default;
-    explicit Terms(int capacity) : rows_(capacity + 2 * kLanes), factors_(capacity) {}
+    SparseVector() = default;
+    explicit SparseVector(int capacity) : rows_(capacity + 2 * kLanes), factors_(capacity) {}
 
     int size() const { return size_; }
     int row(int i) const { return rows_[i]; }
@@ -41,11 +41,12 @@ class Terms {
     }
 
     // out = base + the sum of each factor times its row of the matrix. `base` may be null.
-    void combine(const Matrix& matrix, const Buffer* base, Buffer& out) const {
+    void multiply(const Matrix& matrix, const Buffer* base, Buffer& out) const {
         const int n = blocks_for(matrix.columns);
         for (int first = 0; first < n; first += kRegisters)
-            combine_blocks<kRegisters>(matrix, first, n - first,
-                                       base ? blocks(*base) + first : nullptr, blocks(out) + first);
+            multiply_blocks<kRegisters>(matrix, first, n - first,
+                                        base ? blocks(*base) + first : nullptr,
+                                        blocks(out) + first);
     }
 
   private:
@@ -57,10 +58,10 @@ class Terms {
     static constexpr int kRegisters = 14;
 
     template <int kCount>
-    SENN_INLINE void combine_blocks(const Matrix& matrix, int first, int left, const Floats* base,
-                                    Floats* out) const {
+    SENN_INLINE void multiply_blocks(const Matrix& matrix, int first, int left, const Floats* base,
+                                     Floats* out) const {
         if constexpr (kCount > 1)
-            if (left < kCount) return combine_blocks<kCount - 1>(matrix, first, left, base, out);
+            if (left < kCount) return multiply_blocks<kCount - 1>(matrix, first, left, base, out);
         Floats sums[kCount];
 #pragma GCC unroll 14
         for (int b = 0; b < kCount; ++b) sums[b] = base ? base[b] : Floats{};

@@ -1,15 +1,16 @@
-// Settles the labels that need no search: those on top, those ruled out, and those proved in reach.
+// Marks the labels that need no search: ranked first, ruled out, or proved within the radius.
 #pragma once
 
 #include "bound.h"
-#include "greedy.h"
+#include "within_radius.h"
 
 namespace senn::SENN_ISA {
 
-void screen(const Model& model, const Rows& rows, const ScreenTask& task, Screening out) {
+void prune_labels(const PackedModel& model, const Rows& rows, const PruneTask& task,
+                  PrunedLabels out) {
     RowModel row_model(model);
     Bound bound(row_model.current(), task.radius, task.settings);
-    Greedy greedy(row_model.current(), task.radius, task.settings.slack);
+    WithinRadiusProof proof(row_model.current(), task.radius, task.settings.slack);
     FirstLayer first(model, rows.activations, rows.count);
     const int labels = model.labels();
     const Buffer& logits = bound.network.logits;
@@ -23,8 +24,8 @@ void screen(const Model& model, const Rows& rows, const ScreenTask& task, Screen
             for (unsigned near = bound.near_labels(b); near; near &= near - 1) {
                 const int m = b * kLanes + __builtin_ctz(near);
                 const bool is_found =
-                    logits[m] == logits[bound.leader] ||
-                    (task.is_exact && greedy.reaches(bound.network, bound.box, m));
+                    logits[m] == logits[bound.top_label] ||
+                    (task.is_exact && proof.succeeds(bound.network, bound.box, m));
                 out.found[i * labels + m] = is_found;
                 out.ruled_out[i * labels + m] = !is_found && bound.rules_out(m);
             }

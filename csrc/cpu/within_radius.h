@@ -1,5 +1,6 @@
-// Proves that a label of a linear head is within a radius, by a few greedy moves. It leaves room
-// for rounding, so the linear program would agree, and most pairs never need one.
+// Proves that a label of a linear head is within a radius, by finding a winning change in a few
+// single-concept moves. It leaves room for rounding, so the linear program would agree and can be
+// skipped for most pairs.
 #pragma once
 
 #include "box.h"
@@ -7,9 +8,9 @@
 
 namespace senn::SENN_ISA {
 
-class Greedy {
+class WithinRadiusProof {
   public:
-    Greedy(const Model& model, float radius, float slack)
+    WithinRadiusProof(const PackedModel& model, float radius, float slack)
         : model_(model),
           budget_(radius * (1 - slack)),
           inside_(1 - slack),
@@ -17,7 +18,7 @@ class Greedy {
           change_(model.concepts()),
           merits_(model.concepts()) {}
 
-    bool reaches(const Network& network, const Box& box, int label) {
+    bool succeeds(const Network& network, const Box& box, int label) {
         const Layer& layer = model_.layers[0];
         const int n_labels = model_.labels();
         for (int b = 0; b < blocks_for(n_labels); ++b) {
@@ -35,13 +36,13 @@ class Greedy {
             const int j = steepest_concept(blocks(mine), blocks(theirs), box);
             const float needed = gap / merits_[j], left = budget_ - size;
             if (!(needed < left)) return false;
-            // Going past the tie spares a zigzag between two rivals.
+            // Overshooting the tie avoids a zigzag between two rivals.
             const float step =
-                std::copysign(needed + kSpare * (left - needed), mine[j] - theirs[j]);
+                std::copysign(needed + kOvershoot * (left - needed), mine[j] - theirs[j]);
             const float before = change_[j];
             change_[j] = std::clamp(before + step, inside_ * box.down[j], inside_ * box.up[j]);
             size += std::abs(change_[j]) - std::abs(before);
-            const float delta = (change_[j] - before) * box.unit[j];
+            const float delta = (change_[j] - before) * box.inverse_cost[j];
             for (int b = 0; b < blocks_for(n_labels); ++b)
                 blocks(logits_)[b] += delta * blocks(layer.by_input.row(j))[b];
             own += delta * mine[j];
@@ -51,11 +52,11 @@ class Greedy {
 
   private:
     static constexpr int kMoves = 10;
-    static constexpr float kSpare = 0.15f;
+    static constexpr float kOvershoot = 0.15f;
 
     SENN_INLINE int steepest_concept(const Floats* own, const Floats* other, const Box& box) {
         for (int b = 0; b < box.n_blocks; ++b) {
-            const Floats gain = (own[b] - other[b]) * blocks(box.unit)[b];
+            const Floats gain = (own[b] - other[b]) * blocks(box.inverse_cost)[b];
             const Floats change = blocks(change_)[b];
             blocks(merits_)[b] = max(where(change < inside_ * blocks(box.up)[b], gain),
                                      where(change > inside_ * blocks(box.down)[b], -gain));
@@ -64,7 +65,7 @@ class Greedy {
         return argmax(merits_, model_.concepts());
     }
 
-    const Model& model_;
+    const PackedModel& model_;
     const float budget_, inside_;
     Buffer logits_, change_, merits_;
 };

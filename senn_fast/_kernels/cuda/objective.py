@@ -1,4 +1,4 @@
-"""The kernel that runs a search over a list of pairs, and how far each label leads."""
+"""The kernel that runs a search over a list of pairs, and each label's margin."""
 
 from typing import Any, NamedTuple
 
@@ -10,9 +10,9 @@ from senn_fast._kernels.cuda import tiles
 from senn_fast._kernels.cuda.functions import INF, items_of, total
 from senn_fast._kernels.cuda.geometry import Box, activations_of, box_of
 from senn_fast._kernels.cuda.model import (
-    Layers,
-    Model,
+    CudaModel,
     Net,
+    PaddedLayers,
     backward,
     features_of,
     forward,
@@ -23,14 +23,19 @@ from senn_fast._kernels.problem import Pairs
 
 
 def run(
-    search: Any, model: Model, pairs: Pairs, witnesses: Tensor | None, steps: int, *settings: float
+    search: Any,
+    model: CudaModel,
+    pairs: Pairs,
+    witnesses: Tensor | None,
+    steps: int,
+    *settings: float,
 ) -> Tensor:
-    """Run ``search(contest, steps, settings)``, which returns each pair's size and change."""
+    """Run ``search(objective, steps, settings)``, which returns each pair's size and change."""
     sizes = pairs.activations.new_empty(len(pairs.rows))
     wanted = (sizes, 0) if witnesses is None else (witnesses, 1)
     arguments = *wanted, *pairs, cost_stride(pairs.cost), steps, tuple(map(float, settings))
     tiles.launch(
-        _search_kernel, model.tile, sizes, *arguments, model.on(sizes.device), SEARCH=search
+        _search_kernel, model.tile, sizes, *arguments, model.layers_on(sizes.device), SEARCH=search
     )
     return sizes
 
@@ -39,7 +44,7 @@ def cost_stride(cost: Tensor) -> int:
     return 0 if len(cost) == 1 else cost.shape[1]
 
 
-class Contest(NamedTuple):
+class MarginObjective(NamedTuple):
     net: Net
     box: Box
     labels: tl.tensor
@@ -58,7 +63,7 @@ def _search_kernel(
     cost_stride: tl.tensor,
     steps: tl.tensor,
     settings: tl.tuple,
-    layers: Layers,
+    layers: PaddedLayers,
     ITEMS: tl.constexpr,
     WIDTH: tl.constexpr,
     UNITS: tl.constexpr,
@@ -68,7 +73,7 @@ def _search_kernel(
     pairs, exist = items_of(n_pairs, ITEMS)
     box = box_of(net, tl.load(rows_ptr + pairs), activations_ptr, cost_ptr, cost_stride)
     labels = tl.load(labels_ptr + pairs).to(tl.int32)
-    size, change = SEARCH(Contest(net, box, labels), steps, settings)
+    size, change = SEARCH(MarginObjective(net, box, labels), steps, settings)
     tl.store(sizes_ptr + pairs, size, exist)
     if keeps_witnesses != 0:
         places, inside = pairs * net.n_concepts + net.columns, net.columns < net.n_concepts
@@ -76,12 +81,12 @@ def _search_kernel(
 
 
 @triton.jit
-def standing(contest: Contest, change: tl.tensor) -> tuple:
-    """Return the activations, the lead less the room for rounding, and the best rival."""
-    net = contest.net
-    activations = activations_of(net, contest.box, change)
-    features, start = features_of(net, activations), features_of(net, contest.box.start)
-    logits, is_own = forward(net, features), net.columns == contest.labels
+def margin_after(objective: MarginObjective, change: tl.tensor) -> tuple:
+    """Return the activations, the margin less the room for rounding, and the best rival."""
+    net = objective.net
+    activations = activations_of(net, objective.box, change)
+    features, start = features_of(net, activations), features_of(net, objective.box.start)
+    logits, is_own = forward(net, features), net.columns == objective.labels
     others = tl.where(is_own | (net.columns >= net.n_labels), -INF, logits)
     best, rival = tl.max(others, 1, return_indices=True, keep_dims=True)
     room = rounding(net, tl.abs(start) + tl.abs(features - start))
@@ -89,8 +94,12 @@ def standing(contest: Contest, change: tl.tensor) -> tuple:
 
 
 @triton.jit
-def lead_gradient(contest: Contest, activations: tl.tensor, rival: tl.tensor) -> tl.tensor:
-    """Return the lead's gradient by the features."""
-    net = contest.net
-    slopes = (net.columns == contest.labels).to(tl.float32) - (net.columns == rival).to(tl.float32)
+def margin_gradient(
+    objective: MarginObjective, activations: tl.tensor, rival: tl.tensor
+) -> tl.tensor:
+    """Return the margin's gradient by the features."""
+    net = objective.net
+    slopes = (net.columns == objective.labels).to(tl.float32) - (net.columns == rival).to(
+        tl.float32
+    )
     return backward(net, features_of(net, activations), slopes)

@@ -33,6 +33,30 @@ def test_as_many_threads_as_torch_work_at_once(set_threads):
     assert sorted(arrivals) == [0, 1, 2]
 
 
+def test_the_earliest_rows_error_wins_and_ends_the_work(set_threads):
+    set_threads(3)
+    later_has_failed, started = threading.Event(), []
+
+    def work(rows):
+        started.append(rows)
+        if rows.start == 0:
+            assert later_has_failed.wait(30)
+            time.sleep(0.05)
+        later_has_failed.set()
+        raise ValueError(f"row {rows.start}")
+
+    with pytest.raises(ValueError, match="row 0"):
+        for_each_batch(work, 10_000, 1, title="", threaded=True)
+    assert len(started) < 100
+
+
+def test_unthreaded_work_stays_on_the_callers_thread(set_threads):
+    set_threads(3)
+    threads = set()
+    for_each_batch(lambda _: threads.add(threading.get_ident()), 9, 1, title="", threaded=False)
+    assert threads == {threading.get_ident()}
+
+
 def test_without_torch_threads_follow_the_environment(monkeypatch):
     monkeypatch.delitem(sys.modules, "torch")
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
@@ -54,7 +78,7 @@ def test_ctrl_c_stops_the_work_and_its_threads(n_threads, set_threads, request):
 
     with pytest.raises(KeyboardInterrupt):
         for_each_batch(work, 10_000, 1, title="", threaded=True)
-    assert len(started) < 10_000
+    assert len(started) < 100
     assert threading.active_count() == before
 
 

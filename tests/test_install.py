@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import senn_fast as sf
+
 ROOT = Path(__file__).parent.parent
 SEARCH = """
 import senn_fast as sf
@@ -68,3 +70,10 @@ def test_heavy_libraries_load_only_when_they_are_needed():
     loaded = set(run(sys.executable, "-c", code, cwd=ROOT).split())
     assert "senn_fast.conformal" in loaded
     assert not loaded & {"torch", "numba", "sklearn", "scipy", "cupy", "triton", "pandas"}
+
+
+def test_a_star_import_gives_every_name_but_plots_and_needs_no_extra():
+    code = "import sys; sys.modules['matplotlib'] = None; from senn_fast import *; print(*dir())"
+    imported = {x for x in run(sys.executable, "-c", code, cwd=ROOT).split() if x[0] != "_"}
+    assert {"ConformalPredictor", "KnockoffSelector", "jobs"} <= imported
+    assert set(dir(sf)) == imported - {"sys"} | {"plots", "__version__"}

@@ -87,7 +87,7 @@ def calibrate(
         backend=backend,
     )
     paths = {"activations": activations, "concepts": concepts, "labels": labels}
-    with runner(workers, client) as tasks:
+    with _workspace.locked(out), runner(workers, client) as tasks:
         known = {"concepts": predictor.concept_names, "labels": predictor.label_names}
         inputs = Inputs(tasks, paths | side_paths(context, groups, weights), known)
         inputs.check_has_rows()

@@ -59,7 +59,7 @@ def evaluate(
     if labels is not None:
         saved.whole.label_half()
     paths = {"activations": activations, "concepts": concepts, "labels": labels}
-    with runner(workers, client) as tasks, contextlib.ExitStack() as stack:
+    with _workspace.locked(work), runner(workers, client) as tasks, contextlib.ExitStack() as stack:
         inputs = Inputs(tasks, paths | side_paths(context, groups, weights), saved.names)
         inputs.check_has_rows()
         cutoffs = saved.cutoffs(inputs, tasks, runs_head=labels is not None)

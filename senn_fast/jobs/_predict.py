@@ -56,7 +56,7 @@ def predict(
     saved = SavedCalibration.read(calibration, head, alpha, backend, **rules)
     saved.check_has(groups, weights)
     paths = {"activations": activations, **side_paths(context, groups, weights)}
-    with runner(workers, client) as tasks:
+    with _workspace.locked(out), runner(workers, client) as tasks:
         inputs = Inputs(tasks, paths, saved.names)
         path = _workspace.destination(out, inputs, calibration, head)
         cutoffs = saved.cutoffs(inputs, tasks, runs_head=True)

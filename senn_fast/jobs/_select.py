@@ -62,7 +62,7 @@ def select(
         fdr, statistic=statistic, n_copies=n_copies, y_type=y_type, random_state=seed
     )
     selector._check_options()
-    with runner(workers, client) as tasks:
+    with _workspace.locked(out), runner(workers, client) as tasks:
         inputs = Inputs(tasks, {"activations": activations, "labels": labels}, {})
         inputs.check_has_rows()
         path = _workspace.destination(out, inputs)

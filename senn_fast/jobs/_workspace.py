@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import filelock
 import numpy as np
 
 from senn_fast import __version__
@@ -30,11 +31,39 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def destination(out: PathLike, inputs: Inputs, *also_read: Any) -> Path:
-    """Return an output's path, checked before any work is done."""
+@contextlib.contextmanager
+def locked(out: PathLike | None) -> Iterator[None]:
+    """Keep other jobs from an output, if there is one. A killed job's lock ends with it."""
+    if out is None:
+        yield
+        return
+    path = _resolved(out)
+    lock_path = path.parent / f".{path.name}.lock"
+    try:
+        lock = filelock.FileLock(lock_path).acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(
+            f"another job is writing {path}. Wait for it to end, or write somewhere else"
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            # Remove it while it is held, or this could remove the next job's lock.
+            with contextlib.suppress(OSError):
+                lock_path.unlink()
+
+
+def _resolved(out: PathLike) -> Path:
     path = Path(out).expanduser().resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+    return path
+
+
+def destination(out: PathLike, inputs: Inputs, *also_read: Any) -> Path:
+    """Return an output's path, checked before any work is done."""
+    path = _resolved(out)
     read: list[str | Path] = [t.path for source in inputs.sources.values() for t in source.tables]
     read += [file for file in also_read if isinstance(file, str | Path)]
     if any(Path(file).resolve().is_relative_to(path) for file in read):
@@ -43,7 +72,7 @@ def destination(out: PathLike, inputs: Inputs, *also_read: Any) -> Path:
 
 
 def check_file_is_ours(path: Path, kind: str) -> None:
-    """A job replaces an earlier result of its kind, and nothing else."""
+    """Raise if the path holds anything but an earlier result of this kind."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file to write")
     if path.exists():
@@ -79,12 +108,12 @@ def check_same_job(folder: Path, manifest: dict[str, Any]) -> None:
 
 
 class Workspace:
-    """``n_reused`` counts the shards whose results were already there."""
+    """A job's checkpoint folder. ``n_reused`` counts the shards whose results were there."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any], runner: Runner) -> None:
         self.folder, self._runner, self.n_reused = folder, runner, 0
         if folder.is_dir() and {x.name for x in folder.iterdir()} - {PROBE} == {MANIFEST}:
-            (folder / PROBE).unlink(missing_ok=True)  # one that had done nothing is not in the way
+            (folder / PROBE).unlink(missing_ok=True)  # a job that finished no shard may be replaced
         else:
             check_same_job(folder, manifest)
         folder.mkdir(exist_ok=True)

@@ -1,7 +1,7 @@
 """Calibration, prediction, evaluation and selection over files that do not fit in memory.
 
-An input is a path, a folder, a glob or a list of them. Files are ``.npy``, ``.npz``, safetensors,
-Parquet or CSV, and are read in natural order: ``part-2`` before ``part-10``. Rows are matched by
+An input is a path, a folder, a glob or a list of them. Files, such as ``.npy``, safetensors,
+Parquet or CSV, are read in natural order: ``part-2`` before ``part-10``. Rows are matched by
 position. A job that was stopped goes on where it was when it is run again.
 
 ``context``, ``groups`` and ``weights`` are inputs too. ``head`` is a file, any head, or

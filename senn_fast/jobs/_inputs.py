@@ -14,13 +14,13 @@ from senn_fast._inputs.targets import Names
 from senn_fast.jobs._formats import scan
 from senn_fast.jobs._formats.table import SIDE_INPUTS, InputSpec, Table, reading, rows_per_chunk
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import ContextForm, Shard, context_width, spans
-from senn_fast.jobs._source import Paths, Source, advice_for, find_files, split_key
+from senn_fast.jobs._shards import ContextSpec, Shard, context_width, shard_ranges
+from senn_fast.jobs._source import Paths, Source, context_hint, find_files, split_key
 
 ContextPaths: TypeAlias = Paths | tuple[Paths, ...]
 """One input, or a tuple of them."""
 
-_ROWS_IN_OPENING, _ROWS_IN_PROBE = 256, 16
+_MOST_FIRST_ROWS, _FEWEST_FIRST_ROWS = 256, 16
 
 
 def side_paths(
@@ -33,13 +33,13 @@ def side_paths(
 
 
 class Inputs:
-    """The activations and what goes with them, which have been found to have as many rows."""
+    """The activations and the other inputs, checked to have the same number of rows."""
 
     def __init__(
         self, runner: Runner, paths: Mapping[str, Paths | None], names: Mapping[str, Names]
     ) -> None:
         self.sources: dict[str, Source] = {}
-        self.context: dict[str, ContextForm] = {}
+        self.context: dict[str, ContextSpec] = {}
         self._keys: dict[str, str | None] = {}
         found: dict[str, list[Path]] = {}
         for name, given in paths.items():
@@ -47,23 +47,23 @@ class Inputs:
                 if _kind(name) in SIDE_INPUTS:
                     given, self._keys[name] = split_key(given, name)
                 found[name] = find_files(given, name)
-        titles = [(name, key or _kind(name), set(found[name])) for name, key in self._keys.items()]
+        side_keys = [(x, key or _kind(x), set(found[x])) for x, key in self._keys.items()]
         for name, files in found.items():
             if name == "concepts":  # which a table of activations may have named
                 names = {**names, name: names.get(name) or self.activations.columns}
-            role = InputSpec(_kind(name), names.get(name), self._keys.get(name))
+            spec = InputSpec(_kind(name), names.get(name), self._keys.get(name))
             items = [
-                (file, tuple(title for x, title, own in titles if x != name and file in own))
+                (file, tuple(key for x, key, own in side_keys if x != name and file in own))
                 for file in files
             ]
-            tables = dict(runner.map(_scan, role, items))
+            tables = dict(runner.map(_scan, spec, items))
             source = self.sources[name] = Source.checked(name, [tables[item] for item in items])
             _check_one_column(source)
             _check_lengths(source, self.activations)
-            if role.name == "context":
+            if spec.name == "context":
                 filled = [table for table in source.tables if table.shape[0]]
                 dtypes = {dtype for _, dtype in runner.map(_dtype_of, name, filled)}
-                self.context[name] = ContextForm(source.row_shape, np.result_type(bool, *dtypes))
+                self.context[name] = ContextSpec(source.row_shape, np.result_type(bool, *dtypes))
 
     @property
     def activations(self) -> Source:
@@ -83,7 +83,7 @@ class Inputs:
             raise ValueError(f"activations has no rows, in {self.activations.tables[0].path}")
 
     def match_context(self, calibrated: Sequence[np.ndarray]) -> None:
-        """Read the context as the calibration's was, in what a table leaves open.
+        """Give the context the calibration's shape and dtype, where a table is ambiguous.
 
         One column may be ``(N,)`` or ``(N, 1)``, and floats may have been written as integers.
         """
@@ -91,19 +91,20 @@ class Inputs:
             shape = like.shape[1:] if {shape, like.shape[1:]} == {(), (1,)} else shape
             if like.dtype.kind == "f" and dtype.kind != "f":
                 dtype = like.dtype
-            self.context[name] = ContextForm(shape, dtype)
+            self.context[name] = ContextSpec(shape, dtype)
 
     @functools.cached_property
     def shards(self) -> list[Shard]:
-        """They depend on the files alone, not on the workers."""
+        """The job's shards, which depend on the files alone and not on the workers."""
         # A context that is read from its start for each shard must not call for more shards.
         seekable = {
             name: form
             for name, form in self.context.items()
-            if all(table.cuts != () for table in self.sources[name].tables)
+            if all(table.seek_rows != () for table in self.sources[name].tables)
         }
         width = self.activations.width + context_width(seekable)
-        return [self.shard(i, *rows) for i, rows in enumerate(spans(self.activations, width))]
+        ranges = shard_ranges(self.activations, width)
+        return [self.shard(i, *rows) for i, rows in enumerate(ranges)]
 
     def shard(
         self, number: int, start: int, stop: int, names: Iterable[str] | None = None
@@ -119,7 +120,7 @@ class Inputs:
 
     def opening(self) -> Activations:
         """Return the first rows, checked, on which to try the head and the names."""
-        shard, parts = self._opening_shard(), []
+        shard, parts = self._first_rows_shard(), []
         for chunk in shard.chunks({}):
             with shard.naming_rows(chunk.first):
                 batch = chunk.activations.read(slice(0, chunk.activations.n_rows))
@@ -131,11 +132,11 @@ class Inputs:
 
     def naming_opening(self) -> contextlib.AbstractContextManager[None]:
         """Turn an error about the first rows into one about their files."""
-        return self._opening_shard().naming_rows(0)
+        return self._first_rows_shard().naming_rows(0)
 
-    def _opening_shard(self) -> Shard:
-        fitting = rows_per_chunk(context_width(self.context)) if self.context else _ROWS_IN_OPENING
-        n_rows = min(max(fitting, _ROWS_IN_PROBE), _ROWS_IN_OPENING, self.activations.n_rows)
+    def _first_rows_shard(self) -> Shard:
+        fitting = rows_per_chunk(context_width(self.context)) if self.context else _MOST_FIRST_ROWS
+        n_rows = min(max(fitting, _FEWEST_FIRST_ROWS), _MOST_FIRST_ROWS, self.activations.n_rows)
         return self.shard(0, 0, n_rows)
 
 
@@ -143,8 +144,8 @@ def _kind(name: str) -> str:
     return name.partition("[")[0]
 
 
-def _scan(role: InputSpec, item: tuple[Path, tuple[str, ...]]) -> Table:
-    return scan(item[0], role._replace(taken=item[1]))
+def _scan(spec: InputSpec, item: tuple[Path, tuple[str, ...]]) -> Table:
+    return scan(item[0], spec._replace(side_columns=item[1]))
 
 
 def _dtype_of(name: str, table: Table) -> np.dtype:
@@ -174,11 +175,11 @@ def _check_lengths(other: Source, activations: Source) -> None:
         short, long = sorted((other, activations), key=lambda source: source.n_rows)
         path, row = long.locate(short.n_rows)
         where = f"{short.tables[-1].path} ends before row {row} of {path}"
-    title = _kind(other.name).removesuffix("s") if _kind(other.name) in SIDE_INPUTS else "label"
+    column = _kind(other.name).removesuffix("s") if _kind(other.name) in SIDE_INPUTS else "label"
     is_text = any(table.is_text for table in (*other.tables, *activations.tables))
-    advice = f". If a header was taken for a row, or a row for one, title that column {title!r}"
+    advice = f". If a header was taken for a row, or a row for one, name that column {column!r}"
     raise ValueError(
         f"{other.name} has {other.n_rows} rows, but activations has {activations.n_rows}: {where}"
         + advice * (is_text and abs(other.n_rows - activations.n_rows) <= len(other.tables))
-        + advice_for(other.name) * (other.n_rows == len(other.tables) * activations.n_rows)
+        + context_hint(other.name) * (other.n_rows == len(other.tables) * activations.n_rows)
     )

@@ -30,7 +30,7 @@ class Runner(Protocol):
         """Return a function that gives a task the value, or raise if it cannot be sent."""
 
 
-class _Here:
+class _InProcessRunner:
     def map(
         self, task: Callable[[Any, _Item], Any], shared: Any, items: Sequence[_Item]
     ) -> Iterator[tuple[_Item, Any]]:
@@ -43,8 +43,8 @@ class _Here:
         return lambda: value
 
 
-class _Cluster:
-    """The scheduler gives a lost worker's tasks to another. A task's own error ends the job."""
+class _DaskRunner:
+    """Runs tasks on Dask, which retries those of a lost worker. A task's own error ends the job."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -60,7 +60,7 @@ class _Cluster:
 
         def submit(n_tasks: int) -> None:
             for item in itertools.islice(waiting, n_tasks):
-                future = self._client.submit(_attempt, task, held, _Opaque(item), pure=False)
+                future = self._client.submit(_run_task, task, held, _Opaque(item), pure=False)
                 running[future] = item
                 finished.add(future)
 
@@ -99,8 +99,8 @@ class _Opaque:
         return self._value
 
 
-def _attempt(task: Callable[[Any, Any], Any], shared: Any, item: _Opaque) -> Any:
-    """Bad input comes back as a value, or the worker would print its traceback too."""
+def _run_task(task: Callable[[Any, Any], Any], shared: Any, item: _Opaque) -> Any:
+    """Run a task, and return an error of bad input as a value, so that no worker logs it."""
     try:
         return task(shared, item.open())
     except (ValueError, TypeError, OSError) as error:
@@ -110,7 +110,7 @@ def _attempt(task: Callable[[Any, Any], Any], shared: Any, item: _Opaque) -> Any
 @contextlib.contextmanager
 def runner(workers: int | None, client: Any) -> Iterator[Runner]:
     if workers is None and client is None:
-        yield _Here()
+        yield _InProcessRunner()
         return
     if workers is not None and client is not None:
         raise ValueError("pass workers for a local cluster, or a scheduler of your own; not both")
@@ -134,4 +134,4 @@ def runner(workers: int | None, client: Any) -> Iterator[Runner]:
         if not isinstance(client, Client):
             client = Client(client, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
             stack.enter_context(contextlib.closing(client))
-        yield _Cluster(client)
+        yield _DaskRunner(client)

@@ -30,13 +30,13 @@ class Chunk(NamedTuple):
     weights: np.ndarray | None
 
 
-class ContextForm(NamedTuple):
+class ContextSpec(NamedTuple):
     """The shape of a row of one context array, and the dtype that all its files share."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    def of(self, values: np.ndarray) -> np.ndarray:
+    def convert(self, values: np.ndarray) -> np.ndarray:
         dtype = np.result_type(values, self.dtype)  # a missing integer stays NaN
         return values.astype(dtype, copy=False).reshape(len(values), *self.shape)
 
@@ -49,14 +49,14 @@ class Shard:
     sources: Mapping[str, Source]
     is_double: bool
     columns: Names
-    context: Mapping[str, ContextForm]
+    context: Mapping[str, ContextSpec]
 
     def __str__(self) -> str:
         path, row = next(iter(self.sources.values())).locate(self.start)
         return f"{path}, from row {row}"
 
     def stamp(self) -> list[Any]:
-        """What must be the same for a result of this shard to be used again."""
+        """Return the cache key of its results: its rows, and its files' sizes and times."""
         paths = [table.path for source in self.sources.values() for table in source.tables]
         files = [[str(path), path.stat().st_size, path.stat().st_mtime_ns] for path in paths]
         firsts = [source.starts[0] for source in self.sources.values()]
@@ -64,24 +64,26 @@ class Shard:
         return [self.start, self.stop, self.is_double, firsts, files, *dtypes]
 
     def chunks(self, names: Mapping[str, Names]) -> Iterator[Chunk]:
-        """``names`` are those by which the concepts and the labels may be given."""
-        streams = {name: self.stream(name) for name in self.sources if name != "activations"}
+        """Yield the checked rows. ``names`` are those by which concepts and labels may be given."""
+        readers = {name: self.reader(name) for name in self.sources if name != "activations"}
         first = self.start
         for values in self._activations():
-            taken = {name: stream.take(len(values)) for name, stream in streams.items()}
+            taken = {name: reader.take(len(values)) for name, reader in readers.items()}
             with self.naming_rows(first):
                 is_widened = self.is_double and values.dtype.kind in "biuf"
                 rows = Activations(
                     values.astype(np.float64, copy=False) if is_widened else values,
-                    tuple(form.of(taken[name]) for name, form in self.context.items()),
+                    tuple(form.convert(taken[name]) for name, form in self.context.items()),
                 )
             rows.columns = self.columns
-            concepts, labels = (_spelled(taken.get(name), names.get(name)) for name in HALVES)
+            concepts, labels = (_match_case(taken.get(name), names.get(name)) for name in HALVES)
             yield Chunk(first, rows, concepts, labels, taken.get("groups"), taken.get("weights"))
             first += len(values)
 
-    def stream(self, name: str) -> "Stream":
-        return Stream(self.sources[name].chunks(self.start, self.stop), is_exact=name == "groups")
+    def reader(self, name: str) -> "RowReader":
+        return RowReader(
+            self.sources[name].chunks(self.start, self.stop), is_exact=name == "groups"
+        )
 
     def _activations(self) -> Iterator[np.ndarray]:
         """Yield the activations, in chunks whose context fits in memory too."""
@@ -102,8 +104,8 @@ class Shard:
             raise ValueError(f"{', '.join(paths)}: {error}") from error
 
 
-class Stream:
-    """Hands out an input's rows in the sizes of another's chunks. One column becomes a vector.
+class RowReader:
+    """Reads an input's rows in the sizes of another's chunks. One column becomes a vector.
 
     With ``is_exact``, files of different dtypes are joined as objects, and so are not rounded.
     """
@@ -125,24 +127,24 @@ class Stream:
         return rows[:, 0] if rows.shape[1] == 1 else rows
 
 
-def _spelled(values: np.ndarray | None, names: Names) -> np.ndarray | None:
-    """Return a truth whose names have the case that they have in ``names``."""
+def _match_case(values: np.ndarray | None, names: Names) -> np.ndarray | None:
+    """Return concepts or labels with their names in the case that they have in ``names``."""
     if values is None or values.dtype.kind not in "OU":
         return values
     folded = {name.casefold(): name for name in names or ()}
     spellings = folded if len(folded) == len(names or ()) else {}
 
-    def spelled(name: Any) -> Any:
+    def matched(name: Any) -> Any:
         return spellings.get(name.casefold(), name) if isinstance(name, str) else name
 
-    return np.vectorize(spelled, [object])(values.astype(object))
+    return np.vectorize(matched, [object])(values.astype(object))
 
 
-def context_width(context: Mapping[str, ContextForm]) -> int:
+def context_width(context: Mapping[str, ContextSpec]) -> int:
     return sum(math.prod(form.shape) for form in context.values())
 
 
-def spans(source: Source, width: int) -> Iterator[tuple[int, int]]:
+def shard_ranges(source: Source, width: int) -> Iterator[tuple[int, int]]:
     """Yield the first row and the end of each shard, for rows of so many values."""
     size, cuts = max(1, VALUES_PER_SHARD // max(16, width)), {source.n_rows}
     for table, first in zip(source.tables, source.starts, strict=False):
@@ -152,6 +154,6 @@ def spans(source: Source, width: int) -> Iterator[tuple[int, int]]:
 
 def _cuts(table: Table, size: int) -> Iterator[int]:
     last = -size
-    for cut in range(0, table.shape[0], size) if table.cuts is None else (0, *table.cuts):
+    for cut in range(0, table.shape[0], size) if table.seek_rows is None else (0, *table.seek_rows):
         if cut >= last + size:
             yield (last := cut)

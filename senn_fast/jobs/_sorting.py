@@ -15,8 +15,8 @@ from senn_fast.conformal._strata import Strata
 VALUES_AT_ONCE = 2**20
 
 
-class Span(NamedTuple):
-    """Values in a file."""
+class FileSlice(NamedTuple):
+    """The location of an array in a file."""
 
     path: str
     offset: int
@@ -24,12 +24,12 @@ class Span(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Span":
-        """``values`` is mapped from its file, unless it is empty."""
-        place = (str(values.filename), values.offset) if isinstance(values, np.memmap) else ("", 0)
-        return cls(*place, values.dtype, len(values))
+    def of(cls, values: np.ndarray) -> "FileSlice":
+        """Locate an array that is memory-mapped, or else empty."""
+        origin = (str(values.filename), values.offset) if isinstance(values, np.memmap) else ("", 0)
+        return cls(*origin, values.dtype, len(values))
 
-    def part(self, start: int, stop: int) -> "Span":
+    def part(self, start: int, stop: int) -> "FileSlice":
         return self._replace(offset=self.offset + start * self.dtype.itemsize, size=stop - start)
 
     def read(self) -> np.ndarray:
@@ -39,17 +39,17 @@ class Span(NamedTuple):
 
 
 def read(values: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """Return a copy of a slice. It goes round a map, whose pages would stay in memory."""
+    """Return a copy of a slice. It bypasses a memory map, whose pages would stay resident."""
     if isinstance(values, np.memmap):
-        return Span.of(values).part(int(start), int(stop)).read()
+        return FileSlice.of(values).part(int(start), int(stop)).read()
     return values[start:stop].copy()
 
 
 class Run(NamedTuple):
     """Scores in a file, and their weights if they have any."""
 
-    values: Span
-    weights: Span | None
+    values: FileSlice
+    weights: FileSlice | None
 
     @property
     def size(self) -> int:
@@ -59,7 +59,7 @@ class Run(NamedTuple):
         return Run(self.values.part(start, stop), self.weights and self.weights.part(start, stop))
 
     def read(self) -> np.ndarray:
-        """A weight is its score's imaginary part: NumPy sorts by the real part, then by that."""
+        """Return the scores, with any weights as imaginary parts, which NumPy sorts along."""
         if self.weights is None:
             return self.values.read()
         pairs = self.values.read().astype(np.complex128)
@@ -87,13 +87,13 @@ class Binned(NamedTuple):
         weights: np.ndarray | None,
         groups: Sequence[Group],
     ) -> "Binned":
-        run = Run(Span.of(values), None if weights is None else Span.of(weights))
+        run = Run(FileSlice.of(values), None if weights is None else FileSlice.of(weights))
         filled, n_bins = np.flatnonzero(np.diff(offsets)), (len(offsets) - 1) // len(groups)
         return cls(run, groups, n_bins, filled, np.append(offsets[filled], offsets[-1]))
 
-    def group(self, place: int) -> tuple[Run, np.ndarray]:
+    def group(self, index: int) -> tuple[Run, np.ndarray]:
         """Return a group's scores, and the offsets of its bins among them."""
-        bins = np.arange(place * self.n_bins, (place + 1) * self.n_bins + 1)
+        bins = np.arange(index * self.n_bins, (index + 1) * self.n_bins + 1)
         offsets = self.offsets[self.filled.searchsorted(bins)]
         return self.run.part(int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
 
@@ -111,15 +111,15 @@ def merge_to_files(parts: Sequence[Binned], path: Path) -> Strata:
     """Return what ``Strata.merge`` would, mapped from new files whose names start with ``path``."""
     if not parts:
         return Strata()
-    places, offsets = defaultdict(list), {}
+    indices, offsets = defaultdict(list), {}
     for part in parts:
-        for place, group in enumerate(part.groups):
-            places[group].append((part, place))
+        for index, group in enumerate(part.groups):
+            indices[group].append((part, index))
     dtype, is_weighted = parts[0].run.values.dtype, parts[0].run.weights is not None
     weights_path = path.with_suffix(".weights")
     with path.open("wb") as file, weights_path.open("wb") as weights_file:
-        for group in sorted(places, key=repr):
-            own = [part.group(place) for part, place in places[group]]
+        for group in sorted(indices, key=repr):
+            own = [part.group(index) for part, index in indices[group]]
             offsets[group] = np.sum([starts for _, starts in own], axis=0)
             for values in _merged_bins(own, offsets[group]):
                 file.write(np.ascontiguousarray(values.real, dtype).data)
@@ -164,11 +164,11 @@ def _merged(runs: Sequence[Run]) -> Iterator[np.ndarray]:
     sample = np.sort(np.concatenate([run.read()[stride::stride].copy() for run in runs]))
     last = np.inf if runs[0].weights is None else complex(np.inf, np.inf)
     cuts = np.unique(np.append(sample[len(runs) :: len(runs)], last).astype(sample.dtype))
-    places = np.array(
+    indices = np.array(
         [[x.searchsorted(cuts), x.searchsorted(cuts, "right")] for x in map(Run.read, runs)]
     )
     starts = np.zeros(len(runs), np.int64)
-    for cut, (stops, ends) in zip(cuts, places.T, strict=True):
+    for cut, (stops, ends) in zip(cuts, indices.T, strict=True):
         spans = zip(runs, starts.tolist(), stops.tolist(), strict=True)
         between = [run.part(start, stop).read() for run, start, stop in spans if start < stop]
         yield np.sort(np.concatenate([cuts[:0], *between]))

@@ -14,7 +14,7 @@ import numpy as np
 
 from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import check_same_columns
-from senn_fast.jobs._formats import SUFFIXES
+from senn_fast.jobs._formats import READERS
 from senn_fast.jobs._formats.table import Table, reading
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -52,12 +52,12 @@ def split_key(given: Paths, name: str) -> tuple[Paths, str | None]:
         paths.append(path if has_key else entry)
         keys.add(key if has_key else None)
     if len(keys) > 1:
-        raise ValueError(f"the paths of {name} must all end in the same :NAME{advice_for(name)}")
+        raise ValueError(f"the paths of {name} must all end in the same :NAME{context_hint(name)}")
     return paths, next(iter(keys), None)
 
 
-def advice_for(name: str) -> str:
-    """Several context arrays are easily given as the files of one."""
+def context_hint(name: str) -> str:
+    """Return a hint for users who pass several context arrays as the files of one."""
     return ". For several arrays, repeat --context, or pass a tuple" * name.startswith("context")
 
 
@@ -67,13 +67,13 @@ def _matches(entry: PathLike) -> list[Path]:
 
 
 def _files_in(path: Path) -> list[Path]:
-    """Hidden files and notes, such as ``_SUCCESS`` and ``README.txt``, are not data."""
+    """List the data files under a path: not hidden ones, ``_SUCCESS`` or ``README.txt``."""
     if not path.is_dir():
         return [path]
     entries = [entry for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
     files = [file for entry in entries for file in _files_in(entry)]
     suffixes = {file.suffix.lower() for file in files}
-    wanted = suffixes & set(SUFFIXES) - {".txt"} or {".txt"}
+    wanted = suffixes & set(READERS) - {".txt"} or {".txt"}
     return [file for file in files if file.suffix.lower() in wanted]
 
 
@@ -83,7 +83,7 @@ def _natural_order(path: Path) -> tuple[list[str | int], str]:
 
 
 class Source:
-    """Tables of one width, laid end to end. ``first`` is the row at which they start."""
+    """Tables of one width, concatenated. ``first`` is the row at which they start."""
 
     def __init__(self, name: str, tables: Sequence[Table], first: int = 0) -> None:
         self.name, self.tables = name, tables
@@ -92,22 +92,22 @@ class Source:
     @classmethod
     def checked(cls, name: str, tables: Sequence[Table]) -> "Source":
         filled = [table for table in tables if table.shape[0]]
-        titled = next((table for table in filled if table.columns), None)
+        named = next((table for table in filled if table.columns), None)
         for table in filled:
             if name.startswith("context") and table.shape[1:] != filled[0].shape[1:]:
                 raise ValueError(
                     f"{table.path} has rows of shape {table.shape[1:]}, but {filled[0].path} has "
-                    f"{filled[0].shape[1:]}{advice_for(name)}"
+                    f"{filled[0].shape[1:]}{context_hint(name)}"
                 )
             if _width(table) != _width(filled[0]):
                 raise ValueError(
                     f"{table.path} has {_width(table)} columns, but {filled[0].path} has "
                     f"{_width(filled[0])}"
                 )
-            if titled and _width(table) > 1:
-                check_same_columns(table.columns, titled.columns, str(table.path), str(titled.path))
-            for remark in table.remarks:
-                warn(remark)
+            if named and _width(table) > 1:
+                check_same_columns(table.columns, named.columns, str(table.path), str(named.path))
+            for message in table.warnings:
+                warn(message)
         return cls(name, tables)
 
     @property
@@ -130,12 +130,12 @@ class Source:
 
     def part(self, start: int, stop: int) -> "Source":
         """Return the tables that hold these rows."""
-        first, last = self._place(start), self._place(stop - 1)
+        first, last = self._table_of(start), self._table_of(stop - 1)
         return Source(self.name, self.tables[first : last + 1], self.starts[first])
 
     def locate(self, row: int) -> tuple[Path, int]:
-        place = self._place(row)
-        return self.tables[place].path, row - self.starts[place]
+        index = self._table_of(row)
+        return self.tables[index].path, row - self.starts[index]
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for table, first in zip(self.tables, self.starts, strict=False):
@@ -148,7 +148,7 @@ class Source:
                     if row < end:
                         raise ValueError(f"it ends at row {row}, so it has changed during the job")
 
-    def _place(self, row: int) -> int:
+    def _table_of(self, row: int) -> int:
         return min(bisect.bisect_right(self.starts, row), len(self.tables)) - 1
 
 

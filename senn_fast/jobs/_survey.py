@@ -13,17 +13,17 @@ from senn_fast.jobs._formats.table import rows_per_chunk
 from senn_fast.jobs._groups import Value
 from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import Chunk, Shard, spans
+from senn_fast.jobs._shards import Chunk, Shard, shard_ranges
 from senn_fast.jobs._source import Source
 
-_MOST_SPELLINGS = 4 * MOST_GROUPS
+_MOST_RAW_VALUES = 4 * MOST_GROUPS
 
 
-class _Seen(NamedTuple):
+class _GroupStats(NamedTuple):
     """The first row that has a value, and the largest weight among those that do."""
 
     row: int
-    heaviest: float
+    max_weight: float
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Survey:
 
     Attributes:
         overview: one row for each group, with the largest weight in that group.
-        codes: for each value in the files, its group's place in ``overview.groups``.
+        codes: for each value in the files, its group's index in ``overview.groups``.
     """
 
     overview: GroupsAndWeights
@@ -43,12 +43,12 @@ class Survey:
         """Read and check all groups and weights. ``known`` are the calibration's groups."""
         names = [name for name in ("groups", "weights") if name in inputs.sources]
         if not names:
-            return cls(GroupsAndWeights(_rows(1)), {})
+            return cls(GroupsAndWeights(_placeholder_rows(1)), {})
         source = inputs.sources[names[0]]
-        shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(spans(source, 1))]
-        seen, typed, text = dict[Any, _Seen](), set[Value](), set[Value]()
-        for shard, found in tasks.map(_look, None, shards):
-            _add(seen, found.items(), source)
+        shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(shard_ranges(source, 1))]
+        seen, typed, text = dict[Any, _GroupStats](), set[Value](), set[Value]()
+        for shard, found in tasks.map(_survey_shard, None, shards):
+            _merge_into(seen, found.items(), source)
             (text if shard.sources[source.name].tables[0].is_text else typed).update(found)
 
         groups: Mapping[Any, Any] = {None: None}
@@ -58,29 +58,36 @@ class Survey:
                 dict.fromkeys(filter(typed.__contains__, in_order)),
                 dict.fromkeys(filter(text.__contains__, in_order)),
                 (group for group in known if group is not None),
-                lambda value: _where(source, value, seen[value].row),
+                lambda value: _describe(source, value, seen[value].row),
             )
         distinct = sorted(set(groups.values()), key=lambda group: (isinstance(group, str), group))
         _check_count(len(distinct), MOST_GROUPS, source)
-        places, heaviest = {group: i for i, group in enumerate(distinct)}, np.zeros(len(distinct))
-        codes = {value: places[group] for value, group in groups.items()}
+        indices, max_weight = (
+            {group: i for i, group in enumerate(distinct)},
+            np.zeros(len(distinct)),
+        )
+        codes = {value: indices[group] for value, group in groups.items()}
         for value, (_, weight) in seen.items():
-            heaviest[codes[value]] = max(heaviest[codes[value]], weight)
+            max_weight[codes[value]] = max(max_weight[codes[value]], weight)
         own_codes = np.arange(len(distinct)) if "groups" in names else None
-        weights = heaviest if "weights" in names else None
-        return cls(_population(_rows(len(distinct)), distinct, own_codes, weights), codes)
+        weights = max_weight if "weights" in names else None
+        return cls(
+            _groups_and_weights(_placeholder_rows(len(distinct)), distinct, own_codes, weights),
+            codes,
+        )
 
     def groups_and_weights(self, chunk: Chunk) -> GroupsAndWeights:
         """Return the groups and weights of a chunk's rows."""
-        codes, heaviest = None, self.overview.weights
+        codes, max_weight = None, self.overview.weights
         if chunk.groups is not None:
-            cells, places = _distinct(chunk.groups)
-            codes = np.array([self.codes.get(cell, -1) for cell in cells])[places]
+            cells, indices = _distinct(chunk.groups)
+            codes = np.array([self.codes.get(cell, -1) for cell in cells])[indices]
         if (codes is not None and codes.min() < 0) or (
-            heaviest is not None and (chunk.weights > heaviest[0 if codes is None else codes]).any()
+            max_weight is not None
+            and (chunk.weights > max_weight[0 if codes is None else codes]).any()
         ):
             raise ValueError("the groups or weights have changed during the job")
-        return _population(chunk.activations, self.overview.groups, codes, chunk.weights)
+        return _groups_and_weights(chunk.activations, self.overview.groups, codes, chunk.weights)
 
     def key(self) -> Any:
         """Return what the names of a shard's groups depend on, beyond its own files."""
@@ -92,11 +99,11 @@ class Survey:
         return sorted(kinds), sorted(repr((x, y)) for x, y in respelled if str(x) != str(y))
 
 
-def _rows(n_rows: int) -> Activations:
+def _placeholder_rows(n_rows: int) -> Activations:
     return Activations(np.empty((n_rows, 1)))
 
 
-def _population(
+def _groups_and_weights(
     rows: Activations, groups: list[Any], codes: np.ndarray | None, weights: np.ndarray | None
 ) -> GroupsAndWeights:
     groups_and_weights = GroupsAndWeights(rows, codes, weights)
@@ -105,52 +112,56 @@ def _population(
     return groups_and_weights
 
 
-def _look(_: None, shard: Shard) -> dict[Any, _Seen]:
-    """Return what is seen of each value among a shard's groups; of ``None``, if it has none."""
-    streams, seen = {name: shard.stream(name) for name in shard.sources}, dict[Any, _Seen]()
+def _survey_shard(_: None, shard: Shard) -> dict[Any, _GroupStats]:
+    """Return the statistics of each of a shard's groups, or of ``None`` if it has no groups."""
+    readers, seen = {name: shard.reader(name) for name in shard.sources}, dict[Any, _GroupStats]()
     source = next(iter(shard.sources.values()))
     for first in range(shard.start, shard.stop, size := rows_per_chunk(1)):
         n_rows = min(size, shard.stop - first)
-        taken = {name: stream.take(n_rows) for name, stream in streams.items()}
+        taken = {name: reader.take(n_rows) for name, reader in readers.items()}
         with shard.naming_rows(first):
-            weights = GroupsAndWeights(_rows(n_rows), None, taken.get("weights")).weights
-        values, places = [None], np.zeros(n_rows, np.intp)
+            weights = GroupsAndWeights(
+                _placeholder_rows(n_rows), None, taken.get("weights")
+            ).weights
+        values, indices = [None], np.zeros(n_rows, np.intp)
         if "groups" in taken:
-            values, places = _checked(taken["groups"], source, first)
-        firsts, heaviest = np.full(len(values), n_rows), np.zeros(len(values))
-        np.minimum.at(firsts, places, np.arange(n_rows))
-        np.maximum.at(heaviest, places, 0.0 if weights is None else weights)
-        found = map(_Seen, (first + firsts).tolist(), heaviest.tolist())
-        _add(seen, zip(values, found, strict=True), source)
+            values, indices = _checked(taken["groups"], source, first)
+        firsts, max_weight = np.full(len(values), n_rows), np.zeros(len(values))
+        np.minimum.at(firsts, indices, np.arange(n_rows))
+        np.maximum.at(max_weight, indices, 0.0 if weights is None else weights)
+        found = map(_GroupStats, (first + firsts).tolist(), max_weight.tolist())
+        _merge_into(seen, zip(values, found, strict=True), source)
     return seen
 
 
 def _checked(groups: np.ndarray, source: Source, first: int) -> tuple[list[Any], np.ndarray]:
     if groups.dtype.kind not in "biufUO":
-        raise _groups.not_a_group(_where(source, groups[0], first))
-    cells, places = _distinct(groups)
+        raise _groups.not_a_group(_describe(source, groups[0], first))
+    cells, indices = _distinct(groups)
     values = list(map(_groups.as_value, cells))
     if None in values:
-        row = int(np.array([value is None for value in values])[places].argmax())
-        raise _groups.not_a_group(_where(source, cells[places[row]], first + row))
-    return values, places
+        row = int(np.array([value is None for value in values])[indices].argmax())
+        raise _groups.not_a_group(_describe(source, cells[indices[row]], first + row))
+    return values, indices
 
 
 def _distinct(groups: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    """Return the distinct values, and each row's place among them."""
+    """Return the distinct values, and each row's index among them."""
     if groups.dtype.kind != "O":
-        values, places = np.unique(groups, return_inverse=True)
-        return values.tolist(), places
+        values, indices = np.unique(groups, return_inverse=True)
+        return values.tolist(), indices
     found: dict[Any, int] = {}
-    places = np.array([found.setdefault(cell, len(found)) for cell in groups.tolist()])
-    return list(found), places
+    indices = np.array([found.setdefault(cell, len(found)) for cell in groups.tolist()])
+    return list(found), indices
 
 
-def _add(seen: dict[Any, _Seen], found: Iterable[tuple[Any, _Seen]], source: Source) -> None:
+def _merge_into(
+    seen: dict[Any, _GroupStats], found: Iterable[tuple[Any, _GroupStats]], source: Source
+) -> None:
     for value, new in found:
         old = seen.get(value, new)
-        seen[value] = _Seen(min(old.row, new.row), max(old.heaviest, new.heaviest))
-    _check_count(len(seen), _MOST_SPELLINGS, source)
+        seen[value] = _GroupStats(min(old.row, new.row), max(old.max_weight, new.max_weight))
+    _check_count(len(seen), _MOST_RAW_VALUES, source)
 
 
 def _check_count(n_values: int, most: int, source: Source) -> None:
@@ -161,6 +172,6 @@ def _check_count(n_values: int, most: int, source: Source) -> None:
         )
 
 
-def _where(source: Source, value: Any, row: int) -> str:
+def _describe(source: Source, value: Any, row: int) -> str:
     path, row = source.locate(row)
     return f"{path}: groups has {'nothing' if value is None else repr(value)} in row {row}"

@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from senn_fast.jobs import _formats
 from senn_fast.jobs._formats import scan
 from senn_fast.jobs._formats.table import InputSpec
 from senn_fast.jobs._source import find_files
@@ -38,8 +39,8 @@ TEXTS = {
 }
 
 
-def read(path, role="activations", names=None):
-    table = scan(path, InputSpec(role, names))
+def read(path, spec="activations", names=None):
+    table = scan(path, InputSpec(spec, names))
     return np.concatenate(list(table.chunks(0, table.shape[0])))
 
 
@@ -160,3 +161,33 @@ def test_files_come_in_natural_order_without_notes(tmp_path):
 def test_a_first_row_that_counts_is_data_if_a_header_stands_above_it(tmp_path):
     assert read(written(tmp_path, "a,b,c\n0,1,2\n3,1,5\n")).tolist() == [[0, 1, 2], [3, 1, 5]]
     assert read(written(tmp_path, "Title,,\n0,1,2\n3,1,5\n")).tolist() == [[3, 1, 5]]
+
+
+NEW_FORMAT = """
+import json
+
+import numpy as np
+
+from senn_fast.jobs._formats.table import Table
+
+
+class Json(Table):
+    @classmethod
+    def scan(cls, path, spec):
+        return cls(path, np.shape(json.loads(path.read_text())), is_double=False, seek_rows=())
+
+    def chunks(self, start, stop):
+        values = np.array(json.loads(self.path.read_text()), np.float32)
+        return (values[rows] for rows in self._chunk_slices(start, stop))
+"""
+
+
+def test_a_new_format_takes_one_file_and_one_line(job, monkeypatch):
+    (job.folder / "json_rows.py").write_text(NEW_FORMAT)
+    monkeypatch.setattr(_formats, "__path__", [*_formats.__path__, str(job.folder)])
+    monkeypatch.setitem(_formats.READERS, ".json", "json_rows.Json")
+    job.paths["activations"] = job.folder / "as-json"
+    job.paths["activations"].mkdir()
+    for number, rows in enumerate(np.array_split(job.activations, 3)):
+        (job.paths["activations"] / f"{number}.json").write_text(str(rows.tolist()))
+    files.check_all_jobs(job)

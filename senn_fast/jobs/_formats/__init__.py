@@ -1,11 +1,11 @@
-"""The kinds of file that a job reads, each through its usual library."""
+"""The file formats that a job reads, each through its usual library."""
 
 import importlib
 from pathlib import Path
 
 from senn_fast.jobs._formats.table import InputSpec, Table, reading
 
-_READERS = {
+READERS = {
     ".npy": "arrays.Npy",
     ".npz": "arrays.Npz",
     ".safetensors": "arrays.Safetensors",
@@ -15,17 +15,17 @@ _READERS = {
     ".tsv": "text.Csv",
     ".txt": "text.Csv",
 }
-SUFFIXES = tuple(_READERS)
+"""For each suffix, a module of this package and its subclass of ``Table``."""
 
 
-def scan(path: Path, role: InputSpec) -> Table:
+def scan(path: Path, spec: InputSpec) -> Table:
     """Read a file's header. pandas and pyarrow load only for the files that need them."""
-    if path.suffix.lower() not in _READERS:
-        raise ValueError(f"{path} is not a kind of file that is read: {', '.join(SUFFIXES)}")
-    module, name = _READERS[path.suffix.lower()].split(".")
+    if path.suffix.lower() not in READERS:
+        raise ValueError(f"{path} is not in a format that jobs read: {', '.join(READERS)}")
+    module, name = READERS[path.suffix.lower()].split(".")
     reader = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     with reading(path):
-        table = reader.scan(path, role)
-    if not table.shape or (len(table.shape) > 2 and role.name != "context"):
-        raise ValueError(f"{path} must hold rows of {role.name}, but has shape {table.shape}")
+        table = reader.scan(path, spec)
+    if not table.shape or (len(table.shape) > 2 and spec.name != "context"):
+        raise ValueError(f"{path} must hold rows of {spec.name}, but has shape {table.shape}")
     return table

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from senn_fast.jobs._formats.table import InputSpec, Table, clipped, names_in
+from senn_fast.jobs._formats.table import InputSpec, Table, column_names, rows_between
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,15 @@ class Parquet(Table):
     fields: list[str]
 
     @classmethod
-    def scan(cls, path: Path, role: InputSpec) -> Table:
+    def scan(cls, path: Path, spec: InputSpec) -> Table:
         with parquet.ParquetFile(path) as file:
             schema, metadata = file.schema_arrow, file.metadata
-            index = (schema.pandas_metadata or {}).get("index_columns", [])
-            titles = [title for title in schema.names if title not in index]
-            fields = [titles[place] for place in role.pick_columns(titles)]
+            index_columns = (schema.pandas_metadata or {}).get("index_columns", [])
+            header = [name for name in schema.names if name not in index_columns]
+            fields = [header[index] for index in spec.pick_columns(header)]
             types = [schema.field(field).type for field in fields]
-            columns = names_in(fields)
-            is_vector = role.name == "context" and len(fields) == 1
+            columns = column_names(fields)
+            is_vector = spec.name == "context" and len(fields) == 1
             row_shape: tuple[int, ...] = () if is_vector else (len(fields),)
             if len(fields) == 1 and _holds_lists(types[0]):
                 first = next(file.iter_batches(1, columns=fields), None)
@@ -40,18 +41,17 @@ class Parquet(Table):
                 ):
                     raise ValueError(f"its column {field!r} holds {kind}, not numbers")
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-        cuts, shape = tuple(itertools.accumulate(sizes, initial=0)), (metadata.num_rows, *row_shape)
-        return cls(path, shape, pa.float64() in types, columns, cuts, (), fields)
+        seek_rows = tuple(itertools.accumulate(sizes, initial=0))
+        shape = metadata.num_rows, *row_shape
+        return cls(path, shape, pa.float64() in types, fields, columns=columns, seek_rows=seek_rows)
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        assert self.cuts is not None
-        groups = range(
-            np.searchsorted(self.cuts, start, "right") - 1, np.searchsorted(self.cuts, stop)
-        )
+        assert self.seek_rows is not None
+        groups = range(bisect_right(self.seek_rows, start) - 1, bisect_left(self.seek_rows, stop))
         with parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file:
             batches = file.iter_batches(self.rows_per_chunk, groups, self.fields, use_threads=False)
-            first = self.cuts[groups[0]]
-            yield from clipped(self._matrices(batches, first), first, start, stop)
+            first = self.seek_rows[groups[0]]
+            yield from rows_between(self._matrices(batches, first), first, start, stop)
 
     def _matrices(self, batches: Iterator[Any], first: int) -> Iterator[np.ndarray]:
         for batch in batches:
@@ -95,7 +95,7 @@ def _row_shape(column: Any) -> tuple[tuple[int, ...], Any]:
 
 
 def _values(column: Any) -> np.ndarray:
-    """A missing number becomes NaN, and a missing name ``None``."""
+    """Convert a column to NumPy. A missing number becomes NaN, and a missing name ``None``."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if column.null_count and column.type == pa.bool_():

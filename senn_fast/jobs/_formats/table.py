@@ -1,9 +1,10 @@
-"""What every kind of file gives: rows, a few at a time."""
+"""The interface of a file format: read the header, then the rows in chunks."""
 
 import contextlib
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -21,13 +22,13 @@ class InputSpec(NamedTuple):
     Attributes:
         names: those that its values may use.
         key: the array or column that the user chose, with ``PATH:NAME``.
-        taken: the titles of the columns that side inputs read from the same file.
+        side_columns: the names of the columns that side inputs read from the same file.
     """
 
     name: str
     names: Names = None
     key: str | None = None
-    taken: tuple[str, ...] = ()
+    side_columns: tuple[str, ...] = ()
 
     def pick_array(self, keys: list[str]) -> str:
         if self.key is not None:
@@ -40,53 +41,57 @@ class InputSpec(NamedTuple):
             )
         return (named or keys)[0]
 
-    def pick_columns(self, titles: list[str]) -> list[int]:
-        """A table of activations may hold other inputs too, each in a column named for it."""
+    def pick_columns(self, header: list[str]) -> list[int]:
+        """Return this input's columns. A table may hold other inputs, in columns named for them."""
         if self.key is not None:
-            return [self._chosen(titles, "column")]
+            return [self._chosen(header, "column")]
         kinds, others = (
-            list(map(_plural, titles)),
-            {"labels", "concepts", *map(_plural, self.taken)},
+            list(map(_plural, header)),
+            {"labels", "concepts", *map(_plural, self.side_columns)},
         )
-        own = [place for place, kind in enumerate(kinds) if kind == _plural(self.name)]
-        rest = [place for place, kind in enumerate(kinds) if kind not in others]
+        own = [index for index, kind in enumerate(kinds) if kind == _plural(self.name)]
+        rest = [index for index, kind in enumerate(kinds) if kind not in others]
         if self.name == "groups" and kinds in (["labels"], ["concepts"]):  # to report by class
             return [0]
         return own if len(own) == 1 else rest
 
-    def is_side_title(self, cell: str) -> bool:
-        """Whether a cell is the title of a column that a side input reads."""
+    def is_side_column(self, cell: str) -> bool:
+        """Return whether a cell names a column that a side input reads."""
         own = [self.key or self.name] * (self.name in SIDE_INPUTS)
-        return _plural(cell) in map(_plural, (*own, *self.taken))
+        return _plural(cell) in map(_plural, (*own, *self.side_columns))
 
-    def _chosen(self, titles: list[str], noun: str) -> int:
+    def _chosen(self, header: list[str], noun: str) -> int:
         for spell in str, _plural:
-            places = [i for i, title in enumerate(titles) if spell(title) == spell(str(self.key))]
-            if len(places) == 1:
-                return places[0]
-        raise ValueError(f"it needs one {noun} named {self.key!r}, but has {titles!r:.200}")
+            indices = [i for i, name in enumerate(header) if spell(name) == spell(str(self.key))]
+            if len(indices) == 1:
+                return indices[0]
+        raise ValueError(f"it needs one {noun} named {self.key!r}, but has {header!r:.200}")
 
 
-def _plural(title: str) -> str:
-    return title.strip().lower().removesuffix("s") + "s"
+def _plural(name: str) -> str:
+    return name.strip().lower().removesuffix("s") + "s"
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(ABC):
     """An array in a file, whose header has been read. It holds nothing open.
 
     Attributes:
         shape: ``(rows,)`` or ``(rows, columns)``; a context's rows may have any shape.
-        cuts: the rows at which reading can start without reading those before; ``None`` for all.
-        remarks: warnings for the user.
+        is_double: whether the values are float64.
+        columns: the columns' names, if the file has any.
+        seek_rows: the rows beyond the first at which reading can start without reading those
+            before; ``None`` for all.
+        warnings: messages for the user.
     """
 
     path: Path
     shape: tuple[int, ...]
     is_double: bool
-    columns: Names
-    cuts: tuple[int, ...] | None
-    remarks: tuple[str, ...]
+    _: KW_ONLY
+    columns: Names = None
+    seek_rows: tuple[int, ...] | None = None
+    warnings: tuple[str, ...] = ()
 
     is_text: ClassVar[bool] = False
 
@@ -94,10 +99,16 @@ class Table:
     def rows_per_chunk(self) -> int:
         return rows_per_chunk(math.prod(self.shape[1:]))
 
-    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        raise NotImplementedError
+    @classmethod
+    @abstractmethod
+    def scan(cls, path: Path, spec: InputSpec) -> "Table":
+        """Read the header of the array or the columns that ``spec`` picks in a file."""
 
-    def _spans(self, start: int, stop: int) -> Iterator[slice]:
+    @abstractmethod
+    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        """Yield rows ``start`` to ``stop``, at most ``rows_per_chunk`` at a time."""
+
+    def _chunk_slices(self, start: int, stop: int) -> Iterator[slice]:
         size = self.rows_per_chunk
         return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
@@ -106,12 +117,12 @@ def rows_per_chunk(width: int) -> int:
     return max(1, VALUES_PER_CHUNK // max(16, width))
 
 
-def names_in(titles: list[str]) -> Names:
-    """pandas' 0, 1, 2, ... name nothing."""
-    return None if titles == list(map(str, range(len(titles)))) else tuple(titles)
+def column_names(header: list[str]) -> Names:
+    """Return the column names, or ``None`` for pandas' default 0, 1, 2, ..."""
+    return None if header == list(map(str, range(len(header)))) else tuple(header)
 
 
-def clipped(
+def rows_between(
     chunks: Iterator[np.ndarray], first: int, start: int, stop: int
 ) -> Iterator[np.ndarray]:
     """Yield rows ``start`` to ``stop`` of chunks that begin at row ``first``."""
@@ -125,7 +136,7 @@ def clipped(
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever its library raises; each has errors of its own for damage."""
+    """Turn any error that a library raises for a file into a ValueError that names the file."""
     try:
         yield
     except (MemoryError, ImportError):

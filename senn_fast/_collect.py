@@ -43,7 +43,7 @@ def collect(
     head: nn.Module | str,
     unpack: Callable[[Any], tuple[Any, ...]] | None = None,
 ) -> Collected:
-    """Run a model in eval mode, and return what its head received and returned, with the truth.
+    """Run a model in eval mode, and return what its head received and returned, with the targets.
 
     The model is left as it was found. It is an error if it goes on after its head, other than by a
     softmax or a sigmoid.
@@ -52,21 +52,21 @@ def collect(
         loader: yields ``(inputs, labels)`` or ``(inputs, concepts, labels)``. Inputs are moved to
             the model's device. A tuple or a dict of them is passed as several arguments.
         head: a submodule, or its dotted name, that the model calls once for each batch.
-        unpack: turns any other batch into one of those forms. Either truth may be ``None``.
+        unpack: turns any other batch into one of those forms. Concepts or labels may be ``None``.
     """
     head = _submodule(model, head)
     device = model_device(model)
 
     def run(batch: Any) -> tuple[Any, ...]:
-        inputs, *truth = _read(unpack(batch) if unpack else batch)
+        inputs, *targets = _read(unpack(batch) if unpack else batch)
         outputs = _call(model, inputs, device)
-        activations, *context, logits = watch.take()
+        activations, *context, logits = recorder.take()
         _check_head_is_last(outputs, logits, activations)
-        return activations, logits, *truth, *context
+        return activations, logits, *targets, *context
 
-    with _Watch(head) as watch:
+    with _HeadRecorder(head) as recorder:
         activations, logits, concepts, labels, *context = run_batches(model, loader, run)
-    return Collected(activations, logits, concepts, labels, tuple(context), watch.names)
+    return Collected(activations, logits, concepts, labels, tuple(context), recorder.names)
 
 
 def run_batches(
@@ -86,7 +86,7 @@ def run_batches(
             shapes = [tuple(x.shape) for x in parts[-1] if x is not None]
             if len({shape[:1] for shape in shapes}) > 1:
                 raise ValueError(
-                    f"in batch {index}, the activations, logits, truth and side inputs do not "
+                    f"in batch {index}, the activations, logits, targets and side inputs do not "
                     f"have the same number of rows: their shapes are {shapes}"
                 )
             if [x is None for x in parts[-1][2:4]] != [x is None for x in parts[0][2:4]]:
@@ -127,7 +127,7 @@ def in_eval_mode(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-class _Watch(contextlib.ExitStack):
+class _HeadRecorder(contextlib.ExitStack):
     """Copies the head's arguments and result at each call: either may be overwritten later."""
 
     def __init__(self, head: nn.Module) -> None:
@@ -197,18 +197,18 @@ def copied_truth(values: Any) -> Array | None:
 
 
 def _call(model: nn.Module, inputs: Any, device: torch.device | None) -> Any:
-    def moved(value: Any) -> Any:
+    def to_device(value: Any) -> Any:
         return value.to(device) if device and hasattr(value, "to") else value
 
     if isinstance(inputs, Mapping):
-        return model(**{name: moved(value) for name, value in inputs.items()})
+        return model(**{name: to_device(value) for name, value in inputs.items()})
     if isinstance(inputs, list | tuple) and not isinstance(inputs[0], str):
-        return model(*map(moved, inputs))
-    return model(moved(inputs))
+        return model(*map(to_device, inputs))
+    return model(to_device(inputs))
 
 
 def _check_head_is_last(outputs: Any, logits: Tensor, activations: Tensor) -> None:
-    """Of what the model returns, whatever has the logits' shape may be them; one must be."""
+    """Raise if the model returns tensors of the logits' shape, and none of them is the logits."""
     items = outputs.values() if isinstance(outputs, Mapping) else outputs
     tensors = map(unwrapped, items if isinstance(outputs, Mapping | list | tuple) else [outputs])
     own = to_numpy(logits).reshape(len(logits), -1)

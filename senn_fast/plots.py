@@ -1,4 +1,4 @@
-"""Pictures of results. Each draws on the matplotlib axes ``ax``, or on new ones, and returns them.
+"""Plots of results. Each draws on the matplotlib axes ``ax``, or on new ones, and returns them.
 
 They need the ``plots`` extra. Users' names are drawn as they are, never as maths.
 """
@@ -29,7 +29,7 @@ _MOST_NAMED, _LONGEST_NAME = 10, 32
 
 
 def coverage(evaluations: Sequence[Evaluation], *, ax: Axes | None = None) -> Axes:
-    """Draw the coverage with its 95% interval against ``alpha``, beside the promise.
+    """Draw the coverage with its 95% interval against ``alpha``, beside the guarantee.
 
     Args:
         evaluations: what ``evaluate`` returned at each of several ``alpha``.
@@ -61,14 +61,14 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
     It shows the six likeliest labels, and ``n_concepts`` concepts: first those that change most,
     then those of the concept set, then the most active.
     """
-    n_concepts, account = options.count(n_concepts, "n_concepts"), sets._account(row)
-    values, reasons = account.values, account.reasons[: len(_ARROWS)]
+    n_concepts, explanation = options.count(n_concepts, "n_concepts"), sets._account(row)
+    values, reasons = explanation.values, explanation.reasons[: len(_ARROWS)]
     moves = np.abs([values, *(r.changed for r in reasons if r.changed is not None)] - values)
     shares = (moves / np.maximum(moves.max(axis=1, keepdims=True), 1e-300)).max(axis=0)
-    shown = np.lexsort((-values, ~account.in_set, -shares))[:n_concepts]
+    shown = np.lexsort((-values, ~explanation.in_set, -shares))[:n_concepts]
     shown, places = shown[np.argsort(-values[shown], kind="stable")], np.arange(len(shown))
 
-    ax, inside, handles = _axes(ax), account.in_set[shown], dict[str, Any]()
+    ax, inside, handles = _axes(ax), explanation.in_set[shown], dict[str, Any]()
     outside = "not in it" if sets.concepts is not None else None
     for members, colour, name in (
         (inside, _CHOSEN, "in the concept set"),
@@ -88,15 +88,14 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
                 ax.plot(end, place + lane, ">" if end > start else "<", color=colour)
             handles[f"gives {_short(label)}"] = ax.plot([], [], ">-", color=colour)[0]
 
-    names = [_short(name_of(j, "concept", account.names)) for j in shown]
+    names = [_short(name_of(j, "concept", explanation.names)) for j in shown]
     ax.set_yticks(places, names, parse_math=False)
-    ax.set(xlabel="probability" if account.as_probabilities else "activation")
+    ax.set(xlabel="probability" if explanation.as_probabilities else "activation")
     ax.set_ylim(len(shown) - 0.4, -0.6)
     labels = [f"{_short(r.label)}{' (predicted)' * (r.text == 'predicted')}" for r in reasons]
     if sets.labels is not None:
-        more = [f"{len(account.reasons) - len(reasons)} more"] * (
-            len(account.reasons) > len(reasons)
-        )
+        n_hidden = len(explanation.reasons) - len(reasons)
+        more = [f"{n_hidden} more"] if n_hidden else []
         title = f"Label set: {', '.join(labels + more) or 'empty'}"
         ax.set_title(textwrap.fill(title, 64), parse_math=False, fontsize="medium")
     _legend(ax, list(handles.values()), list(handles))
@@ -104,9 +103,9 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
 
 
 def knockoffs(selector: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw a fitted ``KnockoffSelector``'s statistics, largest in size first, and its threshold.
+    """Draw a fitted ``KnockoffSelector``'s statistics, by absolute value, and its threshold.
 
-    A bar below 0 is a concept that lost to a knockoff. Up to 40 concepts are named.
+    A bar below 0 is a concept less important than a knockoff. Up to 40 concepts are named.
     """
     support, statistics, ax = selector.get_support(), selector.statistics_, _axes(ax)
     order = np.argsort(-np.abs(statistics), kind="stable")
@@ -127,7 +126,7 @@ def knockoffs(selector: Any, *, ax: Axes | None = None) -> Axes:
         names = getattr(selector, "feature_names_in_", np.arange(len(order)))[order]
         ax.set_xticks(range(len(order)), map(_short, names), rotation=90, parse_math=False)
     is_pooled = len(selector.diagnostics_.models) > 1
-    ax.set(xlabel="concept", ylabel="mean e-value" if is_pooled else "lead over its knockoffs")
+    ax.set(xlabel="concept", ylabel="mean e-value" if is_pooled else "knockoff statistic W")
     ax.legend()
     return ax
 

@@ -10,7 +10,7 @@ from senn_fast._cli.arguments import parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Results go to standard output; progress, warnings and errors to standard error."""
+    """Run a command. Results go to stdout; progress, warnings and errors go to stderr."""
     options = vars(parser().parse_args(arguments))
     command, as_json = options.pop("command"), options.pop("json", False)
     try:
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
-        _say("error", error if str(error) else type(error).__name__)
+        _print_message("error", error if str(error) else type(error).__name__)
         return 1
     if as_json or text:
         print(json.dumps(result, allow_nan=False) if as_json else text)
@@ -30,8 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    _say("warning", message)
+    _print_message("warning", message)
 
 
-def _say(kind: str, message: object) -> None:
+def _print_message(kind: str, message: object) -> None:
     print(f"senn-fast: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)

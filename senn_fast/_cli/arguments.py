@@ -6,10 +6,10 @@ from typing import Any
 from senn_fast import __version__
 
 _INPUTS = (
-    "An input is a file, a folder or a glob of .npy, .npz, safetensors, Parquet or CSV files,\n"
-    "read in natural order. A job that was stopped goes on where it was when it is run again."
+    "An input is a file, a folder or a glob of files such as .npy, safetensors, Parquet or CSV,\n"
+    "read in natural order. A job that was stopped resumes when it is run again."
 )
-_CHOOSING = "\nIn --context, --groups and --weights, PATH:NAME chooses an array or a column."
+_NAME_SYNTAX = "\nIn --context, --groups and --weights, PATH:NAME chooses an array or a column."
 
 
 def _copies(text: str) -> int | str:
@@ -17,7 +17,7 @@ def _copies(text: str) -> int | str:
 
 
 class _AppendToTuple(argparse.Action):
-    """The jobs take a tuple for several inputs, and a list for the files of one."""
+    """Collects a repeated flag in a tuple. To a job, a list is the files of one input."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
         setattr(namespace, self.dest, (*getattr(namespace, self.dest, ()), values))
@@ -28,17 +28,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "concepts": {
         "nargs": "+",
         "metavar": "PATH",
-        "help": "one a row, or (rows, concepts) of 0 and 1",
+        "help": "one per row, or (rows, concepts) of 0 and 1",
     },
-    "labels": {"nargs": "+", "metavar": "PATH", "help": "one a row: indices or names"},
+    "labels": {"nargs": "+", "metavar": "PATH", "help": "one per row: indices or names"},
     "context": {
         "nargs": "+",
         "action": _AppendToTuple,
         "metavar": "PATH",
         "help": "an array that the head takes after the activations; repeat the flag for each",
     },
-    "groups": {"nargs": "+", "metavar": "PATH", "help": "one a row: names or whole numbers"},
-    "weights": {"nargs": "+", "metavar": "PATH", "help": "one a row, for covariate shift"},
+    "groups": {"nargs": "+", "metavar": "PATH", "help": "one per row: names or whole numbers"},
+    "weights": {"nargs": "+", "metavar": "PATH", "help": "one per row, for covariate shift"},
     "head": {
         "metavar": "HEAD",
         "help": "package.module:factory, a function that returns any head; or .npz or safetensors "
@@ -47,10 +47,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "calibration": {"metavar": "FILE", "help": "what calibrate wrote"},
     "out": {"metavar": "PATH", "help": "what to write"},
     "work": {"metavar": "FOLDER", "help": "where to keep finished shards, to be able to resume"},
-    "alpha": {"type": float, "help": "the miscoverage (default: 0.1, or the calibration's)"},
+    "alpha": {"type": float, "help": "the miscoverage rate (default: 0.1, or the calibration's)"},
     "concept-rule": {"metavar": "RULE", "help": "recall (default), joint, per_concept, ..."},
     "label-rule": {"metavar": "RULE", "help": "radius (default), lac, aps, raps, saps, ..."},
-    "class-conditional": {"action": "store_true", "help": "keep the promise within each class"},
+    "class-conditional": {"action": "store_true", "help": "guarantee coverage within each class"},
     "concept-names": {"nargs": "+", "metavar": "NAME", "help": "in the activations' order"},
     "label-names": {"nargs": "+", "metavar": "NAME", "help": "in the head's order"},
     "fdr": {"type": float, "help": "the false discovery rate (default: 0.1)"},
@@ -125,7 +125,7 @@ def parser() -> argparse.ArgumentParser:
     add("demo", "train a small concept model on digits, calibrate it and select its concepts")
     add("bench", "time each operation on each backend here, in about a minute", optional="json")
     for name, (summary, required, optional, example) in _JOBS.items():
-        inputs = _INPUTS + _CHOOSING * ("context" in optional)
+        inputs = _INPUTS + _NAME_SYNTAX * ("context" in optional)
         epilog = f"{inputs}\n\nexample:\n  senn-fast {name} {example}"
         add(name, summary, required, f"{optional} workers scheduler json", epilog)
     return whole

@@ -34,7 +34,7 @@ def measure() -> dict[str, Any]:
 
 
 def as_text(report: dict[str, Any]) -> str:
-    table = [["operation", "backend", "rows", "microseconds a row", "times the reference"]]
+    table = [["operation", "backend", "rows", "microseconds per row", "speed-up"]]
     for result in report["results"]:
         cells = result["operation"], result["backend"], f"{result['rows']:,}"
         micros = 1e6 * result["seconds"] / result["rows"]
@@ -64,7 +64,7 @@ def _compare(workload: Workload) -> Iterator[dict[str, Any]]:
 
 
 def _agree(answer: np.ndarray, expected: np.ndarray) -> bool:
-    """Rounding may send a few searches another way. Shared zeros prove nothing."""
+    """Return whether 95% of the non-zero values agree. Rounding can divert a local search."""
     is_close = np.isclose(answer, expected, rtol=0.05, atol=1e-3)
     return bool((~is_close).sum() <= 0.05 * np.count_nonzero(expected))
 

@@ -1,4 +1,4 @@
-"""``senn-fast demo``: the whole job on scikit-learn's digits, with no network."""
+"""``senn-fast demo``: training, calibration and selection on scikit-learn's digits, offline."""
 
 import time
 from typing import NamedTuple
@@ -37,7 +37,7 @@ def run() -> None:
     with torch.no_grad():
         held_out, new = encoder(calibration.images), encoder(test.images)
         accuracy = (head(new).argmax(1) == test.labels).float().mean()
-    print(f"Its accuracy is {accuracy:.3f}. The sets promise a coverage of {1 - _ALPHA}:\n")
+    print(f"Its accuracy is {accuracy:.3f}. The sets guarantee a coverage of {1 - _ALPHA}:\n")
 
     def calibrated(backend: str) -> ConformalPredictor:
         predictor = ConformalPredictor(

@@ -13,7 +13,7 @@ _N_CONCEPTS, _N_LABELS, _N_HIDDEN = 100, 20, 64
 
 
 class Workload(NamedTuple):
-    """``run(*inputs, backend=...)`` gives the same answer on every backend, but for rounding.
+    """A call to time, ``run(*inputs, backend=...)``, whose result all backends must agree on.
 
     Attributes:
         kernels: ``"score"``, ``"search"`` or ``"lasso"``.
@@ -52,7 +52,7 @@ def workloads() -> Iterator[Workload]:
 
 
 def _heads(rng: np.random.Generator) -> Iterator[tuple[str, sf.Head]]:
-    """Each label, and each hidden unit, adds up five concepts and a little of the rest."""
+    """Yield a head of each fused kind. Each unit sums five inputs and a little of the rest."""
 
     def layer(n_outputs: int, n_inputs: int) -> np.ndarray:
         own = np.arange(n_outputs)[:, None] % _N_LABELS == np.arange(n_inputs) % _N_LABELS

@@ -101,7 +101,7 @@ def _pixels(paths: list[Path], size: int) -> np.ndarray:
                 with Image.open(path) as image:
                     square = ImageOps.fit(image.convert("RGB"), (size, size))
             except OSError as error:
-                raise ValueError(f"{path} is cut short, or is no image: {error}") from error
+                raise ValueError(f"{path} is cut short, or is not an image: {error}") from error
             out[:] = np.asarray(square).transpose(2, 0, 1)
             advance(1)
     return pixels

@@ -11,10 +11,10 @@ import torch
 
 from senn_fast._core import options
 from senn_fast.datasets._dataset import Dataset, from_pixels
-from senn_fast.datasets._folders import SPLITS, Folder, Source, fetch, find
+from senn_fast.datasets._folders import SPLITS, Folder, RemoteFile, fetch, find
 
 _NAME = "cifar-100-python"
-_SOURCE = Source(
+_SOURCE = RemoteFile(
     f"https://www.cs.toronto.edu/~kriz/{_NAME}.tar.gz",
     "85cd44d02ba6437773c5bbd22e183051d648de2e7d6b014e1ef29b855ba677a7",
 )
@@ -46,13 +46,15 @@ def cifar100(folder: Folder, split: str = "train", *, download: bool = False) ->
 def _read(path: Path, split: str) -> list[dict[str, Any]]:
     if path.name == "meta":
         with path.with_name(split).open("rb") as rows, path.open("rb") as names:
-            return [_Arrays(rows).load(), _Arrays(names).load()]
+            return [_ArrayUnpickler(rows).load(), _ArrayUnpickler(names).load()]
     with tarfile.open(path) as archive:
-        return [_Arrays(archive.extractfile(f"{_NAME}/{n}")).load() for n in (split, "meta")]
+        return [
+            _ArrayUnpickler(archive.extractfile(f"{_NAME}/{n}")).load() for n in (split, "meta")
+        ]
 
 
-class _Arrays(pickle.Unpickler):
-    """The files are pickles, which could run any code. This one builds only NumPy arrays."""
+class _ArrayUnpickler(pickle.Unpickler):
+    """Builds only NumPy arrays, since an unrestricted pickle could run any code."""
 
     def __init__(self, file: IO[bytes] | None) -> None:
         super().__init__(file, encoding="latin1")  # type: ignore[arg-type]

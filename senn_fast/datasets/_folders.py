@@ -15,7 +15,7 @@ _DEPTH = 3
 """Deep enough for the layouts of torchvision and of Kaggle's archives."""
 
 
-class Source(NamedTuple):
+class RemoteFile(NamedTuple):
     url: str
     sha256: str
 
@@ -30,7 +30,7 @@ def find(folder: Folder, pattern: str) -> Path | None:
     return None
 
 
-def fetch(folder: Folder, source: Source, download: bool) -> Path:
+def fetch(folder: Folder, source: RemoteFile, download: bool) -> Path:
     """Download a file that is not there. It gets its name only once its checksum has matched."""
     path = Path(folder).expanduser() / source.url.rpartition("/")[2]
     if not download:

@@ -10,9 +10,9 @@ import torch
 
 from senn_fast._core import options
 from senn_fast.datasets._dataset import Dataset, from_pixels
-from senn_fast.datasets._folders import SPLITS, Folder, Source, fetch, find
+from senn_fast.datasets._folders import SPLITS, Folder, RemoteFile, fetch, find
 
-_HOME = "https://ossci-datasets.s3.amazonaws.com/mnist"
+_BASE_URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
 _SHA256 = {
     "train-images": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
     "train-labels": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
@@ -64,12 +64,14 @@ def colored_mnist(folder: Folder, split: str = "train", *, download: bool = Fals
 
 
 def _array(folder: Folder, name: str, ndim: int, download: bool) -> np.ndarray:
-    source = Source(f"{_HOME}/{name}-idx{ndim}-ubyte.gz", _SHA256[name])
+    source = RemoteFile(f"{_BASE_URL}/{name}-idx{ndim}-ubyte.gz", _SHA256[name])
     path = find(folder, rf"{name}[-.]idx{ndim}-ubyte(\.gz)?") or fetch(folder, source, download)
     try:
         return _read_idx(path, ndim)
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path} is cut short, or is no IDX file ({error}); delete it") from error
+        raise ValueError(
+            f"{path} is cut short, or is not an IDX file ({error}); delete it"
+        ) from error
 
 
 def _read_idx(path: Path, ndim: int) -> np.ndarray:

@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 
 from senn_fast._core import options
-from senn_fast.models._network import Network, checked_module, concept_loss, label_loss, needed
+from senn_fast.models._network import Network, checked_module, concept_loss, label_loss, required
 
 _MODES = "joint", "independent", "standard"
-_CERTAIN = 30.0
+_SATURATED_LOGIT = 30.0
 """A logit whose sigmoid is 1."""
 
 
@@ -40,7 +40,7 @@ class ConceptBottleneck(Network):
         activations = self.h(inputs)
         if self.mode == "standard":
             return label_loss(self.g(activations), labels)
-        truth = needed(concepts, "concepts").to(activations)
-        seen = activations if self.mode == "joint" else _CERTAIN * (2 * truth - 1)
-        of_concepts = self.concept_weight * concept_loss(activations, truth)
-        return label_loss(self.g(seen), labels) + of_concepts
+        truth = required(concepts, "concepts").to(activations)
+        head_input = activations if self.mode == "joint" else _SATURATED_LOGIT * (2 * truth - 1)
+        concept_term = self.concept_weight * concept_loss(activations, truth)
+        return label_loss(self.g(head_input), labels) + concept_term

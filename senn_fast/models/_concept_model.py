@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast.knockoffs._random import Stream
-from senn_fast.models._network import Network, checked_module, concept_loss, errors, label_loss
+from senn_fast.models._network import Network, checked_module, concept_loss, label_loss, residuals
 
 _LABELS_PER_SPARSITY = 100
 
@@ -42,33 +42,33 @@ class Objective:
 
     @classmethod
     def beta_vae(cls, beta: float = 1.0) -> Self:
-        """A variational autoencoder (Higgins et al. 2017)."""
+        """Return the objective of a variational autoencoder (Higgins et al. 2017)."""
         return cls(reconstruction=1, divergence=beta)
 
     @classmethod
     def csr_vae(cls, sparsity: float, beta: float = 1.0) -> Self:
-        """One with a sparse head. As in the paper, the labels weigh 100 times ``sparsity``."""
+        """Return that of a VAE with a sparse head. The labels weigh 100 times ``sparsity``."""
         labels = _LABELS_PER_SPARSITY * options.positive(sparsity, "sparsity")
         return cls(reconstruction=1, divergence=beta, labels=labels, sparsity=sparsity)
 
     @classmethod
     def cbm(cls) -> Self:
-        """A concept bottleneck model."""
+        """Return the objective of a concept bottleneck model."""
         return cls(concepts=1, labels=1)
 
     @classmethod
     def full_vae(cls, beta: float = 1.0) -> Self:
-        """A variational autoencoder whose concepts are supervised (Locatello et al. 2020)."""
+        """Return that of a VAE whose concepts are supervised (Locatello et al. 2020)."""
         return cls(reconstruction=1, divergence=beta, concepts=1)
 
     @classmethod
     def csr_cbm(cls, sparsity: float) -> Self:
-        """A bottleneck with a sparse head. The labels weigh 100 times ``sparsity``."""
+        """Return that of a CBM with a sparse head. The labels weigh 100 times ``sparsity``."""
         labels = _LABELS_PER_SPARSITY * options.positive(sparsity, "sparsity")
         return cls(concepts=1, labels=labels, sparsity=sparsity)
 
 
-class _Means(nn.Module):
+class _MeanEncoder(nn.Module):
     def __init__(self, encoder: nn.Module, n_concepts: int, variational: bool) -> None:
         super().__init__()
         self.encoder, self._n_concepts, self._variational = encoder, n_concepts, variational
@@ -98,7 +98,7 @@ class ConceptModel(Network):
         decoder: maps concepts back to inputs. The reconstruction needs it.
     """
 
-    h: _Means
+    h: _MeanEncoder
     g: nn.Linear
 
     def __init__(
@@ -116,14 +116,15 @@ class ConceptModel(Network):
                 f"objective must be an Objective, such as Objective.cbm(); got {objective!r}"
             )
         self.objective, n_concepts = objective, options.count(n_concepts, "n_concepts")
-        self.h = _Means(checked_module(encoder, "encoder"), n_concepts, objective.divergence > 0)
+        encoder = checked_module(encoder, "encoder")
+        self.h = _MeanEncoder(encoder, n_concepts, objective.divergence > 0)
         self.g = nn.Linear(n_concepts, options.count(n_labels, "n_labels"))
         self.decoder = checked_module(decoder, "decoder") if objective.reconstruction else decoder
 
     def sample(self, inputs: Array, *, random_state: Any = None) -> Tensor:
         """Return a draw of each row's concepts; without a divergence, just its activations.
 
-        Select on these. The mean of a latent that the decoder ignores is tiny, but still tells of
+        Select on these. The mean of a latent that the decoder ignores is tiny, but still depends on
         the input, so knockoffs would select it; a draw drowns it in noise.
         """
         seeds = options.seeds(random_state, "sample")
@@ -142,8 +143,8 @@ class ConceptModel(Network):
             total = total + weights.divergence * divergences.mean()
             z = z + (log_variances / 2).exp() * torch.randn_like(z)
         if weights.reconstruction and self.decoder is not None:
-            misfit = errors(self.decoder(z), inputs).square().sum(1).mean()
-            total = total + weights.reconstruction * misfit
+            reconstruction_loss = residuals(self.decoder(z), inputs).square().sum(1).mean()
+            total = total + weights.reconstruction * reconstruction_loss
         if weights.concepts:
             total = total + weights.concepts * concept_loss(z, concepts)
         if weights.labels:

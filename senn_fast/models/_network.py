@@ -1,4 +1,4 @@
-"""What the self-explaining networks have in common."""
+"""The base class of the networks, and the losses that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -34,17 +34,18 @@ class Network(nn.Module, ABC):
         inputs, parts = checked_inputs(inputs), []
         with in_eval_mode(self), progress(len(inputs), "activations", "row") as advance:
             for first in range(0, len(inputs), _ROWS_PER_BATCH):
-                parts.append(function(self._placed(inputs[first : first + _ROWS_PER_BATCH])))
+                batch = self._as_model_input(inputs[first : first + _ROWS_PER_BATCH])
+                parts.append(function(batch))
                 advance(len(parts[-1]))
         return torch.cat(parts)
 
     def _sizes(self, inputs: Array) -> tuple[int, int]:
         """Return the number of concepts and of labels."""
         with in_eval_mode(self):
-            logits = self(self._placed(inputs[:1]))
-            return self.h(self._placed(inputs[:1])).shape[1], max(2, logits.shape[1])
+            logits = self(self._as_model_input(inputs[:1]))
+            return self.h(self._as_model_input(inputs[:1])).shape[1], max(2, logits.shape[1])
 
-    def _placed(self, values: Array) -> Tensor:
+    def _as_model_input(self, values: Array) -> Tensor:
         """Return values on the model's device, and in its dtype."""
         tensor = values if isinstance(values, Tensor) else torch.tensor(values.copy())
         return tensor.to(next(self.parameters()))
@@ -64,20 +65,20 @@ def checked_module(module: object, name: str) -> nn.Module:
 
 
 def concept_loss(activations: Tensor, concepts: Tensor | None) -> Tensor:
-    """The binary cross-entropy, summed over concepts."""
+    """Return the binary cross-entropy, summed over concepts."""
     total = nn.functional.binary_cross_entropy_with_logits(
-        activations, needed(concepts, "concepts").to(activations), reduction="sum"
+        activations, required(concepts, "concepts").to(activations), reduction="sum"
     )
     return total / len(activations)
 
 
 def label_loss(logits: Tensor, labels: Tensor | None) -> Tensor:
-    """The cross-entropy. A single logit z stands for two, ``[0, z]``."""
+    """Return the cross-entropy. A single logit z stands for two, ``[0, z]``."""
     logits = nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
-    return nn.functional.cross_entropy(logits, needed(labels, "labels"))
+    return nn.functional.cross_entropy(logits, required(labels, "labels"))
 
 
-def errors(rebuilt: Tensor, inputs: Tensor) -> Tensor:
+def residuals(rebuilt: Tensor, inputs: Tensor) -> Tensor:
     """Return each row's reconstruction errors, flattened."""
     if rebuilt.shape != inputs.shape:
         raise ValueError(
@@ -86,7 +87,7 @@ def errors(rebuilt: Tensor, inputs: Tensor) -> Tensor:
     return (rebuilt - inputs).flatten(1)
 
 
-def needed(truth: Tensor | None, name: str) -> Tensor:
-    if truth is None:
+def required(target: Tensor | None, name: str) -> Tensor:
+    if target is None:
         raise ValueError(f"this model's loss needs the true {name}; pass {name}=")
-    return truth
+    return target

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from senn_fast._core import options
-from senn_fast.models._network import Network, checked_module, errors, label_loss
+from senn_fast.models._network import Network, checked_module, label_loss, residuals
 
 
 class _Distances(nn.Module):
@@ -13,9 +13,9 @@ class _Distances(nn.Module):
         self.encoder, self.prototypes = encoder, nn.Parameter(torch.rand(n_prototypes, latent_size))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.of(self.encoder(inputs))
+        return self.from_latents(self.encoder(inputs))
 
-    def of(self, latents: Tensor) -> Tensor:
+    def from_latents(self, latents: Tensor) -> Tensor:
         if latents.shape[1:] != self.prototypes.shape[1:]:
             raise ValueError(
                 f"the encoder must give shape (rows, {self.prototypes.shape[1]}), as latent_size "
@@ -68,12 +68,14 @@ class PrototypeNetwork(Network):
 
     @property
     def prototypes(self) -> Tensor:
-        """``(n_prototypes, latent_size)``."""
+        """The learned prototypes, ``(n_prototypes, latent_size)``."""
         return self.h.prototypes
 
     def loss(self, inputs: Tensor, concepts: Tensor | None, labels: Tensor | None) -> Tensor:
         latents = self.h.encoder(inputs)
-        distances = self.h.of(latents)
-        misfit = errors(self.decoder(latents), inputs).norm(dim=1)
-        terms = zip(self._weights, (misfit, distances.amin(0), distances.amin(1)), strict=True)
+        distances = self.h.from_latents(latents)
+        reconstruction_loss = residuals(self.decoder(latents), inputs).norm(dim=1)
+        terms = zip(
+            self._weights, (reconstruction_loss, distances.amin(0), distances.amin(1)), strict=True
+        )
         return label_loss(self.g(distances), labels) + sum(w * term.mean() for w, term in terms)

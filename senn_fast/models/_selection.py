@@ -13,10 +13,10 @@ from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast.knockoffs._selector import FEWEST_ROWS, KnockoffSelector
 from senn_fast.models._concept_model import ConceptModel
-from senn_fast.models._network import Network, checked_inputs, needed
-from senn_fast.models._training import checked_truth, train
+from senn_fast.models._network import Network, checked_inputs, required
+from senn_fast.models._training import checked_targets, train
 
-_NEVER = -1e4
+_ABSENT_LOGIT = -1e4
 """The logit of a label that no row has."""
 
 
@@ -58,8 +58,8 @@ def select_concepts(
         training: the other options of ``train``.
     """
     inputs, share = checked_inputs(inputs), options.positive(selection_share, "selection_share")
-    true_concepts, true_labels = checked_truth(model, inputs, concepts, labels)
-    y = needed(true_labels, "labels").numpy()
+    true_concepts, true_labels = checked_targets(model, inputs, concepts, labels)
+    y = required(true_labels, "labels").numpy()
     rng = np.random.default_rng(options.seeds(random_state, "split"))
     n_selection = round(share * len(inputs))
     if not FEWEST_ROWS <= n_selection < len(inputs):
@@ -83,8 +83,8 @@ def select_concepts(
 
 
 def _refit(activations: np.ndarray, support: np.ndarray, y: np.ndarray, n_labels: int) -> nn.Linear:
-    """A logistic regression on the selected columns; with none, the labels' frequencies."""
-    weight, bias = np.zeros((n_labels, len(support))), np.full(n_labels, _NEVER)
+    """Fit a logistic regression on the selected columns; with none, the labels' frequencies."""
+    weight, bias = np.zeros((n_labels, len(support))), np.full(n_labels, _ABSENT_LOGIT)
     seen, counts = np.unique(y, return_counts=True)
     bias[seen] = np.log(counts)
     if support.any():

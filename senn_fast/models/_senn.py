@@ -11,8 +11,8 @@ from senn_fast.models._network import (
     checked_inputs,
     checked_module,
     concept_loss,
-    errors,
     label_loss,
+    residuals,
 )
 
 
@@ -80,8 +80,8 @@ class SENN(Network):
         if concepts is not None:
             total = total + concept_weight * concept_loss(activations, concepts)
         if self.decoder is not None:
-            misfit = errors(self.decoder(z), inputs).square().sum(1).mean()
-            total = total + reconstruction_weight * misfit
+            reconstruction_loss = residuals(self.decoder(z), inputs).square().sum(1).mean()
+            total = total + reconstruction_weight * reconstruction_loss
         if robustness_weight:
             total = total + robustness_weight * _robustness_loss(tracked, z, theta)
         return total

@@ -30,9 +30,9 @@ def train(
     device: torch.device | str | None = None,
     random_state: Any = None,
 ) -> list[float]:
-    """Minimise a model's ``loss`` in place, by Adam on a cosine schedule. Return each epoch's.
+    """Minimise a model's ``loss`` in place, by Adam on a cosine schedule.
 
-    The model is left in eval mode.
+    Return the mean loss of each epoch. The model is left in eval mode.
 
     Args:
         inputs: ``(N, ...)``. They stay where they are, and go to the model a batch at a time.
@@ -48,19 +48,19 @@ def train(
         options.positive(learning_rate, "learning_rate"),
         options.seeds(random_state, "train"),
     )
-    true_concepts, true_labels = checked_truth(model, inputs, concepts, labels)
+    true_concepts, true_labels = checked_targets(model, inputs, concepts, labels)
     model.to(device)
-    place, optimiser = next(model.parameters()).device, torch.optim.Adam(model.parameters(), rate)
+    device, optimiser = next(model.parameters()).device, torch.optim.Adam(model.parameters(), rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs * n_batches)
     losses: list[float] = []
-    with _training(model, seeds, place), progress(epochs * n_batches, "train", "step") as advance:
+    with _training(model, seeds, device), progress(epochs * n_batches, "train", "step") as advance:
         for epoch in range(epochs):
             losses.append(0.0)
             for rows in torch.randperm(len(inputs)).tensor_split(n_batches):
                 truth = (
-                    x if x is None else x[rows].to(place) for x in (true_concepts, true_labels)
+                    x if x is None else x[rows].to(device) for x in (true_concepts, true_labels)
                 )
-                loss = model.loss(model._placed(inputs[rows.numpy()]), *truth)
+                loss = model.loss(model._as_model_input(inputs[rows.numpy()]), *truth)
                 losses[-1] += loss.item() / n_batches
                 if not math.isfinite(losses[-1]):
                     raise ValueError(
@@ -75,21 +75,21 @@ def train(
     return losses
 
 
-def checked_truth(
+def checked_targets(
     model: Network, inputs: Array, concepts: Array | None, labels: Array | None
 ) -> tuple[Tensor | None, Tensor | None]:
     """Return a bool matrix of concepts, and int64 labels, on the host."""
     if not isinstance(model, Network):
         raise TypeError(f"model must be one of senn_fast.models, got {type(model).__name__}")
     n_concepts, n_labels = model._sizes(inputs)
-    matrix = places = None
+    matrix = label_indices = None
     if concepts is not None:
         shape_only = Activations(np.broadcast_to(np.float32(0), (len(inputs), n_concepts)))
         given = torch.tensor(Concepts(concepts, shape_only).read(slice(0, len(inputs)), None))
         matrix = given if given.ndim == 2 else given[:, None] == torch.arange(n_concepts)
     if labels is not None:
-        places = torch.tensor(to_numpy(indices(labels, "label", len(inputs), n_labels)))
-    return matrix, places
+        label_indices = torch.tensor(to_numpy(indices(labels, "label", len(inputs), n_labels)))
+    return matrix, label_indices
 
 
 @contextlib.contextmanager

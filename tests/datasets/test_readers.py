@@ -11,7 +11,7 @@ from PIL import Image
 
 from senn_fast import datasets
 from senn_fast.datasets import _cifar, _mnist
-from senn_fast.datasets._folders import Source
+from senn_fast.datasets._folders import RemoteFile
 
 RNG = np.random.default_rng(0)
 IMAGES, DIGITS = RNG.integers(256, size=(60, 28, 28), dtype=np.uint8), np.arange(60) % 10
@@ -57,7 +57,7 @@ def test_colours_are_fixed_and_keep_the_shape(tmp_path):
     [
         (gzip.compress(idx(DIGITS))[:-9], "cut short"),
         (gzip.compress(idx(DIGITS)[:-1]), "header does not match"),
-        (b"<html>Not found</html>", "is no IDX file"),
+        (b"<html>Not found</html>", "is not an IDX file"),
         (gzip.compress(idx(DIGITS[1:])), "not one digit for each of its 60 images"),
     ],
     ids=["cut archive", "cut array", "a web page", "too few"],
@@ -70,7 +70,7 @@ def test_a_damaged_mnist_file_is_named(tmp_path, contents, message):
 
 def test_a_download_is_kept_only_if_its_checksum_matches(tmp_path, monkeypatch):
     home, folder = write_mnist(tmp_path / "home"), tmp_path / "new" / "folder"
-    monkeypatch.setattr(_mnist, "_HOME", home.as_uri())
+    monkeypatch.setattr(_mnist, "_BASE_URL", home.as_uri())
     with pytest.raises(FileNotFoundError, match="download=True"):
         datasets.mnist(folder)
     with pytest.raises(OSError, match="invalid hash"):
@@ -101,7 +101,7 @@ def test_cifar(tmp_path, monkeypatch, form):
     home = write_cifar(tmp_path / "home")
     with tarfile.open(archive := tmp_path / "cifar-100-python.tar.gz", "w:gz") as packed:
         packed.add(home, home.name)
-    source = Source(archive.as_uri(), hashlib.sha256(archive.read_bytes()).hexdigest())
+    source = RemoteFile(archive.as_uri(), hashlib.sha256(archive.read_bytes()).hexdigest())
     monkeypatch.setattr(_cifar, "_SOURCE", source)
     folder = {"unpacked": home.parent, "the folder itself": home, "downloaded": tmp_path / "new"}
     data = datasets.cifar100(folder[form], "test", download=form == "downloaded")

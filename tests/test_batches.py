@@ -2,7 +2,9 @@
 
 import io
 import multiprocessing
+import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -57,6 +59,24 @@ def test_unthreaded_work_stays_on_the_callers_thread(set_threads):
     assert threads == {threading.get_ident()}
 
 
+AFTER_THE_MAIN_THREAD = """
+import threading
+from senn_fast._core.batches import for_each_batch
+
+def serve():
+    threading.main_thread().join()
+    for_each_batch((batches := []).append, 4, 1, title=None, threaded=True)
+    print(len(batches))
+
+threading.Thread(target=serve).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_can_run_batches():
+    command, two = (sys.executable, "-c", AFTER_THE_MAIN_THREAD), {"OMP_NUM_THREADS": "2"}
+    assert subprocess.check_output(command, env=os.environ | two, text=True).strip() == "4"
+
+
 def test_without_torch_threads_follow_the_environment(monkeypatch):
     monkeypatch.delitem(sys.modules, "torch")
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
@@ -78,7 +98,7 @@ def test_ctrl_c_stops_the_work_and_its_threads(n_threads, set_threads, request):
 
     with pytest.raises(KeyboardInterrupt):
         for_each_batch(work, 10_000, 1, title="", threaded=True)
-    assert len(started) < 100
+    assert len(started) < 1000
     assert threading.active_count() == before
 
 

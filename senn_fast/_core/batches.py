@@ -1,20 +1,19 @@
 """Runs a function over batches of rows: threads, a progress bar and Ctrl-C for every operation.
 
 Kernels are single-threaded and release the GIL. Threads start with each call and end with it, so
-a forked child, such as a DataLoader's worker, inherits no pool to hang on.
+a forked child, such as a DataLoader's worker, inherits no pool to hang on. They are not a
+``ThreadPoolExecutor``'s, which refuses work from any thread once the main one has returned.
 """
 
 import contextlib
 import os
 import sys
-from collections import deque
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 _VALUES_PER_BATCH = 2**18
 _OPERATIONS_PER_BATCH = 2**33
 _GPU_SCALE = 128
-_QUEUED_PER_THREAD = 8
 
 
 def thread_count() -> int:
@@ -48,27 +47,38 @@ def for_each_batch(
     n_batches = -(-n_rows // size)
     n_threads = min(thread_count(), n_batches) if threaded else 1
     n_batches = min(n_rows, n_batches + -n_batches % n_threads)  # the same number for each thread
+    pending = iter(range(n_batches))
+    lock, stop = threading.Lock(), threading.Event()
+    errors: dict[int, Exception] = {}
 
-    def run(index: int) -> int:
-        start, stop = index * n_rows // n_batches, (index + 1) * n_rows // n_batches
-        work(slice(start, stop))
-        return stop - start
+    def drain(advance: Callable[[int], object]) -> None:
+        finished = 0
+        while not stop.is_set():
+            with lock:
+                advance(finished)
+                index = next(pending, None)
+            if index is None:
+                return
+            rows = slice(index * n_rows // n_batches, (index + 1) * n_rows // n_batches)
+            try:
+                work(rows)
+            except Exception as error:
+                errors[index] = error
+                stop.set()
+            finished = rows.stop - rows.start
 
     with progress(n_rows, title, "row") as advance:
-        if n_threads == 1:
-            for index in range(n_batches):
-                advance(run(index))
-            return
-        pool, queued = ThreadPoolExecutor(n_threads), deque[Future[int]]()
+        helpers = [threading.Thread(target=drain, args=(advance,)) for _ in range(n_threads - 1)]
         try:
-            for index in range(n_batches):  # pool.map would hold a future for every batch at once
-                queued.append(pool.submit(run, index))
-                if len(queued) > _QUEUED_PER_THREAD * n_threads:
-                    advance(queued.popleft().result())
-            for future in queued:
-                advance(future.result())
-        finally:  # on Ctrl-C too: each thread finishes its batch, and starts no other
-            pool.shutdown(cancel_futures=True)
+            for helper in helpers:
+                helper.start()
+            drain(advance)
+        finally:  # on Ctrl-C too: the helpers end the batch that they hold, and no more
+            stop.set()
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+    if errors:
+        raise errors[min(errors)]
 
 
 @contextlib.contextmanager

@@ -4,7 +4,16 @@ import torch
 
 import senn_fast as sf
 from benchmarks.baseline import adaptive_search
-from tests.support import BALLS, HEADS, M, logits_of, lp_radius, make_module, make_rows
+from tests.support import (
+    BALLS,
+    HEADS,
+    M,
+    assert_valid_witness,
+    logits_of,
+    lp_radius,
+    make_module,
+    make_rows,
+)
 
 
 def linear_case(ball):
@@ -33,7 +42,7 @@ def test_the_adaptive_search_comes_close_to_the_linear_program(backend, ball):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_the_simplex_on_degenerate_and_infeasible_programs(seed):
-    """Small integers make ties, twins and dependent rows; tight bounds make labels unreachable."""
+    """Small integers make ties and dependent rows; tight bounds make labels unreachable."""
     rng = np.random.default_rng(seed)
     n_concepts, n_labels = rng.integers(1, 9), rng.integers(2, 14)
     weight, bias = rng.integers(-2, 3, (n_labels, n_concepts)), rng.integers(-2, 3, n_labels)
@@ -73,7 +82,10 @@ def test_radii_against_brute_force_in_two_dimensions(backend, kind):
 @pytest.mark.parametrize("ball", BALLS.values(), ids=BALLS)
 @pytest.mark.parametrize("kind", HEADS)
 def test_backends_match_the_reference(compiled, kind, ball):
-    """A search can take another turn on a rounding error, so a few pairs may differ."""
+    """A search can take another turn on a rounding error, so a few pairs may differ.
+
+    Those are still within a quarter of each other, and each backend has a witness for its radius.
+    """
     module, rows = make_module(kind), make_rows(40)
     radii, expected = (
         sf.label_radius(module, rows, ball=ball, method="adaptive", backend=name)
@@ -82,7 +94,14 @@ def test_backends_match_the_reference(compiled, kind, ball):
     assert ((radii == 0) == (expected == 0)).all()
     # Through the logit, whose slope runs from 4 to a million, such turns are more common.
     through_logit = ball.space == "probability" and not kind.startswith("sigmoid")
-    assert np.isclose(radii, expected, rtol=0.1 if through_logit else 0.02).mean() >= 0.95
+    is_close = np.isclose(radii, expected, rtol=0.1 if through_logit else 0.02)
+    assert is_close.mean() >= 0.95
+    np.testing.assert_allclose(radii, expected, rtol=0.25)
+    for row, label in np.argwhere(~is_close):
+        for name, radius in (compiled, radii[row, label]), ("reference", expected[row, label]):
+            options = {"ball": ball, "method": "adaptive", "backend": name}
+            witness = sf.label_search(module, rows[[row]], radius, **options).witness(0, label)
+            assert_valid_witness(module, ball, rows[row], label, witness, radius)
 
 
 @pytest.mark.parametrize("kind", HEADS[1:])
@@ -120,7 +139,7 @@ def test_only_the_predicted_label_has_radius_zero(backend, kind):
 
 
 @pytest.mark.parametrize("kind", HEADS)
-def test_twins_tie_and_a_label_behind_its_twin_is_unreachable(backend, kind):
+def test_duplicate_labels_tie_and_one_with_a_lower_bias_is_unreachable(backend, kind):
     module, rows = make_module(kind), make_rows(10)
     module[-1].weight[1:3], module[-1].bias[1] = module[-1].weight[0], module[-1].bias[0]
     module[-1].bias[2] = module[-1].bias[0] - 0.5

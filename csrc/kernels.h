@@ -79,7 +79,7 @@ struct Layer {
 
     Matrix by_output, by_input;
     Buffer bias;
-    Buffer largest;  // absolute value among each output's weights
+    Buffer largest;  // each output's largest absolute weight
 };
 
 // senn_fast/_kernels/problem.py and constants.py describe what follows.

@@ -69,9 +69,9 @@ class TopKScorer {
         }
     }
 
-    // Finds the largest values, sorting the columns in fours.
-    // A value in second place has a larger one beside it, so at most
-    // half of the top k are such; a third are in third place; and so on. Those get short lists.
+    // Finds the largest values, sorting the columns in fours. A value in second place has a larger
+    // one beside it, so at most half of the top k are such; a third are in third place; and so on.
+    // Those get short lists.
     SENN_INLINE Ints scan(const float* rows, Floats* top, Floats* candidates, int kept) const {
         const int n_candidates = kept / 2 + kept / 3 + kept / 4;
         Floats *thirds = candidates + kept / 2, *fourths = thirds + kept / 3;

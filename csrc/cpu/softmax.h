@@ -65,8 +65,7 @@ class SoftmaxRow {
 
     SENN_INLINE double lac_score(float weight) const { return 1 - weight / total_; }
 
-    // Returns the least weight whose LAC score is within the threshold. Weights order as their
-    // bits.
+    // Returns the least weight whose LAC score is within the threshold. It bisects on the bits.
     SENN_INLINE float least_weight(double threshold) const {
         const auto passes = [&](int bits) { return lac_score(load<float>(&bits)) <= threshold; };
         const float guess = std::clamp((1 - threshold) * total_, 1e-30, 2.0);

@@ -94,15 +94,10 @@ def logits(model: NativeModel, activations: np.ndarray) -> np.ndarray:
 
 
 def prune_labels(
-    model: NativeModel,
-    activations: np.ndarray,
-    cost: np.ndarray,
-    radius: float,
-    is_exact: bool = False,
+    model: NativeModel, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool
 ) -> PrunedLabels:
-    return PrunedLabels(
-        *_kernels.prune_labels(model.packed, activations, cost, _BOUND, radius, is_exact)
-    )
+    tables = _kernels.prune_labels(model.packed, activations, cost, _BOUND, radius, is_exact)
+    return PrunedLabels(*tables)
 
 
 def adaptive(

@@ -46,14 +46,12 @@ def cifar100(folder: Folder, split: str = "train", *, download: bool = False) ->
 def _read(path: Path, split: str) -> list[dict[str, Any]]:
     if path.name == "meta":
         with path.with_name(split).open("rb") as rows, path.open("rb") as names:
-            return [_ArrayUnpickler(rows).load(), _ArrayUnpickler(names).load()]
+            return [_Unpickler(rows).load(), _Unpickler(names).load()]
     with tarfile.open(path) as archive:
-        return [
-            _ArrayUnpickler(archive.extractfile(f"{_NAME}/{n}")).load() for n in (split, "meta")
-        ]
+        return [_Unpickler(archive.extractfile(f"{_NAME}/{n}")).load() for n in (split, "meta")]
 
 
-class _ArrayUnpickler(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
     """Builds only NumPy arrays, since an unrestricted pickle could run any code."""
 
     def __init__(self, file: IO[bytes] | None) -> None:

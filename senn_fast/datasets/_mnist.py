@@ -69,9 +69,7 @@ def _array(folder: Folder, name: str, ndim: int, download: bool) -> np.ndarray:
     try:
         return _read_idx(path, ndim)
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(
-            f"{path} is cut short, or is not an IDX file ({error}); delete it"
-        ) from error
+        raise ValueError(f"{path} is cut short, or not an IDX file ({error}); delete it") from error
 
 
 def _read_idx(path: Path, ndim: int) -> np.ndarray:

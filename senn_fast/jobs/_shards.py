@@ -81,9 +81,8 @@ class Shard:
             first += len(values)
 
     def reader(self, name: str) -> "RowReader":
-        return RowReader(
-            self.sources[name].chunks(self.start, self.stop), is_exact=name == "groups"
-        )
+        chunks = self.sources[name].chunks(self.start, self.stop)
+        return RowReader(chunks, is_exact=name == "groups")
 
     def _activations(self) -> Iterator[np.ndarray]:
         """Yield the activations, in chunks whose context fits in memory too."""

@@ -43,12 +43,12 @@ class Survey:
         """Read and check all groups and weights. ``known`` are the calibration's groups."""
         names = [name for name in ("groups", "weights") if name in inputs.sources]
         if not names:
-            return cls(GroupsAndWeights(_placeholder_rows(1)), {})
+            return cls(GroupsAndWeights(_dummy_rows(1)), {})
         source = inputs.sources[names[0]]
         shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(shard_ranges(source, 1))]
         seen, typed, text = dict[Any, _GroupStats](), set[Value](), set[Value]()
         for shard, found in tasks.map(_survey_shard, None, shards):
-            _merge_into(seen, found.items(), source)
+            _merge(seen, found.items(), source)
             (text if shard.sources[source.name].tables[0].is_text else typed).update(found)
 
         groups: Mapping[Any, Any] = {None: None}
@@ -62,19 +62,14 @@ class Survey:
             )
         distinct = sorted(set(groups.values()), key=lambda group: (isinstance(group, str), group))
         _check_count(len(distinct), MOST_GROUPS, source)
-        indices, max_weight = (
-            {group: i for i, group in enumerate(distinct)},
-            np.zeros(len(distinct)),
-        )
+        indices = {group: i for i, group in enumerate(distinct)}
+        max_weight = np.zeros(len(distinct))
         codes = {value: indices[group] for value, group in groups.items()}
         for value, (_, weight) in seen.items():
             max_weight[codes[value]] = max(max_weight[codes[value]], weight)
         own_codes = np.arange(len(distinct)) if "groups" in names else None
         weights = max_weight if "weights" in names else None
-        return cls(
-            _groups_and_weights(_placeholder_rows(len(distinct)), distinct, own_codes, weights),
-            codes,
-        )
+        return cls(_with_names(_dummy_rows(len(distinct)), distinct, own_codes, weights), codes)
 
     def groups_and_weights(self, chunk: Chunk) -> GroupsAndWeights:
         """Return the groups and weights of a chunk's rows."""
@@ -87,7 +82,7 @@ class Survey:
             and (chunk.weights > max_weight[0 if codes is None else codes]).any()
         ):
             raise ValueError("the groups or weights have changed during the job")
-        return _groups_and_weights(chunk.activations, self.overview.groups, codes, chunk.weights)
+        return _with_names(chunk.activations, self.overview.groups, codes, chunk.weights)
 
     def key(self) -> Any:
         """Return what the names of a shard's groups depend on, beyond its own files."""
@@ -99,11 +94,11 @@ class Survey:
         return sorted(kinds), sorted(repr((x, y)) for x, y in respelled if str(x) != str(y))
 
 
-def _placeholder_rows(n_rows: int) -> Activations:
+def _dummy_rows(n_rows: int) -> Activations:
     return Activations(np.empty((n_rows, 1)))
 
 
-def _groups_and_weights(
+def _with_names(
     rows: Activations, groups: list[Any], codes: np.ndarray | None, weights: np.ndarray | None
 ) -> GroupsAndWeights:
     groups_and_weights = GroupsAndWeights(rows, codes, weights)
@@ -120,9 +115,7 @@ def _survey_shard(_: None, shard: Shard) -> dict[Any, _GroupStats]:
         n_rows = min(size, shard.stop - first)
         taken = {name: reader.take(n_rows) for name, reader in readers.items()}
         with shard.naming_rows(first):
-            weights = GroupsAndWeights(
-                _placeholder_rows(n_rows), None, taken.get("weights")
-            ).weights
+            weights = GroupsAndWeights(_dummy_rows(n_rows), None, taken.get("weights")).weights
         values, indices = [None], np.zeros(n_rows, np.intp)
         if "groups" in taken:
             values, indices = _checked(taken["groups"], source, first)
@@ -130,7 +123,7 @@ def _survey_shard(_: None, shard: Shard) -> dict[Any, _GroupStats]:
         np.minimum.at(firsts, indices, np.arange(n_rows))
         np.maximum.at(max_weight, indices, 0.0 if weights is None else weights)
         found = map(_GroupStats, (first + firsts).tolist(), max_weight.tolist())
-        _merge_into(seen, zip(values, found, strict=True), source)
+        _merge(seen, zip(values, found, strict=True), source)
     return seen
 
 
@@ -155,7 +148,7 @@ def _distinct(groups: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return list(found), indices
 
 
-def _merge_into(
+def _merge(
     seen: dict[Any, _GroupStats], found: Iterable[tuple[Any, _GroupStats]], source: Source
 ) -> None:
     for value, new in found:

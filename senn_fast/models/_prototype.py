@@ -74,8 +74,6 @@ class PrototypeNetwork(Network):
     def loss(self, inputs: Tensor, concepts: Tensor | None, labels: Tensor | None) -> Tensor:
         latents = self.h.encoder(inputs)
         distances = self.h.from_latents(latents)
-        reconstruction_loss = residuals(self.decoder(latents), inputs).norm(dim=1)
-        terms = zip(
-            self._weights, (reconstruction_loss, distances.amin(0), distances.amin(1)), strict=True
-        )
+        error = residuals(self.decoder(latents), inputs).norm(dim=1)
+        terms = zip(self._weights, (error, distances.amin(0), distances.amin(1)), strict=True)
         return label_loss(self.g(distances), labels) + sum(w * term.mean() for w, term in terms)

@@ -57,7 +57,7 @@ def test_colours_are_fixed_and_keep_the_shape(tmp_path):
     [
         (gzip.compress(idx(DIGITS))[:-9], "cut short"),
         (gzip.compress(idx(DIGITS)[:-1]), "header does not match"),
-        (b"<html>Not found</html>", "is not an IDX file"),
+        (b"<html>Not found</html>", "not an IDX file"),
         (gzip.compress(idx(DIGITS[1:])), "not one digit for each of its 60 images"),
     ],
     ids=["cut archive", "cut array", "a web page", "too few"],

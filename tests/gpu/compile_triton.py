@@ -76,7 +76,7 @@ def search():
             model = cuda.prepare(Problem(weights, biases, n > 1, n == 1, *limits))
             rows, index = torch.ones(n + 1, shapes[0][1])[1:], torch.zeros(n, dtype=torch.int64)
             pairs = Pairs(rows, rows, index, index)
-            cuda.prune_labels(model, rows, rows, 1.0)
+            cuda.prune_labels(model, rows, rows, 1.0, False)
             cuda.adaptive(model, pairs, 0.0, None if n == 1 else rows)
             cuda.pgd(model, pairs, 1.0, n, 1.0, 0, None)
             cuda.prototype(model, pairs, 1.0, n, 1.0)

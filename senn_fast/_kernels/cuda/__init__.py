@@ -4,21 +4,11 @@ Each follows its torch version in ``senn_fast._search``, which holds the explana
 to the device of its tensors, on torch's current stream there.
 """
 
-from senn_fast._kernels.cuda.adaptive import adaptive
-from senn_fast._kernels.cuda.bound import prune_labels
-from senn_fast._kernels.cuda.exact import exact
-from senn_fast._kernels.cuda.model import logits, prepare
-from senn_fast._kernels.cuda.pgd import pgd
-from senn_fast._kernels.cuda.prototype import prototype
-from senn_fast._kernels.cuda.score import topk_score
-
-__all__ = [
-    "adaptive",
-    "exact",
-    "logits",
-    "pgd",
-    "prepare",
-    "prototype",
-    "prune_labels",
-    "topk_score",
-]
+from senn_fast._kernels.cuda.adaptive import adaptive as adaptive
+from senn_fast._kernels.cuda.bound import prune_labels as prune_labels
+from senn_fast._kernels.cuda.exact import exact as exact
+from senn_fast._kernels.cuda.model import logits as logits
+from senn_fast._kernels.cuda.model import prepare as prepare
+from senn_fast._kernels.cuda.pgd import pgd as pgd
+from senn_fast._kernels.cuda.prototype import prototype as prototype
+from senn_fast._kernels.cuda.score import topk_score as topk_score

@@ -15,7 +15,7 @@ from senn_fast._kernels.cuda.functions import (
     sigmoid,
     total,
 )
-from senn_fast._kernels.cuda.geometry import change_to, clamp_to_limits, project, slope_of
+from senn_fast._kernels.cuda.geometry import change_to, clamp_to_box, project, slope_of
 from senn_fast._kernels.cuda.model import CudaModel
 from senn_fast._kernels.cuda.objective import MarginObjective, margin_after, margin_gradient, run
 from senn_fast._kernels.problem import Pairs
@@ -42,9 +42,8 @@ def _search(objective: MarginObjective, steps: tl.tensor, settings: tl.tuple) ->
     best_size = tl.full(objective.labels.shape, INF, tl.float32)
     start = 0
     while (start <= _STARTS) & any_of(best_size > stop_radius):
-        change, opened = _build_start(
-            objective, opened, (best_size > stop_radius) & (start < _STARTS)
-        )
+        going = (best_size > stop_radius) & (start < _STARTS)
+        change, opened = _build_start(objective, opened, going)
         best_size, best = _descend(objective, change, best_size, best, steps, stop_radius)
         start += 1
     factor = _pull_back(objective, best, (best_size > stop_radius) & (best_size < INF))
@@ -85,10 +84,10 @@ def _single_moves(
     wanted = tl.minimum(_OVERSHOOT * gap / tl.maximum(tl.abs(gradient), TINY), 1 / TINY)
     if net.sigmoid:
         wanted = tl.minimum(wanted, _HEADROOM * sigmoid(-direction * now))
-        goal = clamp_to_limits(net, box.start, shifted(now, direction * wanted))
+        goal = clamp_to_box(net, box.start, shifted(now, direction * wanted))
         gain = gradient * (sigmoid(goal) - sigmoid(now))
     else:
-        goal = clamp_to_limits(net, box.start, now + direction * wanted)
+        goal = clamp_to_box(net, box.start, now + direction * wanted)
         gain = gradient * (goal - now)
     target = change_to(net, box.start, box.cost, goal)
     price = tl.abs(target - change)

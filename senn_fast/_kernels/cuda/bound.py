@@ -38,15 +38,14 @@ _FAR, _NEAR, _SLOPE = map(tl.constexpr, (CHORD_FAR, CHORD_NEAR, CHORD_SLOPE))
 
 
 def prune_labels(
-    model: CudaModel, activations: Tensor, cost: Tensor, radius: float, is_exact: bool = False
+    model: CudaModel, activations: Tensor, cost: Tensor, radius: float, is_exact: bool
 ) -> PrunedLabels:
     scores = logits(model, activations)
     top_labels = scores.topk(min(RIVALS, scores.shape[1])).indices
     ruled_out = torch.empty_like(scores, dtype=torch.uint8)
     arguments = activations, cost, cost_stride(cost), scores, top_labels, radius * (1 + BOUND_SLACK)
-    tiles.launch(
-        _bound_kernel, model.tile, ruled_out.view(-1), *arguments, model.layers_on(scores.device)
-    )
+    layers = model.layers_on(scores.device)
+    tiles.launch(_bound_kernel, model.tile, ruled_out.view(-1), *arguments, layers)
     return PrunedLabels.of(scores, ruled_out.view(torch.bool))
 
 

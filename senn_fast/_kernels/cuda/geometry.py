@@ -40,15 +40,13 @@ def box_of(
 ) -> Box:
     start, inside = load_rows(net, activations_ptr, rows), net.columns < net.n_concepts
     cost = tl.load(cost_ptr + rows * cost_stride + net.columns, inside, other=INF)
-    down = tl.where(
-        cost == INF, 0.0, change_to(net, start, cost, clamp_to_limits(net, start, -INF))
-    )
-    up = tl.where(cost == INF, 0.0, change_to(net, start, cost, clamp_to_limits(net, start, INF)))
+    down = tl.where(cost == INF, 0.0, change_to(net, start, cost, clamp_to_box(net, start, -INF)))
+    up = tl.where(cost == INF, 0.0, change_to(net, start, cost, clamp_to_box(net, start, INF)))
     return Box(start, tl.where(cost == INF, 1.0, cost), down, up)
 
 
 @triton.jit
-def clamp_to_limits(net: Net, start: tl.tensor, activations: tl.tensor) -> tl.tensor:
+def clamp_to_box(net: Net, start: tl.tensor, activations: tl.tensor) -> tl.tensor:
     """Clamp to the limits, which are read again each time, since registers are scarce."""
     low, high = tl.load(net.layers.low + net.columns), tl.load(net.layers.high + net.columns)
     return clamp(activations, tl.minimum(low, start), tl.maximum(high, start))
@@ -70,7 +68,7 @@ def activations_of(net: Net, box: Box, change: tl.tensor) -> tl.tensor:
     moved = box.start + change / box.cost
     if net.probability:
         moved = shifted(box.start, change / box.cost)
-    return tl.where(change == 0, box.start, clamp_to_limits(net, box.start, moved))
+    return tl.where(change == 0, box.start, clamp_to_box(net, box.start, moved))
 
 
 @triton.jit

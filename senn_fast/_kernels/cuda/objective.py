@@ -98,8 +98,6 @@ def margin_gradient(
     objective: MarginObjective, activations: tl.tensor, rival: tl.tensor
 ) -> tl.tensor:
     """Return the margin's gradient by the features."""
-    net = objective.net
-    slopes = (net.columns == objective.labels).to(tl.float32) - (net.columns == rival).to(
-        tl.float32
-    )
+    net, labels = objective.net, objective.labels
+    slopes = (net.columns == labels).to(tl.float32) - (net.columns == rival).to(tl.float32)
     return backward(net, features_of(net, activations), slopes)

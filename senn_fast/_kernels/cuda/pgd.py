@@ -36,9 +36,8 @@ def _search(objective: MarginObjective, steps: tl.tensor, settings: tl.tuple) ->
         best_margin, best = tl.where(better, margin, best_margin), tl.where(better, change, best)
         if (steps > 0) & any_of(best_margin < target_margin):
             gradient = margin_gradient(objective, activations, rival)
-            point = change + step_size * metric * gradient * slope_of(
-                objective.net, box, activations
-            )
+            slope = slope_of(objective.net, box, activations)
+            point = change + step_size * metric * gradient * slope
             change = project(point, radii, box, metric, best_margin < target_margin)
         steps -= 1
     return tl.where(best_margin >= 0, tl.minimum(total(tl.abs(best)), radii), INF), best

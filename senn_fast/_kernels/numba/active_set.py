@@ -14,14 +14,14 @@ from senn_fast._kernels.numba.least_squares import Iterate, dot
 FIRST_RIDGE = 1e-13
 """Relative to the diagonal. It grows if rounding has left the Gram matrix indefinite."""
 
-N_RIGHT_SIDES = 16
+N_RHS = 16
 """The number of right-hand sides that share one pass over the factor."""
 
 
 class Factor(NamedTuple):
     """``upper' upper`` is the Gram block of the first ``size`` of ``members``, in that order.
 
-    ``sides`` is ``(N_RIGHT_SIDES, columns)`` of scratch.
+    ``sides`` is ``(N_RHS, columns)`` of scratch.
     """
 
     upper: np.ndarray
@@ -49,7 +49,7 @@ def solve_active_set(
             wanted += 1
     # The first side is the negative gradient on the members, solved with the new columns.
     while True:
-        end = min(size + N_RIGHT_SIDES - 1, wanted)
+        end = min(size + N_RHS - 1, wanted)
         for place in range(end):
             j = members[place]
             factor.sides[0, place] = at.correlations[0, j] - np.copysign(alpha, coefs[j])

@@ -133,13 +133,8 @@ def _plan_moves(
 @helper
 def _descend(objective: MarginObjective, search: _Search, label: int, best_size: Float) -> Float:
     """Step along the gradient, and project onto the radius at which the margin should be 0."""
-    box, change, heading, schedule = (
-        objective.box,
-        objective.change,
-        search.heading,
-        search.schedule,
-    )
-    gradient, rate = objective.net.gradient, schedule.first_step
+    box, change, gradient = objective.box, objective.change, objective.net.gradient
+    heading, schedule, rate = search.heading, search.schedule, search.schedule.first_step
     decay: Float = f32((schedule.last_step / rate) ** (1 / (schedule.steps - 1)))
     fill(heading, ZERO)
     for step in range(schedule.steps):

@@ -49,11 +49,7 @@ class _Bound(NamedTuple):
 
 
 def prune_labels(
-    model: NumbaModel,
-    activations: np.ndarray,
-    cost: np.ndarray,
-    radius: float,
-    is_exact: bool = False,
+    model: NumbaModel, activations: np.ndarray, cost: np.ndarray, radius: float, is_exact: bool
 ) -> PrunedLabels:
     net = new_network(model)
     n_units, n_concepts = model.layers.first.shape
@@ -66,13 +62,9 @@ def prune_labels(
         *vectors(2, n_units),
     )
     shape = len(activations), len(net.logits)
-    results = PrunedLabels(
-        np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, bool)
-    )
-    rows = read_only(activations), read_only(cost)
-    _prune_labels(
-        net, new_box(model.problem, net.start), bound, *rows, f32(radius), is_exact, results
-    )
+    results = PrunedLabels(*(np.empty(shape, dtype) for dtype in (np.float32, bool, bool)))
+    box, rows = new_box(model.problem, net.start), (read_only(activations), read_only(cost))
+    _prune_labels(net, box, bound, *rows, f32(radius), is_exact, results)
     return results
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from senn_fast._kernels.numba.active_set import FIRST_RIDGE, N_RIGHT_SIDES, Factor, solve_active_set
+from senn_fast._kernels.numba.active_set import FIRST_RIDGE, N_RHS, Factor, solve_active_set
 from senn_fast._kernels.numba.descent import (
     HISTORY,
     extrapolate,
@@ -72,9 +72,7 @@ def _workspace(
     """Allocate the working arrays. The factor is empty unless tasks and groups are single."""
     n = n_columns if n_tasks == largest_group == 1 else 0
     return (
-        Factor(
-            np.empty((n, n)), np.empty(n, np.int64), np.zeros(n, bool), np.zeros((N_RIGHT_SIDES, n))
-        ),
+        Factor(np.empty((n, n)), np.empty(n, np.int64), np.zeros(n, bool), np.zeros((N_RHS, n))),
         np.empty((2, n_tasks + 1, largest_group)),
         np.zeros((HISTORY + 1, 2, n_tasks, n_columns)),
         np.empty((HISTORY - 1, HISTORY)),

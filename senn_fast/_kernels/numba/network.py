@@ -57,9 +57,8 @@ def prepare(problem: Problem) -> NumbaModel:
     first = weights[0], weights[0].T.copy(), biases[0]
     flags = len(weights) == 2, problem.sigmoid, problem.probability
     scale, offset = problem.rounding()
-    return NumbaModel(
-        problem, NumbaLayers(*first, weights[-1], biases[-1], *flags, scale, f32(offset))
-    )
+    layers = NumbaLayers(*first, weights[-1], biases[-1], *flags, scale, f32(offset))
+    return NumbaModel(problem, layers)
 
 
 def vectors(count: int, size: int) -> list[np.ndarray]:

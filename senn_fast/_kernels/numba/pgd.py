@@ -57,9 +57,5 @@ def _pgd(
             for j in range(len(change)):
                 change[j] += step_size * objective.metric[j] * gradient[j] * objective.slope[j]
             project(change, radius, objective.box, objective.metric, objective.scratch)
-        end_pair(
-            objective,
-            task,
-            pair,
-            minimum(l1_norm(objective.best), radius) if best_margin >= 0 else INF,
-        )
+        size = minimum(l1_norm(objective.best), radius) if best_margin >= 0 else INF
+        end_pair(objective, task, pair, size)

@@ -159,9 +159,8 @@ def _worst_rival(
             add_column(t.gains, columns, j, t.delta[j])
     worst, shortfall = -1, 0.0
     for m in range(len(logits)):
-        behind = _add(
-            _add(logits[m], -logits[label]) + min_margin, _add(t.gains[m], -t.gains[label])
-        )
+        gap = _add(logits[m], -logits[label]) + min_margin
+        behind = _add(gap, _add(t.gains[m], -t.gains[label]))
         if behind > shortfall and not t.entered[m]:
             worst, shortfall = m, behind
     return worst, shortfall

@@ -48,9 +48,8 @@ def proves_within_radius(
         if not gap < left * merits[j]:
             return False
         needed, before = gap / merits[j], change[j]
-        step = np.copysign(
-            needed + _OVERSHOOT * (left - needed), weights[label, j] - weights[rival, j]
-        )
+        length = needed + _OVERSHOOT * (left - needed)
+        step = np.copysign(length, weights[label, j] - weights[rival, j])
         change[j] = clamp(before + step, _INSIDE * box.down[j], _INSIDE * box.up[j])
         left -= abs(change[j]) - abs(before)
         delta = (change[j] - before) / box.cost[j]

@@ -1,7 +1,8 @@
 """Runs a function over batches of rows: threads, a progress bar and Ctrl-C for every operation.
 
 Kernels are single-threaded and release the GIL. Threads start with each call and end with it, so
-a forked child, such as a DataLoader's worker, inherits no pool to hang on.
+a forked child, such as a DataLoader's worker, inherits no pool to hang on. They are not a
+``ThreadPoolExecutor``'s, which refuses work from any thread once the main one has returned.
 """
 
 import contextlib

@@ -8,6 +8,7 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
+from array_api_compat import array_namespace
 
 Values: TypeAlias = Any
 """A NumPy array, or a torch tensor on a GPU."""
@@ -17,7 +18,7 @@ Device: TypeAlias = Any
 
 
 def namespace(values: Values) -> Any:
-    return np if isinstance(values, np.ndarray) else sys.modules["torch"]
+    return array_namespace(values, use_compat=False)
 
 
 def is_compiling() -> bool:

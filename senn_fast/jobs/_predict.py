@@ -55,7 +55,7 @@ def predict(
     saved = SavedCalibration.read(calibration, head, alpha, backend, **rules)
     saved.whole.check_given(groups, weights)
     paths = {"activations": activations, **side_paths(context, groups, weights)}
-    with runner(workers, client) as tasks:
+    with _workspace.locked(out), runner(workers, client) as tasks:
         inputs = Inputs(tasks, paths, saved.names)
         path = _workspace.destination(out, inputs, calibration, head)
         frozen = saved.freeze(inputs, tasks, runs_head=True)

@@ -116,7 +116,7 @@ def per_concept(ball: Ball, n_concepts: int, dtype: np.dtype) -> np.ndarray:
         return table.astype(dtype)
 
 
-def leading(activations: Values, k: int) -> Values:
+def top_k_mask(activations: Values, k: int) -> Values:
     """Mark each row's ``k`` largest activations. Ties go to the lower index."""
     if isinstance(activations, np.ndarray):
         kth = np.partition(activations, -k, axis=1)[:, -k, None]

@@ -45,13 +45,13 @@ class Penalty:
     def value(self, coefs: Tensor) -> Tensor:
         return self.norms(coefs) @ self.weights
 
-    def pulls(self, correlations: Tensor) -> Tensor:
+    def dual_norms(self, correlations: Tensor) -> Tensor:
         """Return the smallest ``alpha`` that holds each group at 0 against these correlations."""
         return self.norms(correlations.relu() if self.positive else correlations) / self.weights
 
     def dual_scale(self, correlations: Tensor, alpha: float | Tensor) -> Tensor:
         """Return the factor, at most 1, that makes residuals a feasible dual point."""
-        return (alpha / self.pulls(correlations).amax(-1)).clamp(max=1)
+        return (alpha / self.dual_norms(correlations).amax(-1)).clamp(max=1)
 
 
 class Quadratic(NamedTuple):

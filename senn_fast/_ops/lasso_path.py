@@ -90,7 +90,7 @@ def lasso_path(
     if coef_init is not None:
         start[0] = grouping.to_group_order(_checked(coef_init, "coef_init", (*tasks, p), x))
     linear = grouping.to_group_order(_xy(x, targets, Xy, tasks))[None] / n
-    alpha_max = grouping.penalty.pulls(linear).max()
+    alpha_max = grouping.penalty.dual_norms(linear).max()
     grid = paths.alpha_grid(n_alphas if alphas is None else alphas, eps, alpha_max, x.dtype)
 
     products = _gram(x, precompute)

@@ -75,7 +75,7 @@ def logistic_path(
     weights = columns.new_full((1, len(x)), 1 / len(x))
     model = Regression(columns - centre[:, None], loss, weights, grouping.penalty, fit_intercept)
     null = model.null_model()
-    alpha_max = model.penalty.pulls(null.correlations).max()
+    alpha_max = model.penalty.dual_norms(null.correlations).max()
     grid = paths.alpha_grid(100 if alphas is None else alphas, eps, alpha_max, x.dtype)
     stop = newton.StoppingRule(tol * float(null.losses), max_iter)
     parameters, gaps, _ = paths.newton_path(model, null, grid, stop, solver, "logistic_path")

@@ -49,7 +49,7 @@ class _Hessian:
 
     def __init__(self, model: Regression, point: Iterate, alpha: float) -> None:
         self._full_penalty = model.penalty
-        dual_norms = model.penalty.pulls(point.correlations).amax(0)
+        dual_norms = model.penalty.dual_norms(point.correlations).amax(0)
         active = model.penalty.norms(point.coefs).amax(0) > 0
         n_active = int(active.sum())
         n_wanted = int((active | (dual_norms > alpha)).sum())
@@ -70,7 +70,7 @@ class _Hessian:
         """Return whether the working set lacks the group that most violates the KKT conditions."""
         if self.covers_all:
             return False
-        dual_norm, group = self._full_penalty.pulls(point.correlations).max(1)
+        dual_norm, group = self._full_penalty.dual_norms(point.correlations).max(1)
         return bool(((dual_norm > alpha) & ~self.covers[group]).any())
 
     def times(self, change: Tensor) -> Tensor:

@@ -63,22 +63,22 @@ class Exact(Search):
             pair, changed = LabelPairs(pairs.rows[[i]], pairs.labels[[i]]), out[[i]]
             scale, offset = _layer(head, region, int(pairs.rows[i])).rounding()
             terms = scale if head.given.link else scale * np.abs(to_numpy(out[i]))
-            for lead in 4.0 ** np.arange(1, -4, -1) * (terms.sum() + offset.item() or 1e-6):
-                (size,) = self._solve(head, region, pair, lead, changed)
+            for min_margin in 4.0 ** np.arange(1, -4, -1) * (terms.sum() + offset.item() or 1e-6):
+                (size,) = self._solve(head, region, pair, min_margin, changed)
                 if size <= least[i] * 1.0009 + 9e-4:
                     out[i] = changed[0]
                     break
         return least
 
     def _solve(
-        self, head: PreparedHead, region: Region, pairs: LabelPairs, lead: float, out: Values | None
+        self, head: PreparedHead, region: Region, pairs: LabelPairs, min_margin: float, out: Values | None
     ) -> Values:
-        """Return the size of the smallest change after which each label leads by ``lead``.
+        """Return the size of the smallest change after which each label leads by ``min_margin``.
 
         It is NaN if the solver fails.
         """
         if kernel := head.backend.kernel(self.name):
-            return kernel(head.model(region), pairs.for_kernel(region), lead, out)
+            return kernel(head.model(region), pairs.for_kernel(region), min_margin, out)
         sizes, device = np.empty(len(pairs.rows), head.dtype), torch.device("cpu")
         doubled = region._replace(low=region.low.astype(float))
         with repeatable(device):
@@ -87,7 +87,7 @@ class Exact(Search):
                 (weight,), (bias,) = _layer(head, region, row)
                 weight = weight.reshape(bias.size, -1).astype(float)
                 logits = (weight * head.given.features(box.start).numpy()).sum(1) + bias.ravel()
-                sizes[pair], change = _linear_program(weight, logits, box, label, lead)
+                sizes[pair], change = _linear_program(weight, logits, box, label, min_margin)
                 if out is not None and change is not None:
                     out[pair] = to_device_of(box.activations(torch.tensor(change))[0], out)
         return to_device_of(sizes, region.activations)
@@ -100,13 +100,13 @@ def _layer(head: PreparedHead, region: Region, row: int) -> Layers:
 
 
 def _linear_program(
-    weight: np.ndarray, logits: np.ndarray, box: Box, label: int, lead: float
+    weight: np.ndarray, logits: np.ndarray, box: Box, label: int, min_margin: float
 ) -> tuple[float, np.ndarray | None]:
     from scipy.optimize import Bounds, LinearConstraint, milp
 
     rivals = np.arange(len(logits)) != label
     gains = (weight[label] - weight[rivals]) / box.cost.numpy()
-    gaps = logits[rivals] - logits[label] + lead
+    gaps = logits[rivals] - logits[label] + min_margin
     # The solver's tolerances are absolute, so bring the gains and the gaps near 1.
     steepest = np.abs(gains).max(1, keepdims=True)
     steepest[steepest == 0] = 1

@@ -64,11 +64,11 @@ class MarginObjective:
         features = self.head.features(activations).detach().requires_grad_()
         logits = self.head.after_link(features, self.context)
         own = logits.gather(1, self.labels[:, None])[:, 0]
-        lead = own - logits.scatter(1, self.labels[:, None], -torch.inf).max(1).values
-        gradient, start = gradient_of(lead, features), self.head.features(self.box.start)
+        margin = own - logits.scatter(1, self.labels[:, None], -torch.inf).max(1).values
+        gradient, start = gradient_of(margin, features), self.head.features(self.box.start)
         magnitudes = start.abs() + (features.detach() - start).abs()
         rounding = self.head.rounding(magnitudes, logits.detach(), gradient)
-        return MarginAndGradient(lead.detach() - rounding, gradient)
+        return MarginAndGradient(margin.detach() - rounding, gradient)
 
 
 def gradient_of(values: torch.Tensor, features: torch.Tensor) -> torch.Tensor:

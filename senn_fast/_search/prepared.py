@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._ball import Ball, leading, per_concept
+from senn_fast._ball import Ball, top_k_mask, per_concept
 from senn_fast._core.batches import batch_size
 from senn_fast._core.devices import (
     Values,
@@ -82,7 +82,7 @@ class PreparedHead:
         values = values if values.dtype is self.dtype else converted(values, self.dtype)
         if self.ball.k is not None:
             tail = cost * self.ball.tail_weight
-            cost = namespace(values).where(leading(values, self.ball.k), cost, tail)
+            cost = namespace(values).where(top_k_mask(values, self.ball.k), cost, tail)
         return Region(values, batch.context, cost, self._low, self._high, self._probability)
 
     def model(self, region: Region) -> Any:

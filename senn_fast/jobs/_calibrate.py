@@ -26,7 +26,7 @@ from senn_fast.jobs import _sorting, _workspace
 from senn_fast.jobs._given_head import GivenHead, PortableCalibration, check_head_resumes
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import Runner, runner
-from senn_fast.jobs._shards import HALVES, Shard
+from senn_fast.jobs._shards import TARGETS, Shard
 from senn_fast.jobs._source import PathLike, Paths
 from senn_fast.jobs._survey import Survey
 from senn_fast.jobs._thresholds import split_calibrators, thresholds_for
@@ -100,16 +100,16 @@ def calibrate(
 def _run(
     predictor: ConformalPredictor, given: GivenHead, inputs: Inputs, path: Path, tasks: Runner
 ) -> dict[str, Any]:
-    opening = inputs.opening()
-    unfitted = _unfitted_for_job(predictor, opening, inputs, tasks)
-    unfitted.warn_if_probabilities(opening)
+    first_rows = inputs.first_rows()
+    unfitted = _unfitted_for_job(predictor, first_rows, inputs, tasks)
+    unfitted.warn_if_probabilities(first_rows)
     survey = Survey.of(inputs, tasks)
     if unfitted.labels:
         unfitted.labels.check_allows(survey.overview)
     shared = PortableCalibration(unfitted, given, tasks), survey
 
     unprobed = unfitted.labels and replace(
-        unfitted.labels, probe=opening.read(slice(0, 0)), probe_logits=np.empty(0)
+        unfitted.labels, probe=first_rows.read(slice(0, 0)), probe_logits=np.empty(0)
     )
     settings = {
         "head, rules or names": files.digest(
@@ -127,8 +127,8 @@ def _run(
         calibration, predictor.alpha, survey.overview
     ).labels  # which may warn
     if unfitted.labels and thresholds:
-        warn_if_slow(unfitted.labels, opening, thresholds.at(slice(0, 1)))
-    signatures = signatures_of(opening.sample(), inputs.activations.n_rows)
+        warn_if_slow(unfitted.labels, first_rows, thresholds.at(slice(0, 1)))
+    signatures = signatures_of(first_rows.sample(), inputs.activations.n_rows)
     _storage.save(path, replace(calibration, signatures=signatures), predictor.alpha)
     del calibration, thresholds  # and with them the maps of the files
     workspace.remove()
@@ -138,18 +138,18 @@ def _run(
 
 
 def _unfitted_for_job(
-    predictor: ConformalPredictor, opening: Activations, inputs: Inputs, tasks: Runner
+    predictor: ConformalPredictor, first_rows: Activations, inputs: Inputs, tasks: Runner
 ) -> Calibration:
     """Return the job's settings, as a calibration without scores."""
-    shard = inputs.shard(0, 0, opening.n_rows)
+    shard = inputs.shard(0, 0, first_rows.n_rows)
     if predictor.head is not None:
-        stack = None if inputs.context else as_stack(predictor.head, opening.sample().values)
+        stack = None if inputs.context else as_stack(predictor.head, first_rows.sample().values)
         if stack is None:
-            return _unfitted((predictor, opening), shard)
+            return _unfitted((predictor, first_rows), shard)
         predictor.head = stack
-        if predictor.backend == "auto" and all(tasks.ask_all(_has_gpu, stack)):
+        if predictor.backend == "auto" and all(tasks.run_on_workers(_has_gpu, stack)):
             predictor.backend = "cuda"
-    ((_, unfitted),) = tasks.map(_unfitted, (predictor, opening), [shard])
+    ((_, unfitted),) = tasks.map(_unfitted, (predictor, first_rows), [shard])
     return unfitted
 
 
@@ -165,8 +165,8 @@ def _has_gpu(head: Head) -> bool:
 
 def _unfitted(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
     """For a plain stack it runs on a worker, which may have a backend that the driver lacks."""
-    with shard.naming_rows(0):
-        return given[0]._unfitted(given[1], *(target in shard.sources for target in HALVES))
+    with shard.locating_errors(0):
+        return given[0]._unfitted(given[1], *(target in shard.sources for target in TARGETS))
 
 
 def _score(shared: tuple[PortableCalibration, Survey], shard: Shard) -> _workspace.Result:
@@ -174,7 +174,7 @@ def _score(shared: tuple[PortableCalibration, Survey], shard: Shard) -> _workspa
     parts, backend = [], unfitted.labels.backend if unfitted.labels else "auto"
     for chunk in shard.chunks(unfitted.names):
         rows, concepts = chunk.activations, chunk.concepts
-        with shard.naming_rows(chunk.first):
+        with shard.locating_errors(chunk.first):
             truth = None if concepts is None else concepts_of(concepts, rows, shard, unfitted)
             parts.append(
                 unfitted.fit(rows, truth, chunk.labels, survey.groups_and_weights(chunk), backend)
@@ -183,7 +183,7 @@ def _score(shared: tuple[PortableCalibration, Survey], shard: Shard) -> _workspa
     facts: dict[str, Any] = {"one_per_row": whole.one_per_row}
     for name, calibrator in split_calibrators(whole).items():
         if calibrator.scores:
-            values, offsets, weights = _sorting.laid_out(calibrator.scores)
+            values, offsets, weights = _sorting.concatenated(calibrator.scores)
             arrays |= {f"{name}.scores": values, f"{name}.offsets": offsets}
             if weights is not None:
                 arrays[f"{name}.weights"] = weights
@@ -202,7 +202,7 @@ def concepts_of(
 
 
 def _merged(unfitted: Calibration, results: list[Path], folder: Path) -> Calibration:
-    parts: dict[str, list[_sorting.Binned]] = {name: [] for name in HALVES}
+    parts: dict[str, list[_sorting.Binned]] = {name: [] for name in TARGETS}
     for path in results:
         facts, arrays = _workspace.read_result(path, mapped=True)
         for name, own in parts.items():

@@ -18,7 +18,7 @@ from senn_fast.jobs._frozen_predictor import FrozenPredictor, SavedCalibration
 from senn_fast.jobs._given_head import check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._shards import HALVES, Shard
+from senn_fast.jobs._shards import TARGETS, Shard
 from senn_fast.jobs._source import PathLike, Paths
 
 
@@ -85,7 +85,7 @@ def _count(frozen: FrozenPredictor, shard: Shard) -> _workspace.Result:
     head = prepared(calibration.label_target()) if "labels" in shard.sources else None
     for chunk in shard.chunks(calibration.names):
         rows, concepts, labels = chunk.activations, chunk.concepts, chunk.labels
-        with shard.naming_rows(chunk.first):
+        with shard.locating_errors(chunk.first):
             truth = (
                 None if concepts is None else concepts_of(concepts, rows, shard, calibration),
                 None if labels is None else calibration.label_indices(labels, rows),
@@ -103,7 +103,7 @@ def _by_group(all_counts: Iterable[GroupCounts]) -> list[GroupCounts]:
     for part in all_counts:
         parts[part.group].append(part)
     for group, own in parts.items():
-        targets = ([getattr(part, name) for part in own] for name in HALVES)
+        targets = ([getattr(part, name) for part in own] for name in TARGETS)
         totals = (target[0] and CoverageCounts.sum(target) for target in targets)
         sums.append(GroupCounts(group, sum(part.n_rows for part in own), *totals))
     return sums
@@ -111,7 +111,7 @@ def _by_group(all_counts: Iterable[GroupCounts]) -> list[GroupCounts]:
 
 def _result_of(all_counts: list[GroupCounts]) -> _workspace.Result:
     """Return a shard's counts as they are stored. Without groups, they stand at the top."""
-    names = [name for name in HALVES if getattr(all_counts[0], name)]
+    names = [name for name in TARGETS if getattr(all_counts[0], name)]
     facts: list[dict[str, Any]] = [{"group": x.group, "n_rows": x.n_rows} for x in all_counts]
     arrays = {}
     for name in names:
@@ -134,6 +134,6 @@ def _counts_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCount
         return CoverageCounts._make([Fraction(hits), *counts, *by_class])
 
     return [
-        GroupCounts(own.get("group"), own["n_rows"], *(tally(place, own, name) for name in HALVES))
+        GroupCounts(own.get("group"), own["n_rows"], *(tally(place, own, name) for name in TARGETS))
         for place, own in enumerate(facts.get("groups", [facts]))
     ]

@@ -69,9 +69,9 @@ class SavedCalibration(NamedTuple):
         if whole.labels:
             inputs.match_context(whole.labels.probe.context)
         if inputs.activations.n_rows:
-            opening = inputs.opening()
-            with inputs.naming_opening():
-                whole.check_input(opening, for_head=runs_head)
+            first_rows = inputs.first_rows()
+            with inputs.locating_errors_in_first_rows():
+                whole.check_input(first_rows, for_head=runs_head)
         survey = Survey.of(inputs, tasks, self._groups())
         overview = survey.overview if calibrator.is_grouped else survey.overview.without_groups()
         thresholds = thresholds_for(whole, self.alpha, overview)
@@ -102,7 +102,7 @@ class SavedCalibration(NamedTuple):
         if needs_head(light):  # which the workers do not have yet
             chosen = {target.backend_for(self.backend)}
         else:
-            chosen = set(tasks.ask_all(target.backend_for, self.backend))
+            chosen = set(tasks.run_on_workers(target.backend_for, self.backend))
         backend = chosen.pop() if len(chosen) == 1 else "numba" if "numba" in chosen else "native"
         if backend != target.backend:
             warn(target.backend_warning(backend))

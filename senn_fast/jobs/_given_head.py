@@ -122,8 +122,8 @@ def check_head_resumes(calibration: Calibration, inputs: Inputs, folder: Path) -
     target, path = calibration.label_target(), folder / _workspace.PROBE
     head = prepared(target)
     if not path.exists():
-        rows = inputs.opening()
-        with inputs.naming_opening():
+        rows = inputs.first_rows()
+        with inputs.locating_errors_in_first_rows():
             probe = rows.read(slice(0, rows.n_rows))
             parts = head.logits(probe), probe.values, *probe.context
         arrays = {str(index): array for index, array in enumerate(parts)}

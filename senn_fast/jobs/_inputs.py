@@ -118,11 +118,11 @@ class Inputs:
         source = self.activations
         return any(table.is_double for table in source.tables if table.shape[0]), source.columns
 
-    def opening(self) -> Activations:
+    def first_rows(self) -> Activations:
         """Return the first rows, checked, on which to try the head and the names."""
         shard, parts = self._first_rows_shard(), []
         for chunk in shard.chunks({}):
-            with shard.naming_rows(chunk.first):
+            with shard.locating_errors(chunk.first):
                 batch = chunk.activations.read(slice(0, chunk.activations.n_rows))
             parts.append((batch.values, *batch.context))
         values, *context = map(np.concatenate, zip(*parts, strict=True))
@@ -130,9 +130,9 @@ class Inputs:
         rows.columns = shard.columns
         return rows
 
-    def naming_opening(self) -> contextlib.AbstractContextManager[None]:
+    def locating_errors_in_first_rows(self) -> contextlib.AbstractContextManager[None]:
         """Turn an error about the first rows into one about their files."""
-        return self._first_rows_shard().naming_rows(0)
+        return self._first_rows_shard().locating_errors(0)
 
     def _first_rows_shard(self) -> Shard:
         fitting = rows_per_chunk(context_width(self.context)) if self.context else _MOST_FIRST_ROWS

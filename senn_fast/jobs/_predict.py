@@ -12,7 +12,7 @@ from senn_fast.jobs._frozen_predictor import FrozenPredictor, SavedCalibration
 from senn_fast.jobs._given_head import check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._shards import HALVES, Shard
+from senn_fast.jobs._shards import TARGETS, Shard
 from senn_fast.jobs._source import PathLike, Paths
 
 _STAMP = b"senn_fast.stamp"
@@ -127,10 +127,10 @@ def _write(job: tuple[FrozenPredictor, Path], shard: Shard) -> None:
         parquet.ParquetWriter(file, schema, **options) as writer,
     ):
         for chunk in shard.chunks({}):
-            with shard.naming_rows(chunk.first):
+            with shard.locating_errors(chunk.first):
                 thresholds = frozen.thresholds_of(frozen.survey.groups_and_weights(chunk))
                 masks = calibration.sets(chunk.activations, head, thresholds)
-            sets = dict(zip(HALVES, masks, strict=True))
+            sets = dict(zip(TARGETS, masks, strict=True))
             columns = [pa.ListArray.from_arrays(*_as_lists(sets[name])) for name in names]
             writer.write_batch(pa.record_batch(columns, schema))
         writer.add_key_value_metadata({_STAMP: _workspace.digest(stamp)})

@@ -23,7 +23,7 @@ class Runner(Protocol):
     ) -> Iterator[tuple[_Item, Any]]:
         """Yield each item with ``task(shared, item)``, in any order. A task may run twice."""
 
-    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def run_on_workers(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Return each worker's answer."""
 
     def pack(self, value: Any) -> Callable[[], Any]:
@@ -36,7 +36,7 @@ class _InProcessRunner:
     ) -> Iterator[tuple[_Item, Any]]:
         return ((item, task(shared, item)) for item in items)
 
-    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def run_on_workers(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [question(*arguments)]
 
     def pack(self, value: Any) -> Callable[[], Any]:
@@ -79,7 +79,7 @@ class _DaskRunner:
         finally:
             self._client.cancel([*running, held])
 
-    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def run_on_workers(self, question: Callable[..., Any], *arguments: Any) -> list[Any]:
         self._client.wait_for_workers(1)
         return list(self._client.run(question, *arguments).values())
 

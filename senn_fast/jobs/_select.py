@@ -122,7 +122,7 @@ def _checked_chunks(
     """Yield each chunk's activations and labels, and which of its rows are in the sample."""
     for chunk in shard.chunks({}):
         n_rows = chunk.activations.n_rows
-        with shard.naming_rows(chunk.first):
+        with shard.locating_errors(chunk.first):
             values, labels = chunk.activations.read(slice(0, n_rows)).values, _labels(chunk)
         first, last = sampled.searchsorted([chunk.first, chunk.first + n_rows])
         is_sampled = np.zeros(n_rows, bool)

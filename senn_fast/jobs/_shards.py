@@ -16,7 +16,7 @@ from senn_fast.jobs._formats.table import Table, rows_per_chunk
 from senn_fast.jobs._source import Source
 
 VALUES_PER_SHARD = 2**24
-HALVES = "concepts", "labels"
+TARGETS = "concepts", "labels"
 
 
 class Chunk(NamedTuple):
@@ -69,14 +69,14 @@ class Shard:
         first = self.start
         for values in self._activations():
             taken = {name: reader.take(len(values)) for name, reader in readers.items()}
-            with self.naming_rows(first):
+            with self.locating_errors(first):
                 is_widened = self.is_double and values.dtype.kind in "biuf"
                 rows = Activations(
                     values.astype(np.float64, copy=False) if is_widened else values,
                     tuple(form.convert(taken[name]) for name, form in self.context.items()),
                 )
             rows.columns = self.columns
-            concepts, labels = (_match_case(taken.get(name), names.get(name)) for name in HALVES)
+            concepts, labels = (_match_case(taken.get(name), names.get(name)) for name in TARGETS)
             yield Chunk(first, rows, concepts, labels, taken.get("groups"), taken.get("weights"))
             first += len(values)
 
@@ -91,7 +91,7 @@ class Shard:
             yield from (values[first : first + size] for first in range(0, len(values), size))
 
     @contextlib.contextmanager
-    def naming_rows(self, first: int) -> Iterator[None]:
+    def locating_errors(self, first: int) -> Iterator[None]:
         """Turn an error about a chunk, or one of its rows, into one about its file."""
         try:
             yield

@@ -97,7 +97,7 @@ class Binned(NamedTuple):
         return self.run.part(int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
 
 
-def laid_out(
+def concatenated(
     scores: Mapping[Group, SortedScores],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Return the values, offsets and weights of all groups end to end, for ``Binned.of``."""

@@ -114,7 +114,7 @@ def _survey_shard(_: None, shard: Shard) -> dict[Any, _GroupStats]:
     for first in range(shard.start, shard.stop, size := rows_per_chunk(1)):
         n_rows = min(size, shard.stop - first)
         taken = {name: reader.take(n_rows) for name, reader in readers.items()}
-        with shard.naming_rows(first):
+        with shard.locating_errors(first):
             weights = GroupsAndWeights(_dummy_rows(n_rows), None, taken.get("weights")).weights
         values, indices = [None], np.zeros(n_rows, np.intp)
         if "groups" in taken:

@@ -77,8 +77,8 @@ def check_file_is_ours(path: Path, kind: str) -> None:
         raise IsADirectoryError(f"{path} is a folder; name a file to write")
     if path.exists():
         with path.open("rb") as file:
-            opening = file.read(2**16)
-        if opening and f'"senn_fast.{kind}"'.encode() not in opening:
+            first_rows = file.read(2**16)
+        if first_rows and f'"senn_fast.{kind}"'.encode() not in first_rows:
             raise FileExistsError(f"{path} exists and is not a {kind}; write somewhere else")
 
 

@@ -41,7 +41,7 @@ def test_workers_give_the_in_memory_result(job, client):
 def test_a_local_cluster_listens_on_loopback_alone_and_ends(job):
     before = set(psutil.Process().children(recursive=True))
     with _runners.runner(2, None) as tasks:
-        workers = [psutil.Process(pid) for pid in tasks.ask_all(os.getpid)]
+        workers = [psutil.Process(pid) for pid in tasks.run_on_workers(os.getpid)]
         sockets = [own for p in (psutil.Process(), *workers) for own in p.net_connections()]
         assert {own.laddr.ip for own in sockets} == {"127.0.0.1"}
     assert len(set(workers) - before) == 2

@@ -116,7 +116,7 @@ def test_the_merge_on_disk_sorts_as_memory_does(tmp_path, monkeypatch, seed, is_
 
     for number in range(5):
         parts.append({"large": scores(300), f"small {number % 2}": scores(10)})
-        values, offsets, weights = _sorting.laid_out(parts[-1])
+        values, offsets, weights = _sorting.concatenated(parts[-1])
         weights = mapped(weights, f"w{number}.npy") if is_weighted else None
         values = mapped(values, f"{number}.npy")
         stored.append(_sorting.Binned.of(values, offsets, weights, list(parts[-1])))

@@ -286,7 +286,7 @@ def test_a_context_of_arrow_tensors(job):
     parquet.write_table(pa.table({"theta": column}), path := job.folder / "theta.parquet")
     with runner(None, None) as tasks:
         inputs = Inputs(tasks, {"activations": job.paths["activations"], "context[0]": path}, {})
-    np.testing.assert_array_equal(inputs.opening().context.arrays[0], theta[:256])
+    np.testing.assert_array_equal(inputs.first_rows().context.arrays[0], theta[:256])
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".npz"])

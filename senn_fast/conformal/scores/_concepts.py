@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._ball import leading
+from senn_fast._ball import top_k_mask
 from senn_fast._core import categories, options
 from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
@@ -253,7 +253,7 @@ class WeightedL1(ConceptRule):
         if self.k is None:
             return sigmoid(-values), self.tail_weight * sigmoid(values)
         xp = namespace(values)
-        weights = xp.where(leading(activations, self.k), xp.ones_like(values), self.tail_weight)
+        weights = xp.where(top_k_mask(activations, self.k), xp.ones_like(values), self.tail_weight)
         return weights * sigmoid(-values), weights * sigmoid(values)
 
     def _row_scores(self, activations: Values, truth: Values) -> Values:

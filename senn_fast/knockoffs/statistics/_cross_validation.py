@@ -73,7 +73,7 @@ def _best(fits: Iterable[PenalisedFit], advance: Callable[[int], object]) -> Pen
 
 
 def _alpha_max(penalty: Penalty, correlations: Tensor) -> Tensor:
-    return penalty.pulls(correlations).amax(-1).clamp(min=1e-12)
+    return penalty.dual_norms(correlations).amax(-1).clamp(min=1e-12)
 
 
 def _newton_fits(

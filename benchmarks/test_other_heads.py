@@ -95,7 +95,6 @@ def test_one_row_against_the_forward_pass(benchmark, report, trained, kind):
     report("time over the forward pass's", seconds / theirs, at_most=300)
 
 
-@pytest.mark.filterwarnings("ignore:label sets will be slow")
 def test_evaluations_of_gradient_boosting(report, one_model, monkeypatch):
     spare, held, test = one_model.spare, one_model.calibration, one_model.test
     boosting = HistGradientBoostingClassifier(max_iter=40, max_depth=4, l2_regularization=1)

@@ -24,8 +24,8 @@ from .conformal._predictor import ConformalPredictor as ConformalPredictor
 from .conformal._sets import PredictionSets as PredictionSets
 from .conformal._unsenn import UnSENN as UnSENN
 from .knockoffs._decisions import knockoff_threshold as knockoff_threshold
-from .knockoffs.samplers._gaussian import gaussian_knockoffs as gaussian_knockoffs
 from .knockoffs._diagnostics import compare_samplers as compare_samplers
 from .knockoffs._selector import KnockoffSelector as KnockoffSelector
+from .knockoffs.samplers._gaussian import gaussian_knockoffs as gaussian_knockoffs
 
 __version__: str

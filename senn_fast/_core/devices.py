@@ -72,7 +72,7 @@ def converted(values: Values, dtype: Any) -> Values:
 
 
 def positions(values: Values) -> Values:
-    """Return 0, 1, ... for the rows of an array, beside it."""
+    """Return 0, 1, ... for the rows of an array, on its device."""
     return namespace(values).arange(len(values), device=values.device)
 
 

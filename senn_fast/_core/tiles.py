@@ -54,6 +54,7 @@ def as_tensor(
     if not isinstance(values, np.ndarray):
         own = getattr(torch, dtype.name) if values.is_floating_point() else values.dtype
         return values.to(device, own, copy=copy)
+    values = values.copy() if min(values.strides, default=0) < 0 else values  # torch has none
     own = dtype if values.dtype.kind == "f" else values.dtype
     if copy:
         return torch.tensor(values.astype(own, "C", copy=False), device=device)

@@ -98,7 +98,7 @@ class ModuleHeadWithoutGradient(ModuleHead):
     def _why_unsearchable(
         self, own: torch.Tensor, near: torch.Tensor, far: torch.Tensor
     ) -> str | None:
-        is_smooth = (near != own).any(1).float().mean() > 0.9
+        is_smooth = ((near - own).abs() > 0).any(1).float().mean() > 0.9
         return super()._why_unsearchable(own, near, far) or (NO_GRADIENT if is_smooth else None)
 
 

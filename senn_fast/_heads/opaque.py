@@ -126,7 +126,7 @@ class OpaqueHead(BaseHead):
         if not agree(self.logits(inputs, context), logits):
             raise ValueError(
                 "the head gives two answers for one input, so no set built on it could keep its "
-                "promise. Pass the module itself, or call .eval() on what the function uses"
+                "guarantee. Pass the module itself, or call .eval() on what the function uses"
             )
         for values in filter(torch.is_floating_point, (inputs, *context)):
             values[half:] = 0.25 + 0.5 * values[half:]

@@ -109,7 +109,7 @@ class Activations:
         return copy.deepcopy(self.read(slice(0, min(self.n_rows, _ROWS_IN_SAMPLE))).on_host())
 
     def new(self, width: int | None, dtype: Any) -> Values:
-        """Return an empty result beside the activations: ``(N, width)``, or ``(N,)``."""
+        """Return an empty result on the activations' device: ``(N, width)``, or ``(N,)``."""
         return empty(self.n_rows if width is None else (self.n_rows, width), dtype, self.device)
 
     def held_in(self, data: Values, context: tuple[np.ndarray, ...]) -> "Activations":

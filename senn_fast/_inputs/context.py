@@ -1,4 +1,4 @@
-"""Side inputs: rows that the head takes beside the activations, and that no search changes."""
+"""Side inputs: rows that the head takes on the activations' device, and that no search changes."""
 
 import math
 

@@ -167,7 +167,7 @@ class Concepts:
         return to_device(_zero_or_one(to_numpy(values), rows, "concepts", advice), device)
 
     def matrix(self, batch: Batch) -> Values:
-        """Return a bool matrix beside the batch, whichever way the concepts were given."""
+        """Return a bool matrix on the batch's device, whichever way the concepts were given."""
         values = self.read(batch.rows, device_of(batch.values))
         return values[:, None] == positions(batch.values.T) if self.one_per_row else values
 

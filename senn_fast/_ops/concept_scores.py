@@ -23,7 +23,7 @@ def concept_scores(
     """Compute ``topk_score``, outside any compiler."""
     rows = Activations(activations)
     if concepts is None and k is None:
-        raise ValueError("pass concepts, k or both: with neither, no concept leads")
+        raise ValueError("pass concepts, k or both: with neither, there are no top-k concepts")
     k = None if k is None else options.count(k, "k")
     options.check_k_fits(k, rows.n_concepts)
     tail_weight = options.non_negative(tail_weight, "tail_weight")
@@ -60,22 +60,22 @@ def _in_torch(
 ) -> np.ndarray:
     """Return each row's score, or NaN if the row is not finite.
 
-    ``concepts`` is ``(N,)`` int64, ``(N, C)`` bool, or ``None`` to take the leading concepts for
-    the true ones. The leading concepts are the ``k`` largest, or with ``k=0`` the true ones.
+    ``concepts`` is ``(N,)`` int64, ``(N, C)`` bool, or ``None`` to take the top-k concepts for
+    the true ones. The top-k concepts are the ``k`` largest, or with ``k=0`` the true ones.
     """
     scores = np.empty(len(activations), activations.dtype)
     with repeatable(device := device or torch.device("cpu")):
         for tile in tiles(np.arange(len(activations))):
             values = torch.as_tensor(activations[tile.items], device=device)
             largest = values.argsort(dim=1, descending=True, stable=True)[:, :k]
-            leads = torch.zeros_like(values, dtype=torch.bool).scatter(1, largest, True)
+            is_top = torch.zeros_like(values, dtype=torch.bool).scatter(1, largest, True)
             truth = (
-                leads if concepts is None else torch.as_tensor(concepts[tile.items], device=device)
+                is_top if concepts is None else torch.as_tensor(concepts[tile.items], device=device)
             )
             if truth.ndim == 1:
                 truth = truth[:, None] == torch.arange(values.shape[1], device=device)
             errors = torch.where(truth, -values, values).sigmoid()
-            total = torch.where(leads if k else truth, errors, tail_weight * errors).sum(1)
+            total = torch.where(is_top if k else truth, errors, tail_weight * errors).sum(1)
             total[~values.isfinite().all(1)] = torch.nan
             tile.store(scores, total)
     return scores

@@ -32,7 +32,7 @@ def pgd_search(
     Args:
         steps: the most steps to take.
         step_size: the factor of the gradient in each step.
-        margin: the paper's beta, the lead at which the descent and so the witness stops.
+        margin: the paper's beta, the margin at which the descent and so the witness stops.
 
     The other arguments are those of ``label_search``.
     """

@@ -15,13 +15,13 @@ def topk_score(
 ) -> Array:
     """Return each row's concept score, ``sum_j w_j * |c_j - sigmoid(a_j)|``.
 
-    ``w_j`` is 1 for the leading concepts and ``tail_weight`` for the rest. The leading concepts
+    ``w_j`` is 1 for the top-k concepts and ``tail_weight`` for the rest. The top-k concepts
     are the ``k`` largest activations (ties: lower index first), or without ``k`` the true ones.
 
     Args:
         activations: ``(N, C)`` concept logits.
         concepts: the truth ``c``, as ``(N,)`` indices or ``(N, C)`` of 0 and 1. Without it ``c``
-            is 1 for the leading concepts, and the score measures the model's confidence.
+            is 1 for the top-k concepts, and the score measures the model's confidence.
         k: the paper's K.
         tail_weight: the paper's lambda_2.
         backend: ``"cuda"``, ``"native"``, ``"numba"`` or ``"reference"``. What ``"auto"`` picks

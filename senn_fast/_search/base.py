@@ -17,7 +17,7 @@ from senn_fast._search.region import Region
 
 
 class LabelPairs(NamedTuple):
-    """The ``(P,)`` rows and labels to search, in row order, beside the activations."""
+    """The ``(P,)`` rows and labels to search, in row order, on the activations' device."""
 
     rows: Values
     labels: Values
@@ -63,6 +63,7 @@ class Search(ABC):
     name: ClassVar[str]
     method: ClassVar[str]
     version: ClassVar[int]
+    needs_gradient: ClassVar[bool] = True
     is_exact: ClassVar[bool] = False
     is_repeatable: ClassVar[bool] = True
     uses_bound: ClassVar[bool] = True
@@ -83,7 +84,7 @@ class Search(ABC):
         """Raise unless it can search this head."""
         if head.unsearchable:
             raise ValueError(head.unsearchable)
-        if not head.has_gradient:
+        if cls.needs_gradient and not head.has_gradient:
             raise ValueError(
                 f"the {cls.name} search needs gradients; the greedy one does not. {NO_GRADIENT}"
             )

@@ -71,7 +71,12 @@ class Exact(Search):
         return least
 
     def _solve(
-        self, head: PreparedHead, region: Region, pairs: LabelPairs, min_margin: float, out: Values | None
+        self,
+        head: PreparedHead,
+        region: Region,
+        pairs: LabelPairs,
+        min_margin: float,
+        out: Values | None,
     ) -> Values:
         """Return the size of the smallest change after which each label leads by ``min_margin``.
 

@@ -15,9 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._ball import Ball
 from senn_fast._core.lazy import torch
-from senn_fast._heads.base import BaseHead
 from senn_fast._search import walk
 from senn_fast._search.greedy import Greedy
 from senn_fast._search.objective import MarginObjective
@@ -45,17 +43,13 @@ class GradientFreeGreedy(Greedy):
     """What ``method="greedy"`` runs on a head without gradients."""
 
     name, version, passes = "gradient_free_greedy", 1, 256
+    needs_gradient = False
 
     @classmethod
     def settings(cls) -> dict[str, Any]:
         steps = {"sweep_steps": _SWEEP_STEPS, "candidates": _CANDIDATES, "lengths": _LENGTHS}
         sweeps = {"sweeps": _SWEEPS, "widening": _WIDENING, "logit_of_zero": _LOGIT_OF_ZERO}
         return {"name": cls.name, "version": cls.version, **walk.SETTINGS, **steps, **sweeps}
-
-    @classmethod
-    def check(cls, head: BaseHead, ball: Ball) -> None:
-        if head.unsearchable:
-            raise ValueError(head.unsearchable)
 
     def _planner(self, objective: MarginObjective, rows: np.ndarray) -> Planner:
         return _SweepPlanner(objective, rows)

@@ -72,7 +72,7 @@ class Greedy(Search):
                 radii[own], spent[own], stalled[own] = map(to_numpy, results)
                 if out is not None:
                     out[own] = to_device_of(ended.activations, out)
-        if head.given.has_gradient and len(own := np.flatnonzero(stalled)):
+        if self.needs_gradient and len(own := np.flatnonzero(stalled)):
             changed = None if out is None else out[own]
             least = -walk.rounded_up(-torch.from_numpy(within[own])).max().item()
             again = LabelPairs(rows[own], labels[own])

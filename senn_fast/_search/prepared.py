@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._ball import Ball, top_k_mask, per_concept
+from senn_fast._ball import Ball, per_concept, top_k_mask
 from senn_fast._core.batches import batch_size
 from senn_fast._core.devices import (
     Values,
@@ -36,7 +36,7 @@ class PreparedHead:
 
     Labels whose last-layer weights are equal tie everywhere. Ties count, so searches see such
     duplicates as one label. A batch may be on the host or on a GPU: it is moved to where the
-    backend wants it, and the results come back beside it.
+    backend wants it, and the results come back on its device.
 
     Args:
         dtype: that of the activations.
@@ -134,7 +134,7 @@ class PreparedHead:
         return labels if duplicates is None else to_device_of(duplicates, labels)[labels]
 
     def for_all_labels(self, table: Values, batch: Batch) -> Values:
-        """Return a table of the distinct labels with a column for every label, beside the batch."""
+        """Give a table of the distinct labels a column for every label, on the batch's device."""
         table = to_device_of(table, batch.values)
         if self.duplicate_labels is None:
             return table

@@ -17,19 +17,16 @@ from senn_fast._search.gradient_free import GradientFreeGreedy
 from senn_fast._search.greedy import Greedy
 from senn_fast._search.pgd import Pgd
 
-SEARCHES: dict[tuple[str, int], type[Search]] = {
-    (search.name, search.version): search
-    for search in (Adaptive, Exact, GradientFreeGreedy, Greedy, Pgd)
-}
+SEARCHES: tuple[type[Search], ...] = (Adaptive, Exact, GradientFreeGreedy, Greedy, Pgd)
+"""A ``method`` stands for the last of these that has it and suits the head. None ever goes."""
 
-_BY_METHOD: dict[str, type[Search]] = {"adaptive": Adaptive, "exact": Exact, "greedy": Greedy}
-METHODS = ("auto", *_BY_METHOD)
+METHODS = ("auto", *dict.fromkeys(search.method for search in SEARCHES if search is not Pgd))
 
 
 def saved_search(settings: dict[str, Any]) -> type[Search]:
     """Return the search that wrote these settings."""
-    search = SEARCHES.get((settings["name"], settings["version"]))
-    if search is None or search.settings() != settings:
+    search = next((search for search in SEARCHES if search.settings() == settings), None)
+    if search is None:
         raise ValueError(
             f"the calibration was made with another search than this release has: {settings}. "
             "Upgrade senn_fast, or calibrate again"
@@ -44,9 +41,8 @@ def radius_search(method: str, head: BaseHead, ball: Ball, backend: Backend) -> 
             method = "greedy"
         else:  # the simplex runs on the host alone
             method = "exact" if Exact.applies(head, ball) and not backend.on_gpu else "adaptive"
-    search = _BY_METHOD[method]
-    if search is Greedy and not head.has_gradient:
-        search = GradientFreeGreedy
+    named = [search for search in SEARCHES if search.method == method]
+    search = ([x for x in named if head.has_gradient or not x.needs_gradient] or named)[-1]
     search.check(head, ball)
     return search
 

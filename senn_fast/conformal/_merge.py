@@ -22,7 +22,7 @@ def merge(parts: Sequence[Calibration]) -> Calibration:
 def check_rows_differ(calibration: Calibration) -> None:
     if len(set(calibration.signatures)) < len(calibration.signatures):
         raise ValueError(
-            "the same rows would be in the calibration twice, which breaks its promise: two "
+            "the same rows would be in the calibration twice, which breaks its guarantee: two "
             "batches have the same length and open with the same 16 rows"
         )
 

@@ -16,8 +16,8 @@ class Metrics:
 
     Attributes:
         rule: the rule's name.
-        guaranteed: whether it promises a coverage of ``1 - alpha``.
-        coverage: the share that the rule makes its promise about.
+        guaranteed: whether it guarantees a coverage of ``1 - alpha``.
+        coverage: the share that the rule gives its guarantee for.
         interval: the 95% Clopper-Pearson interval of the coverage. It is approximate for
             ``"recall"``, ``"per_concept"`` and ``"exclusive"`` where rows have several true
             concepts.
@@ -107,7 +107,7 @@ def _cells(metrics: Metrics) -> list[str]:
 def summarise(
     calibration: Calibration, alpha: float, all_counts: Sequence[GroupCounts]
 ) -> Evaluation:
-    """Return the figures over all the tallies, and over those of each group."""
+    """Return the figures over all the counts, and over those of each group."""
     by_group = defaultdict(list)
     for part in all_counts:
         by_group[part.group].append(part)

@@ -34,7 +34,7 @@ from senn_fast.conformal.scores._unsenn import Transfer
 class ConformalPredictor:
     """Concept sets and label sets that miss the truth at most ``alpha`` of the time.
 
-    The promise holds for new rows that are exchangeable with the calibration rows, which the
+    The guarantee holds for new rows that are exchangeable with the calibration rows, which the
     model must not have been trained on. Each kind of set keeps it; the two together keep
     ``1 - 2 * alpha``.
 
@@ -46,8 +46,8 @@ class ConformalPredictor:
             ``"weighted_l1"``, or a ``ConceptScore``, as those of ``senn_fast.rules`` are.
         label_rule: ``"radius"``, ``"lac"``, ``"aps"``, ``"raps"``, ``"saps"``, ``"transfer"``,
             ``"prototype"``, ``"naive"``, or a ``LabelScore``.
-        class_conditional: whether each label has a threshold of its own, so that the promise holds
-            within each class.
+        class_conditional: whether each label has a threshold of its own, so that the guarantee
+            holds within each class.
         ball: the changes that a search may make.
         concept_names: by default, the columns of a data frame of activations.
         label_names: with names, concepts and labels may be given as strings. By default, a
@@ -112,8 +112,8 @@ class ConformalPredictor:
                 head is called as ``head(activations, *context)``.
             logits: the model's own logits or probabilities. It is an error if the head does not
                 reproduce them.
-            concept_mask: ``(N, C)``, true where ``concepts`` is known. The promise is about those.
-            groups: ``(N,)`` names or numbers. The promise then holds within each group.
+            concept_mask: ``(N, C)``, true where ``concepts`` is known. The guarantee covers those.
+            groups: ``(N,)`` names or numbers. The guarantee then holds within each group.
             weights: ``(N,)``, for covariate shift: how much likelier each row's input is among
                 new rows than among calibration rows, up to a constant factor.
 

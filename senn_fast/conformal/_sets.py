@@ -23,8 +23,8 @@ class PredictionSets:
     """What ``ConformalPredictor.predict`` returns; users do not construct it.
 
     Attributes:
-        guaranteed: whether the sets keep a promise, as all do but those of the label rules
-            ``"transfer"``, ``"prototype"`` and ``"naive"``.
+        guaranteed: whether the sets have a coverage guarantee, as all do but those of the label
+            rules ``"transfer"``, ``"prototype"`` and ``"naive"``.
         backend: the name of the backend that built the label sets; ``None`` without them.
     """
 

@@ -9,9 +9,9 @@ from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._kernels.table import Backend
 from senn_fast.conformal._label_calibration import LabelCalibration
 
-_SLOW_SECONDS_A_ROW = 5e-3
+_SLOW_SECONDS_A_ROW = 0.01
 _BATCH_SIZES = 4, 16, 64, 256
-_LONGEST_TRIAL_SECONDS = 1.5
+_LONGEST_TRIAL_SECONDS = 2.0
 
 
 def warn_if_slow(target: LabelCalibration, rows: Activations, thresholds: np.ndarray) -> None:

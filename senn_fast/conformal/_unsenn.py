@@ -12,7 +12,7 @@ from senn_fast.conformal.scores._unsenn import Transfer
 class UnSENN(ConformalPredictor):
     """Algorithm 1 of the unSENN paper: ``"weighted_l1"`` concept sets, ``"transfer"`` label sets.
 
-    Both are calibrated on concepts alone. The concept sets keep their promise. The label sets
+    Both are calibrated on concepts alone. The concept sets keep their guarantee. The label sets
     carry none, since ``step_size`` decides them: ``evaluate`` shows what they get.
 
     Args:

@@ -126,7 +126,7 @@ def _result_of(all_counts: list[GroupCounts]) -> _workspace.Result:
 
 
 def _counts_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCounts]:
-    def tally(place: int, own: dict[str, Any], name: str) -> CoverageCounts | None:
+    def counts(place: int, own: dict[str, Any], name: str) -> CoverageCounts | None:
         if name not in own:
             return None
         hits, *counts = own[name]
@@ -134,6 +134,8 @@ def _counts_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCount
         return CoverageCounts._make([Fraction(hits), *counts, *by_class])
 
     return [
-        GroupCounts(own.get("group"), own["n_rows"], *(tally(place, own, name) for name in TARGETS))
+        GroupCounts(
+            own.get("group"), own["n_rows"], *(counts(place, own, name) for name in TARGETS)
+        )
         for place, own in enumerate(facts.get("groups", [facts]))
     ]

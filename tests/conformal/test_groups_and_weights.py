@@ -1,4 +1,4 @@
-"""Groups, classes and weights: their promises, and what they mean exactly."""
+"""Groups, classes and weights: their guarantees, and what they mean exactly."""
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ def calibrated(rows=HELD, *, groups=None, weights=None, head=HEAD, **options):
 
 
 def assert_covers(coverages, alpha):
-    """Each column is one promise, and each row one calibration."""
+    """Each column is one guarantee, and each row one calibration."""
     mean, error = np.mean(coverages, 0), np.std(coverages, 0) / len(coverages) ** 0.5
     assert (mean + 3 * error >= 1 - alpha).all(), mean
 
@@ -127,7 +127,7 @@ def test_each_class_and_each_group_is_covered_where_the_plain_sets_fail_one(rule
     assert (np.mean(results["plain"], 0)[[0, -1]] < 0.77).all()
 
 
-def test_weights_restore_the_promises_under_covariate_shift():
+def test_weights_restore_the_guarantees_under_covariate_shift():
     logits = np.sort(logits_of(MODULE, ROWS))
     ratio = 0.05 + expit(3 - 3 * (logits[:, -1] - logits[:, -2])) * expit(-2 * ROWS.sum(1))
     ratio, plain, weighted = ratio**1.5, [], []

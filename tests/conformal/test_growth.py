@@ -48,7 +48,7 @@ def test_updating_and_merging_give_the_one_calibration(options, extras, tmp_path
     assert scores_of(first.merge(third, second), tmp_path) == expected
 
 
-def test_calibrations_with_other_seeds_keep_the_promise_when_merged():
+def test_calibrations_with_other_seeds_keep_the_guarantee_when_merged():
     coverages = []
     for seed in range(60):
         parts = np.random.default_rng(seed).permutation(900)

@@ -1,4 +1,4 @@
-"""Each rule's promise, by simulation.
+"""Each rule's guarantee, by simulation.
 
 With 16 calibration rows at alpha 0.2 the rank is 14, so the coverage is exactly 14/17 = 0.824.
 A rank that is off by one gives 0.765 or 0.882, far outside the tolerance.

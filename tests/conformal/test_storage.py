@@ -12,7 +12,7 @@ import senn_fast as sf
 from senn_fast import _kernels
 from senn_fast._search import adaptive
 from senn_fast.conformal import _storage
-from tests.support import BALLS, make_module, make_task
+from tests.support import BALLS, make_deep_module, make_module, make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(100)
 SAVED = Path(__file__).parent / "saved"
@@ -174,3 +174,42 @@ def test_files_of_format_1_with_groups_weights_or_context(name):
     sets = predictor.predict(expected["rows"], **extras)
     assert (sets.concepts == expected[f"{name}.concepts"]).all()
     assert (sets.labels == expected[f"{name}.labels"]).all()
+
+
+@pytest.mark.parametrize(("name", "kind"), [("deep", "deep"), ("module", "sigmoid_tanh")])
+def test_files_of_format_1_keep_the_adaptive_search_on_heads_that_are_not_fused(name, kind):
+    expected = safetensors.numpy.load_file(SAVED / "v1-expected-unfused.safetensors")
+    predictor = sf.ConformalPredictor.load(SAVED / f"v1-{name}.safetensors", make_deep_module(kind))
+    assert predictor.label_rule == sf.rules.Radius("adaptive", patience=None)
+    assert (predictor.predict(expected["rows"]).labels == expected[f"{name}.labels"]).all()
+    assert (predictor.p_values(expected["rows"]) == expected[f"{name}.p_values"]).mean() > 0.95
+
+
+class Gap(sf.rules.LabelScore):
+    def scores(self, batch):
+        return batch.logits.amax(1, keepdim=True) - batch.logits + batch.uniform[:, None]
+
+
+class Halved(sf.rules.Joint):
+    def scores(self, batch):
+        return -batch.activations / 2
+
+
+NOT_STORED = {
+    "greedy": {"head": make_deep_module("sigmoid_tanh")},
+    "gradient-free": {"head": lambda rows: np.sin(rows[:, :5])},
+    "per-row": {},
+    "classifier": {},
+    "own-scores": {"label_rule": Gap(), "concept_rule": Halved()},
+}
+
+
+@pytest.mark.parametrize("name", NOT_STORED)
+def test_files_of_format_2_give_the_sets_that_they_gave_when_written(name):
+    expected = safetensors.numpy.load_file(SAVED / "v2-expected.safetensors")
+    predictor = sf.ConformalPredictor.load(SAVED / f"v2-{name}.safetensors", **NOT_STORED[name])
+    context = (expected["theta"],) if name == "per-row" else None
+    sets = predictor.predict(expected["rows"], context=context)
+    assert (sets.concepts == expected[f"{name}.concepts"]).all()
+    assert (sets.labels == expected[f"{name}.labels"]).all()
+    assert predictor.label_names == (tuple("12345") if name == "classifier" else None)

@@ -8,7 +8,7 @@ import senn_fast as sf
 from senn_fast._kernels import gpu as gpu_checks
 from senn_fast._kernels.fingerprint import fingerprints
 from tests.regressions import make_classes, make_columns, make_numbers
-from tests.support import BALLS, C, M, assert_valid_witness, make_task
+from tests.support import BALLS, C, M, assert_valid_witness, make_deep_module, make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(60)
 
@@ -96,6 +96,16 @@ def test_other_backends_take_gpu_arrays_too(gpu, backend_name):
     np.testing.assert_array_equal(down(found), sf.pgd_search(HEAD, ROWS, 1, **options).found)
     scores = sf.topk_score(up(ROWS), up(LABELS), k=2, backend=backend_name)
     np.testing.assert_allclose(down(scores), sf.topk_score(ROWS, LABELS, k=2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["deep", "gelu"])
+def test_the_greedy_search_stays_on_the_heads_device(gpu, kind):
+    head, expected = make_deep_module(kind).cuda(), sf.label_search(make_deep_module(kind), ROWS, 1)
+    for rows in up(ROWS), ROWS:
+        result = sf.label_search(head, rows, 1)
+        assert (torch.as_tensor(result.found).cpu().numpy() == expected.found).mean() > 0.99
+    row, label = np.argwhere(result.found & (sf.label_search(head, ROWS, 0).found == 0))[0]
+    assert head(up(result.witness(row, label)[None])).argmax() == label
 
 
 def test_fingerprints_are_the_hosts(gpu):

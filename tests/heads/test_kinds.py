@@ -154,12 +154,13 @@ def test_a_program_exported_for_one_batch_size_says_so():
         sf.label_radius(compiled(torch.export.export, (torch.tensor(ROWS),)), ROWS)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_calibration_that_will_be_slow_says_so_with_the_rate(monkeypatch):
-    """The clock is the head's own: each row that it is given takes it a millisecond."""
+    """The clock is the head's own: each row that it is given takes it 3 ms."""
     clock = [0.0]
 
     def head(rows):
-        clock[0] += 1e-3 * len(rows)
+        clock[0] += 3e-3 * len(rows)
         return MODULE(rows)
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])

@@ -24,6 +24,7 @@ def test_autograd_finds_what_the_fused_kernels_find(kind, scale):
     fused = sf.label_radius(module, rows)
     opaque = sf.label_radius(lambda a: module(a), rows, method="adaptive")
     assert (opaque <= fused * 1.02).mean() >= 0.95
+    assert (opaque <= fused * 1.5).all()
 
 
 @pytest.mark.parametrize("ball", [BALLS["plain"], BALLS["all"]])

@@ -16,9 +16,7 @@ from sklearn.svm import SVC, LinearSVC
 import senn_fast as sf
 from tests.support import lp_radius, make_rows, noisy_labels
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:label sets will be slow"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 X = make_rows(700, 4)
 Y = noisy_labels(3 * X[:, :3])

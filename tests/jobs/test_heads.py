@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from senn_fast.jobs._cutoffs import SavedCalibration
+from sklearn.tree import DecisionTreeClassifier
 
 import senn_fast as sf
 from senn_fast._cli import main
@@ -226,3 +227,23 @@ def test_what_a_factory_prints_stays_out_of_the_json(job, capsys):
     flags = "--activations activations --labels labels --label-rule lac --out c --json"
     assert main(["calibrate", "--head=mine.heads:prints", *flags.split()]) == 0
     assert json.loads(capsys.readouterr().out)["n_rows"] == N_ROWS
+
+
+class Gap(sf.rules.LabelScore):
+    def scores(self, batch):
+        return batch.logits.amax(1, keepdim=True) - batch.logits
+
+
+@pytest.mark.parametrize("classes", [[1, 2, 3, 4, 5], list("vwxyz")], ids=str)
+def test_a_classifier_with_its_own_classes_and_a_score_of_ones_own(job, classes):
+    rows, labels = job.activations, np.array(classes)[job.labels]
+    head = DecisionTreeClassifier(max_depth=4, random_state=0).fit(rows, labels)
+    Path("y.csv").write_text("\n".join(["label", *map(str, labels)]))
+    np.save("x.npy", rows)
+    shared = {"head": head, "label_rule": Gap()}
+    sf.jobs.calibrate("x.npy", labels="y.csv", out="cal.safetensors", **shared)
+    report = sf.jobs.evaluate("x.npy", labels="y.csv", calibration="cal.safetensors", **shared)
+    expected = sf.ConformalPredictor(**shared).calibrate(rows, labels=labels)
+    assert report == expected.evaluate(rows, labels=labels)
+    with pytest.raises(ValueError, match="label_rule=Gap"):
+        sf.jobs.predict("x.npy", calibration="cal.safetensors", head=head, out="sets")

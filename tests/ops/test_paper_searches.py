@@ -120,7 +120,7 @@ def test_prototype_score_is_algorithm_2(backend, kind, ball_name):
     np.testing.assert_allclose(scores, expected, rtol=1e-3, atol=1e-5)
 
 
-def test_the_cross_entropy_counts_twins(backend):
+def test_the_cross_entropy_counts_duplicate_labels(backend):
     head = sf.Head([[[1.0], [0.0], [0.0]]], [None])
     score = sf.prototype_score(
         head, [[0.0]], [0], max_loss=0, step_size=1, steps=1, backend=backend

@@ -29,8 +29,8 @@ WHOLE_VECTORS = (
 class ConceptRule(BuiltIn, ConceptScore):
     """A concept score, and the guarantee that its calibration gives.
 
-    ``truth`` is a bool ``(N, C)`` matrix; thresholds are ``(N or 1, bins)``. Both are beside the
-    activations, which may be on a GPU. Calibration scores are kept on the host.
+    ``truth`` is a bool ``(N, C)`` matrix; thresholds are ``(N or 1, bins)``. Both are on the
+    activations' device. Calibration scores are kept on the host.
     """
 
     def scores(self, batch: ScoreBatch) -> torch.Tensor:
@@ -60,7 +60,7 @@ class ConceptRule(BuiltIn, ConceptScore):
     def _coverage(
         self, sets: np.ndarray, truth: np.ndarray, contains: np.ndarray
     ) -> tuple[Fraction | int, int]:
-        """Return the sum of what the rule promises about each row, and how many rows count."""
+        """Return the sum of what the rule guarantees about each row, and how many rows count."""
         counts = truth.any(axis=1)
         return contains[counts].sum(), counts.sum()
 
@@ -70,7 +70,7 @@ class Recall(ConceptRule):
     """``"recall"``: on average, at least ``1 - alpha`` of a row's true concepts are in its set.
 
     This is conformal risk control (Angelopoulos et al. 2024). Rows with no true concept are left
-    out of the calibration, and of the promise.
+    out of the calibration, and of the guarantee.
     """
 
     _name = "recall"
@@ -121,7 +121,7 @@ class Recall(ConceptRule):
 class Joint(ConceptRule):
     """``"joint"``: with probability at least ``1 - alpha``, all true concepts are in the set.
 
-    Rows with no true concept are left out of the calibration, and of the promise.
+    Rows with no true concept are left out of the calibration, and of the guarantee.
     """
 
     _name = "joint"
@@ -183,11 +183,9 @@ class Exclusive(ConceptRule):
             )
         return categories.group_codes(self.groups or [0] * n_concepts, n_concepts)
 
-    def _members(self, beside_this: Values) -> list[Values]:
-        codes = self._codes(beside_this.shape[1])
-        return [
-            to_device_of(np.flatnonzero(codes == g), beside_this) for g in range(codes.max() + 1)
-        ]
+    def _members(self, like: Values) -> list[Values]:
+        codes = self._codes(like.shape[1])
+        return [to_device_of(np.flatnonzero(codes == g), like) for g in range(codes.max() + 1)]
 
     def _scores(self, activations: Values) -> Values:
         xp, lags = namespace(activations), -activations

@@ -46,7 +46,7 @@ class CustomScore:
         return type(self.rule).__qualname__
 
     def scores(self, batch: ScoreBatch) -> Values:
-        """Return checked float64 scores, beside the batch."""
+        """Return checked float64 scores, on the batch's device."""
         scores = converted(self._table(self.rule.scores(batch), "scores", batch), np.float64)
         if namespace(scores).isnan(scores).any():
             row = batch._rows.rows.start + np.isnan(to_numpy(scores)).any(axis=1).argmax()

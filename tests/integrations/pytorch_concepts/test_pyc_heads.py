@@ -189,13 +189,18 @@ def test_sets_cover_and_the_model_accepts_their_witnesses(pyc, kind, concepts, t
     assert (logits[range(len(rows)), labels] >= logits.amax(1) - 1e-4).all()
 
 
-def test_explanations_show_probabilities(pyc):
-    model = build(pyc, "bottleneck", "binary")
+@pytest.mark.parametrize(
+    ("kind", "concepts"),
+    [("bottleneck", "binary"), ("embedding", "binary"), ("embedding", "mixed")],
+)
+def test_explanations_show_probabilities(pyc, kind, concepts):
+    model = build(pyc, kind, concepts)
     found = collect(model, [(INPUTS, zoo.truth(model, ["animal"], INPUTS))])
     predictor = sf.ConformalPredictor(found.head, concept_names=found.concept_names)
-    sets = predictor.calibrate(found.activations, labels=found.labels).predict(found.activations)
+    predictor.calibrate(found.activations, labels=found.labels, context=found.context)
+    sets = predictor.predict(found.activations, context=found.context)
     text = " ".join(sets.explain(row) for row in range(30))
-    changes = re.findall(r"(?:fur|fins|wings) (-?[\d.]+\d) -> (-?[\d.]+\d)", text)
+    changes = re.findall(r" (-?[\d.]+\d) -> (-?[\d.]+\d)", text)
     assert changes
     assert all(0 <= float(value) <= 1 for change in changes for value in change)
 

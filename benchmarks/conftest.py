@@ -32,7 +32,8 @@ def pytest_generate_tests(metafunc):
     chosen = [max(sources, key=lambda source: "sigmoid_mlp" in str(source))]
     for name, own in ("model", sources), ("one_model", chosen):
         if name in metafunc.fixturenames:
-            metafunc.parametrize(name, own, True, lambda source: Path(source).stem, "session")
+            ids = [Path(source).stem for source in own]
+            metafunc.parametrize(name, own, indirect=True, scope="session", ids=ids)
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -117,7 +117,7 @@ def test_evaluations_of_gradient_boosting(report, one_model, monkeypatch):
 
 
 @needs_glibc
-@every_kind
+@pytest.mark.parametrize("kind", ["layer_norm_gelu", "concept_embeddings"])
 def test_a_million_rows(report, trained, kind):
     """All rows share one context, as a million of them would take up to 13 GB."""
     head, _, test = trained[kind]

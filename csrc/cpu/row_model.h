@@ -23,9 +23,10 @@ class RowModel {
         const int concepts = model.concepts(), labels = model.labels();
         const float* weights = model.row_weights + row * concepts * labels;
         for (int j = 0; j < concepts; ++j)
-            std::copy_n(weights + j * labels, labels, layer.by_input.row(j));
+            copy_short(weights + j * labels, labels, layer.by_input.row(j));
         for (int m = 0; m < labels; ++m) {
             float* column = layer.by_output.row(m);
+#pragma GCC unroll 4
             for (int j = 0; j < concepts; ++j) column[j] = weights[j * labels + m];
         }
         std::copy_n(model.row_biases + row * labels, labels, layer.bias.data());
@@ -41,11 +42,23 @@ class RowModel {
         model.rounding_offset = model.relative_rounding * max_of(largest_bias);
     }
 
+    // The last block overlaps the one before, which is quicker than a call of memmove.
+    static SENN_INLINE void copy_short(const float* from, int size, float* to) {
+        if (size < kLanes) return void(std::copy_n(from, size, to));
+        for (int i = 0; i < size - kLanes; i += kLanes)
+            std::memcpy(to + i, from + i, sizeof(Floats));
+        std::memcpy(to + size - kLanes, from + size - kLanes, sizeof(Floats));
+    }
+
     static SENN_INLINE Floats largest_in_columns(const Matrix& matrix, int block) {
-        Floats largest{};
-        for (int i = 0; i < matrix.rows; ++i)
-            largest = max(largest, abs(blocks(matrix.row(i))[block]));
-        return largest;
+        Floats largest[4]{};  // for shorter chains
+        for (int i = 0; i < matrix.rows; i += 4)
+#pragma GCC unroll 4
+            for (int k = 0; k < 4; ++k) {
+                const float* row = matrix.row(std::min(i + k, matrix.rows - 1));
+                largest[k] = max(largest[k], abs(blocks(row)[block]));
+            }
+        return max(max(largest[0], largest[1]), max(largest[2], largest[3]));
     }
 
     const PackedModel& given_;

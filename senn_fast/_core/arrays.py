@@ -156,10 +156,9 @@ class Kind(NamedTuple):
     def rows(self, values: Values, columns: Sequence[Any] | None = None) -> Array:
         """Return ``values``, which has one entry or row per input row, as this kind."""
         if self.library == "torch":
-            torch = sys.modules["torch"]
-            tensor = torch.from_numpy(values) if type(values) is np.ndarray else values
-            is_there = self.place is None and type(values) is np.ndarray
-            return tensor if is_there else torch.as_tensor(tensor).to(self.place or "cpu")
+            if self.place is None and isinstance(values, np.ndarray):
+                return sys.modules["torch"].from_numpy(values)
+            return sys.modules["torch"].as_tensor(values).to(self.place or "cpu")
         if self.library == "cupy":
             cupy = sys.modules["cupy"]
             with self.place:  # DLPack makes CuPy's stream wait for torch's

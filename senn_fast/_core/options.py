@@ -1,5 +1,6 @@
 """Checks of scalar options. Each returns the option as a plain Python value."""
 
+import functools
 import math
 import operator
 from collections.abc import Collection
@@ -10,6 +11,8 @@ import numpy as np
 
 def number(value: Any, name: str) -> float:
     """Return a real scalar of any array library as a float."""
+    if type(value) is float:
+        return value
     if isinstance(value, str | bytes | bool) or getattr(value, "ndim", 0) != 0:
         raise TypeError(f"{name} must be a number, got {value!r}")
     try:
@@ -75,15 +78,17 @@ def false_discovery_rate(fdr: Any) -> float:
 def _share(given: Any, name: str, meaning: str) -> float:
     """Return the decimal that the user typed: ``1 - 0.9`` becomes 0.1."""
     # A NumPy float32 prints as its shortest decimal, which its float64 value does not.
-    if type(given) is float and 0 < given < 1 and round(given, 6) == given:
-        return given
     value = float(str(given)) if isinstance(given, np.floating) else number(given, name)
-    value = float(f"{value:.12g}")
-    if not 0 < value < 1:
+    if not 0 < (value := _to_12_digits(value)) < 1:
         raise ValueError(
             f"{name} must lie strictly between 0 and 1, got {given!r}. It is the share of {meaning}"
         )
     return value
+
+
+@functools.lru_cache(64)
+def _to_12_digits(value: float) -> float:
+    return float(f"{value:.12g}")
 
 
 def random_state(value: Any) -> Any:

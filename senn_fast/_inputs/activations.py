@@ -98,8 +98,8 @@ class Activations:
         self, work: Callable[[Batch], None], title: str, size: int = 0, *, threaded: bool = True
     ) -> None:
         """Call ``work`` on batches of up to ``size`` rows; by default, what fits the cache."""
-        width, threaded = self.n_concepts + self.context.width // 16, threaded and self.on_host
-        size = size or batch_size(width, on_gpu=bool(self.device))
+        size = size or batch_size(self.n_concepts + self.context.width, on_gpu=bool(self.device))
+        threaded = threaded and self.on_host
         for_each_batch(
             lambda rows: work(self.read(rows)), self.n_rows, size, title=title, threaded=threaded
         )

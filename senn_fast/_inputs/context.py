@@ -7,6 +7,7 @@ import numpy as np
 from senn_fast._core.arrays import Array, Kind, check_real, sliceable
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.rows import RowError
+from senn_fast._kernels.reading import largest_size
 
 
 class Context:
@@ -42,7 +43,7 @@ class Context:
     def read(self, rows: slice) -> tuple[np.ndarray, ...]:
         parts = tuple(to_numpy(values[rows]) for values in self.arrays)
         for index, part in enumerate(parts):
-            if not np.isfinite(part).all():
+            if part.dtype.kind == "f" and not largest_size(part) < np.inf:
                 row = rows.start + np.argwhere(~np.isfinite(part))[0, 0]
                 name, advice = f"context[{index}]", "; drop or repair that row"
                 raise RowError(name, f"{name} has NaN or infinity in row ", row, advice)

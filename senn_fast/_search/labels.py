@@ -81,7 +81,7 @@ def found_and_ruled_out(
     region = head.region(batch)
     logits, found, ruled_out = prune_labels(head, region, search, radius, may_prove=True)
     check_finite(logits, batch)
-    if len((pairs := pairs_of(found == ruled_out)).rows):
+    if len((pairs := pairs_of(found == ruled_out)).rows):  # neither, as none is both
         sizes = search.run(head, region, pairs, StopRadius(radius, radius))
         found[pairs.rows, pairs.labels] = sizes <= radius
         if search.is_exact:

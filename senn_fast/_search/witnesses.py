@@ -34,8 +34,9 @@ class KeptRows:
     def record(self, batch: Batch) -> None:
         """Call this with every batch, while the result is computed."""
         if self._record is None:
-            context = tuple(map(np.copy, batch.context))
-            self._batches.append(Batch(batch.values * 1, batch.rows, context))
+            values, rows, context = batch
+            values = values.copy() if isinstance(values, np.ndarray) else values.clone()
+            self._batches.append(Batch(values, rows, context and tuple(map(np.copy, context))))
         else:
             self._batches.append(Batch(None, batch.rows))
             self._record[batch.rows] = _fingerprints(batch)

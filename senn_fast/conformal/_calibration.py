@@ -187,15 +187,16 @@ class Calibration:
         kept: KeptRows | None = None,
     ) -> tuple[Values, Values]:
         """Return the concept sets and the label sets. Those not calibrated have no columns."""
-        concept_sets = rows.new(rows.n_concepts if self.concepts else 0, bool)
+        concepts, labels, (of_concepts, of_labels) = self.concepts, self.labels, thresholds
+        concept_sets = rows.new(rows.n_concepts if concepts else 0, bool)
         label_sets = rows.new(head.n_labels if head else 0, bool)
 
         def build(batch: Batch) -> None:
             own = batch.rows
-            if self.concepts and thresholds.concepts:
-                concept_sets[own] = self.concepts.sets(batch, thresholds.concepts.at(own))
-            if self.labels and thresholds.labels and head:
-                label_sets[own] = self.labels.sets(head, batch, thresholds.labels.at(own))
+            if concepts and of_concepts:
+                concept_sets[own] = concepts.sets(batch, of_concepts.at(own))
+            if labels and of_labels and head:
+                label_sets[own] = labels.sets(head, batch, of_labels.at(own))
             if kept:
                 kept.record(batch)
 
@@ -210,13 +211,14 @@ class Calibration:
         title: str,
     ) -> None:
         """Call ``work`` on batches that suit building sets: label sets too, given a head."""
+        if rows.n_rows == 1:  # working out the batches would take a tenth of its time
+            return work(rows.read(slice(0, 1)))
         concepts, labels = self.concepts, self.labels
         # Users' own scores stay on their thread.
         threaded = not ((concepts and concepts.custom) or (labels and labels.custom))
         if head and labels:
-            head.for_each_batch(work, rows, labels.passes(head), title, threaded=threaded)
-        else:
-            rows.for_each_batch(work, title, threaded=threaded)
+            return head.for_each_batch(work, rows, labels.passes(head), title, threaded=threaded)
+        return rows.for_each_batch(work, title, threaded=threaded)
 
     def facts(self) -> dict[str, str]:
         """Return what it holds, in words."""

@@ -23,6 +23,7 @@ class PredictionSets:
     """What ``ConformalPredictor.predict`` returns; users do not construct it.
 
     Attributes:
+        labels: bool ``(N, M)``, or ``None`` if labels were not calibrated.
         guaranteed: whether the sets have a coverage guarantee, as all do but those of the label
             rules ``"transfer"``, ``"prototype"`` and ``"naive"``.
         backend: the name of the backend that built the label sets; ``None`` without them.
@@ -40,7 +41,9 @@ class PredictionSets:
         self._calibration, self._head, self._kept = calibration, head, kept
         self._of_concepts, self._of_labels = thresholds
         self._concepts, self._labels = concepts, labels
-        self.guaranteed: bool = calibration.labels is None or calibration.labels.rule._guaranteed
+        target = calibration.labels
+        self.labels: Array = target and kept.kind.rows(labels, calibration.label_names)
+        self.guaranteed: bool = target is None or target.rule._guaranteed
         self.backend: str | None = head.backend.name if head else None
 
     @cached_property
@@ -48,12 +51,6 @@ class PredictionSets:
         """Bool ``(N, C)``, or ``None`` if concepts were not calibrated."""
         own = self._calibration
         return own.concepts and self._kept.kind.rows(self._concepts, own.concept_names)
-
-    @cached_property
-    def labels(self) -> Array:
-        """Bool ``(N, M)``, or ``None`` if labels were not calibrated."""
-        own = self._calibration
-        return own.labels and self._kept.kind.rows(self._labels, own.label_names)
 
     @cached_property
     def _witnesses(self) -> Witnesses | None:

@@ -48,8 +48,7 @@ def times_the_baseline(benchmark, report, predictor, head, rows):
 def test_predict_against_torch(benchmark, report, trained, kind, alpha):
     head, calibration, test = trained[kind]
     ratio = times_the_baseline(benchmark, report, calibrate(head, calibration, alpha), head, test)
-    name = f"{kind.replace('_', ' ')}, alpha={alpha}"
-    report("times 60 steps in torch", ratio, at_least=TARGETS[alpha], chart=alpha == 0.1 and name)
+    report("times 60 steps in torch", ratio, at_least=TARGETS[alpha])
 
 
 def test_per_row_head_against_torch(benchmark, report, trained, instruction_set):

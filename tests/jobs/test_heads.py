@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from senn_fast.jobs._cutoffs import SavedCalibration
 from sklearn.tree import DecisionTreeClassifier
 
 import senn_fast as sf
 from senn_fast._cli import main
+from senn_fast.jobs._frozen_predictor import SavedCalibration
 from senn_fast.jobs._given_head import PortableCalibration
 from senn_fast.jobs._runners import runner
 from tests.jobs import factories, files

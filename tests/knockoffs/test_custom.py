@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import senn_fast as sf
 from tests.knockoffs.test_fdr import assert_fdr_controlled
@@ -37,11 +37,11 @@ def fit(x=X, y=Y, **options):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # their data has constant columns and the like
-@parametrize_with_checks(
-    [sf.KnockoffSelector(sampler=sf.gaussian_knockoffs, statistic=covariances, random_state=0)]
-)
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+def test_scikit_learns_checks():
+    """In one test, since their names would hold the functions' addresses."""
+    options = {"sampler": sf.gaussian_knockoffs, "statistic": covariances, "random_state": 0}
+    results = check_estimator(sf.KnockoffSelector(**options), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 40
 
 
 @pytest.mark.parametrize("options", [{}, {"n_copies": 3}, {"n_copies": 2, "n_draws": 2}], ids=str)

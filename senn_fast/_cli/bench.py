@@ -43,24 +43,19 @@ def as_text(report: dict[str, Any]) -> str:
     return f"{title}\n\n{tables.as_text(table)}"
 
 
-def _backends_here(kernels: str) -> list[str]:
-    has_native = kernels != "lasso" and _kernels.native_is_built()
-    return ["reference", "numba", *["native"] * has_native, *["cuda"] * (not gpu.missing(kernels))]
-
-
 def _compare(workload: Workload) -> Iterator[dict[str, Any]]:
-    for backend in _backends_here(workload.kernels):
-        limit = workload.reference_rows if backend == "reference" else None
-        device = gpu.current() if backend == "cuda" else None
+    for backend in _kernels.available(workload.kernels):
+        limit = None if backend.is_compiled else workload.reference_rows
+        device = gpu.current() if backend.on_gpu else None
         inputs = [to_device(values[:limit], device) for values in workload.inputs]
-        answer, seconds = _timed(workload, inputs, backend)
+        answer, seconds = _timed(workload, inputs, backend.name)
         rate = len(inputs[0]) / seconds
-        if backend == "reference":
+        if not backend.is_compiled:
             expected, slowest = answer, rate
         if not _agree(answer[: len(expected)], expected):
-            raise ValueError(f"{workload.name} on {backend!r} differs from the reference")
+            raise ValueError(f"{workload.name} on {backend.name!r} differs from the reference")
         figures = {"rows": len(inputs[0]), "seconds": seconds, "speed_up": rate / slowest}
-        yield {"operation": workload.name, "backend": backend, **figures}
+        yield {"operation": workload.name, "backend": backend.name, **figures}
 
 
 def _agree(answer: np.ndarray, expected: np.ndarray) -> bool:

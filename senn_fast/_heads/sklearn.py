@@ -62,10 +62,9 @@ def check_classifier(estimator: Any) -> None:
 
 def capture(head: Any, sample: Batch) -> BaseHead | None:
     """Return a classifier, or a method of one, as a plain stack if it is one."""
-    estimator, method = getattr(head, "__self__", head), getattr(head, "__name__", None)
-    if not is_estimator(estimator) or method not in (None, *_METHODS):
+    if (found := _estimator_and_method(head)) is None:
         return None
-    classifier, classes = _checked(estimator, method, sample)
+    classifier, classes = _checked(*found, sample)
     if (stack := _as_stack(classifier, classes, sample.values)) is not None:
         return MlpHead(stack)
     return as_black_box(head, sample)
@@ -73,9 +72,9 @@ def capture(head: Any, sample: Batch) -> BaseHead | None:
 
 def as_black_box(head: Any, sample: Batch) -> BlackBoxHead:
     """Return a copy of a classifier, or any other function as it is."""
-    estimator, method = getattr(head, "__self__", head), getattr(head, "__name__", None)
-    if not is_estimator(estimator) or method not in (None, *_METHODS):
+    if (found := _estimator_and_method(head)) is None:
         return BlackBoxHead(head, sample)
+    estimator, method = found
     classifier, classes = _checked(copy.deepcopy(estimator), method, sample)
     captured = BlackBoxHead(classifier, sample, classifier.method == "predict_proba")
     is_by_pair = getattr(_steps(estimator)[-1], "decision_function_shape", None) == "ovo"
@@ -88,6 +87,14 @@ def as_black_box(head: Any, sample: Batch) -> BlackBoxHead:
         )
     captured.classes, captured.columns = classes, classifier.columns
     return captured
+
+
+def _estimator_and_method(head: Any) -> tuple[Any, str | None] | None:
+    """A method of any other object is a plain function, which may work on tensors."""
+    owner, method = getattr(head, "__self__", None), getattr(head, "__name__", None)
+    if method in _METHODS and is_estimator(owner) and hasattr(owner, "get_params"):
+        return owner, method
+    return (head, None) if is_estimator(head) else None
 
 
 def _checked(

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from senn_fast._core import options
@@ -71,6 +71,18 @@ def resolve_again(earlier: str, request: KernelRequest) -> Backend:
         device = None if gpu.missing(request.family) else gpu.current()
         return _fastest(request._replace(device=device))
     return resolve(earlier if earlier != "native" or native_is_built() else "auto", request)
+
+
+def shared_by(choices: Collection[str]) -> str:
+    """Return one backend for machines that would each choose one of these."""
+    return next((name for name in ("numba", "native") if name in choices), next(iter(choices)))
+
+
+def available(family: str) -> list[Backend]:
+    """Return the reference, and the backends that have kernels of their own for a family here."""
+    has_native = family != "lasso" and native_is_built()
+    names = "reference", "numba", *["native"] * has_native, *["cuda"] * (not gpu.missing(family))
+    return list(map(Backend, names))
 
 
 def _fastest(request: KernelRequest) -> Backend:

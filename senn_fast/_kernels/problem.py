@@ -34,7 +34,7 @@ class Layers(NamedTuple):
         return ROUNDING * scale, np.asarray(ROUNDING * offset)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Problem:
     """A head, and where its activations may go. All arrays are float32.
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Penalty:
     """``sum_g sqrt(size_g) * |B_g|``, over groups of neighbouring columns.
 

@@ -147,10 +147,8 @@ class Walk:
         gains = torch.where(wins, torch.maximum(gains.T, gap), gains.T.clamp_min(0))
         prices = box.change_to(plan.goals).abs()
         merits = merit(gains, prices, gap)
-        goes_on, (highest, best) = (
-            planner.learn(moving, pairs, plan, tried, merits),
-            merits.max(1, True),
-        )
+        goes_on = planner.learn(moving, pairs, plan, tried, merits)
+        highest, best = merits.max(1, keepdim=True)
         concept, goal, price, wins = (
             x.gather(1, best)[:, 0] for x in (plan.concepts, plan.goals, prices, wins)
         )

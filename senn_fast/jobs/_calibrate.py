@@ -16,6 +16,7 @@ from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Concepts
 from senn_fast._kernels import gpu
+from senn_fast._kernels.table import CUDA
 from senn_fast._search.versions import kernel_request
 from senn_fast.conformal import _merge, _storage
 from senn_fast.conformal._calibration import Calibration, signatures_of
@@ -147,20 +148,22 @@ def _unfitted_for_job(
         if stack is None:
             return _unfitted((predictor, first_rows), shard)
         predictor.head = stack
-        if predictor.backend == "auto" and all(tasks.run_on_workers(_has_gpu, stack)):
-            predictor.backend = "cuda"
+        work = stack, getattr(predictor.label_rule, "_method", "auto")
+        if predictor.backend == "auto" and all(tasks.run_on_workers(_has_gpu, work)):
+            predictor.backend = CUDA.name
     ((_, unfitted),) = tasks.map(_unfitted, (predictor, first_rows), [shard])
     return unfitted
 
 
-def _has_gpu(head: Head) -> bool:
+def _has_gpu(head_and_method: tuple[Head, str]) -> bool:
+    head, method = head_and_method
     try:
         ctypes.CDLL("libcuda.so.1")  # torch is too large to load just to ask
     except OSError:
         return False
     if gpu.missing("search"):
         return False
-    return _kernels.resolve("auto", kernel_request(MlpHead(head), gpu.current())).on_gpu
+    return _kernels.resolve("auto", kernel_request(MlpHead(head), gpu.current(), method)).on_gpu
 
 
 def _unfitted(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:

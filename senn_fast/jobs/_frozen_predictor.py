@@ -103,7 +103,6 @@ class SavedCalibration(NamedTuple):
             chosen = {target.backend_for(self.backend)}
         else:
             chosen = set(tasks.run_on_workers(target.backend_for, self.backend))
-        backend = chosen.pop() if len(chosen) == 1 else "numba" if "numba" in chosen else "native"
-        if backend != target.backend:
+        if (backend := _kernels.shared_by(chosen)) != target.backend:
             warn(target.backend_warning(backend))
         return backend

@@ -52,7 +52,6 @@ class LabelCalibration(TargetCalibration):
 
     def __post_init__(self) -> None:
         self.custom = self.rule.score if isinstance(self.rule, CustomLabelRule) else None
-        self.applies_sigmoid = self.head.link == "sigmoid" or self.ball.space == "probability"
         self._prepared: dict[str, PreparedHead] = {}
 
     @classmethod
@@ -78,6 +77,10 @@ class LabelCalibration(TargetCalibration):
             )
         settings = head, ball, chosen.name, prepared.dtype, seed
         return cls(kind(rule), rule, class_conditional, *settings, probe, logits)
+
+    @property
+    def applies_sigmoid(self) -> bool:
+        return self.head.link == "sigmoid" or self.ball.space == "probability"
 
     @property
     def public_rule(self) -> LabelScore:

@@ -78,7 +78,8 @@ class BuiltIn(Score):
 
 def overrides(rule: Score, method: str) -> bool:
     """Whether a user has defined this method of the rule."""
-    return not getattr(type(rule), method).__module__.startswith(__package__)
+    owner = next(cls for cls in type(rule).__mro__ if method in vars(cls))
+    return not owner.__module__.startswith(f"{__package__}.")
 
 
 class LabelRule(BuiltIn, LabelScore):

@@ -5,6 +5,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet
 INSTALL := $(PIP) install --no-compile
 
+# Packages are installed without bytecode, so each process would compile torch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench gpu-check clean
 
 demo: .venv/built

@@ -16,6 +16,26 @@ _MOST_NAMED = 5
 _NUMBERED = re.compile(r"(\D*)(\d{1,9})")
 
 
+def positions_by_name(found: Sequence[str], expected: Sequence[str]) -> list[int] | None:
+    """Return where each expected name is among the found ones, or ``None`` unless all are there.
+
+    Case and outer spaces are ignored, unless only they tell two names apart.
+    """
+    for spelling in str, folded:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(found):
+            places.setdefault(spelling(name), []).append(place)
+        matches = [places.get(spelling(name), []) for name in expected]
+        positions = [own[0] for own in matches if len(own) == 1]
+        if len(set(positions)) == len(expected):
+            return positions
+    return None
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
 def check_columns(
     given: Sequence[str] | None,
     expected: Sequence[str] | None,

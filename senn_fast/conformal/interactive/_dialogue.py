@@ -9,12 +9,18 @@ from senn_fast._core.arrays import Array, header, is_instance, sliceable
 from senn_fast._core.batches import batch_size, for_each_batch
 from senn_fast._core.columns import check_columns
 from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
+from senn_fast._core.locks import lock_of
 from senn_fast._core.row_ids import check_same_rows, rows_of
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal._sets import PredictionSets
 from senn_fast.conformal.interactive import _storage
-from senn_fast.conformal.interactive._answers import NOT_ASKED, as_codes, is_known
+from senn_fast.conformal.interactive._answers import (
+    NOT_ASKED,
+    as_codes,
+    is_known,
+    number_for_absent,
+)
 from senn_fast.conformal.interactive._calibration import InteractiveCalibration
 from senn_fast.conformal.interactive._interviewer import Interviewer
 from senn_fast.conformal.interactive._state import Progress, State, copied, indices_of
@@ -23,7 +29,8 @@ from senn_fast.conformal.interactive._state import Progress, State, copied, indi
 class Dialogue:
     """What ``InteractivePredictor.start`` and ``resume`` return; users do not construct it.
 
-    Each row has a dialogue of its own. Arrays are of the activations' kind, and are copies.
+    Each row has a dialogue of its own. Arrays are of the activations' kind, and are copies. Several
+    threads may answer at once.
     """
 
     def __init__(
@@ -39,6 +46,7 @@ class Dialogue:
         self._thresholds, self._threshold = calibration.thresholds(alpha, rows)
         self._progress = progress or self._first_progress(rows)
         self._rows = rows.held_in(self._progress.values, self._progress.context)
+        self._number_for_absent: int | None = None
 
     def _interviewer(self) -> Interviewer:
         return self._calibration.interviewer(self._backend, self._device)
@@ -67,7 +75,9 @@ class Dialogue:
         tables = state.values, state.answers, state.scores
         return Progress(*tables, questions, n_questions, state.context)
 
-    def answer(self, answers: Array, *, rows: Array | None = None) -> None:
+    def answer(
+        self, answers: Array, *, rows: Array | None = None, questions: Array | None = None
+    ) -> None:
         """Take the answers to ``questions``, and pick the next ones.
 
         If it raises, or is interrupted, the dialogue stays as it was.
@@ -75,19 +85,35 @@ class Dialogue:
         Args:
             answers: ``(N,)`` of 1 (present), 0 (absent) or NaN (cannot tell). Or ``(N, C)``, of
                 which the entries that ``asking`` marks are read, as a question about a group of
-                concepts needs. Those of rows that are done are not used.
+                concepts needs. Those of rows that are done are not used. Absent may be -1 in a
+                dialogue that is given no 0.
             rows: those that ``answers`` is for, if not all; the others wait. They are positions
                 or, as strings or a pandas ``Index``, ids in the index of the activations.
+            questions: the questions that these rows were shown. If a row has moved on since, as
+                it has when a request is repeated, this raises and takes no answer.
         """
-        before, interviewer = self._progress, self._interviewer()
-        places, kind = positions(before.values), self._rows.kind
+        places, kind = positions(self._progress.values), self._rows.kind
         if rows is not None:
             places = self._checked_rows(rows)
             kind = kind._replace(place=kind.place[places]) if kind.library == "pandas" else kind
-        check_same_rows(kind, answers, "answers", "activations" if rows is None else "rows")
-        codes = self._checked_codes(answers, len(places))
+        source = "activations" if rows is None else "rows"
+        check_same_rows(kind, answers, "answers", source)
+        check_same_rows(kind, questions, "questions", source)
+        values = self._checked_answers(answers, len(places))
+        with lock_of(self):
+            if questions is not None:
+                self._check_still_asked(questions, places)
+            absent = self._number_for_absent
+            if absent is None:
+                absent = number_for_absent(values)
+            self._progress = self._advanced(places, as_codes(values, "answers", absent or 0))
+            self._number_for_absent = absent
+
+    def _advanced(self, places: Values, codes: Values) -> Progress:
+        """Return the progress after some rows' answers. The present one is never written to."""
+        before, interviewer = self._progress, self._interviewer()
         if not len(going := indices_of(before.questions[places] >= 0)):
-            return
+            return before
         places, codes = places[going], codes[going]
         members = interviewer.members(before.questions[places])
         if codes.ndim == 2:
@@ -109,7 +135,23 @@ class Dialogue:
 
         size = batch_size(self._rows.n_concepts + before.scores.shape[1], on_gpu=on_gpu)
         for_each_batch(advance, len(places), size, title="answer", threaded=False)
-        self._progress = after
+        return after
+
+    def _check_still_asked(self, questions: Array, places: Values) -> None:
+        given = to_numpy(sliceable(questions, "questions"))
+        if given.shape != (len(places),) or (given.size and given.dtype.kind not in "iuf"):
+            raise ValueError(
+                f"questions must be {len(places)} concept indices, one for each row that answers, "
+                f"as dialogue.questions gave them; got {questions!r:.80}"
+            )
+        current = to_numpy(self._progress.questions[places])
+        if len(stale := np.flatnonzero(given != current)):
+            first = stale[0]
+            state = "is done" if current[first] < 0 else f"is asked about concept {current[first]}"
+            raise ValueError(
+                f"the answer for row {int(places[first])} is to question {given[first]}, but that "
+                f"row {state} now. It may have been sent twice. No answer was taken"
+            )
 
     def _checked_rows(self, rows: Array) -> Values:
         places, kind = to_numpy(sliceable(rows, "rows")), self._rows.kind
@@ -125,7 +167,7 @@ class Dialogue:
             raise ValueError("rows names a row twice, but each has one question to answer")
         return to_device_of(places.astype(np.int64), self._progress.values)
 
-    def _checked_codes(self, answers: Array, n_rows: int) -> Values:
+    def _checked_answers(self, answers: Array, n_rows: int) -> Values:
         values, n_concepts = sliceable(answers, "answers"), self._rows.n_concepts
         if values.dtype == object and hasattr(answers, "to_frame"):  # booleans, with nulls
             values = sliceable(answers.to_frame(), "answers")[:, 0]
@@ -141,7 +183,7 @@ class Dialogue:
             )
         names = self._calibration.base.concept_names
         check_columns(header(answers), names, "answers", "concept_names")
-        return as_codes(to_device_of(values, self._progress.values), "answers")
+        return to_device_of(values, self._progress.values)
 
     def __len__(self) -> int:
         return len(self._progress.values)

@@ -78,12 +78,17 @@ def with_learnt_activations(questions: Questions, given: LearningRows) -> Questi
 
 
 def _quantiles(values: Values, chosen: Values, share: float, otherwise: Values) -> np.ndarray:
-    """Return a quantile of each column's chosen values."""
+    """Return a quantile of each column's chosen values.
+
+    It lies halfway between two of them, since it is saved and must not give a row away.
+    """
 
     def by_column(table: Values, counts: Values) -> Values:
         ranks = converted(share * converted(counts, np.float64), np.int64)
-        columns = positions(table.T)
-        return table[table.argsort(0)[ranks, columns], columns]
+        order, columns = table.argsort(0), positions(table.T)
+        below = table[order[(ranks - 1).clip(0), columns], columns]
+        above = table[order[ranks, columns], columns]
+        return (below + above) / 2
 
     xp, counts, pooled = namespace(values), chosen.sum(0), values[chosen][:, None]
     shared = by_column(pooled, counts.sum()[None]) if len(pooled) else otherwise

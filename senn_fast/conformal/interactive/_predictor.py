@@ -131,7 +131,8 @@ class InteractivePredictor:
 
         Args:
             concepts: what the expert would answer, errors included: ``(N, C)`` of 1, 0 and NaN for
-                "cannot tell", or ``(N,)`` with the one concept that is present.
+                "cannot tell", or ``(N,)`` with the one concept that is present. Where there is
+                no 0, -1 is absent.
             activations, labels, context, logits: as in ``ConformalPredictor.calibrate``.
         """
         rows = _some_rows(activations, context)

@@ -287,7 +287,7 @@ def test_one_concept_a_row_and_labels_from_1():
         (1, None, r"shape \(40,\)"),
         ([1] * 39 + [0.5], None, "0.5 in row 39. An answer is 1"),
         ([np.inf] * 40, None, "inf in row 0"),
-        (np.full((40, C), -1), None, "-1 in row 0, concept 0"),
+        (-np.eye(40, C, dtype=int), None, "-1 in row 0, concept 0"),
         (["yes"] * 40, None, "must be numbers"),
         ([None] * 40, None, "must be numbers"),
         ([1, 1], [3, 3], "names a row twice"),

@@ -18,6 +18,12 @@ from senn_fast._core.batches import for_each_batch, thread_count
 from tests.support import make_module, make_rows
 
 
+@pytest.fixture(autouse=True)
+def no_quota(monkeypatch):
+    """These tests count on the threads that they ask for, in a container too."""
+    monkeypatch.setattr("senn_fast._core.machine._quotas", list)
+
+
 @pytest.mark.parametrize("n_rows", [0, 1, 7, 8, 100])
 @pytest.mark.parametrize("size", [1, 7])
 def test_batches_cover_each_row_once(n_rows, size, set_threads):

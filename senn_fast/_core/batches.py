@@ -11,19 +11,21 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+from senn_fast._core.machine import usable_cores, within_quota
+
 _VALUES_PER_BATCH = 2**18
 _OPERATIONS_PER_BATCH = 2**33
 _GPU_SCALE = 128
 
 
 def thread_count() -> int:
-    """Follow torch if it is loaded, else ``OMP_NUM_THREADS``, else use every available core."""
+    """Follow torch if it is loaded, else ``OMP_NUM_THREADS``, else use every usable core."""
     if ask_torch := getattr(sys.modules.get("torch"), "get_num_threads", None):
-        return ask_torch()
+        return within_quota(ask_torch())  # torch counts the machine's cores, not a container's
     setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if setting.isdecimal() and int(setting) > 0:
         return int(setting)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return usable_cores()
 
 
 def batch_size(width: int, operations_per_row: int = 1, *, on_gpu: bool = False) -> int:

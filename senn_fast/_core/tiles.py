@@ -16,6 +16,7 @@ import numpy as np
 from senn_fast._core.devices import Values
 from senn_fast._core.lazy import torch
 from senn_fast._core.precision import FULL_CUDNN, FULL_PRODUCTS
+from senn_fast._core.torch_threads import one_thread
 
 TILE = 192
 """Rows in a tile: a multiple of the block sizes of BLAS kernels, so that no row is a remainder."""
@@ -80,10 +81,5 @@ def default_modes(device: torch.device) -> Iterator[None]:
 @contextlib.contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """Compute on one thread, in the default modes."""
-    n_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with default_modes(device):
-            yield
-    finally:
-        torch.set_num_threads(n_threads)
+    with one_thread(), default_modes(device):
+        yield

@@ -1,6 +1,6 @@
 """How large a selection may be, and which way it runs at each size."""
 
-import psutil
+from senn_fast._core.machine import usable_memory
 
 MAX_COLUMNS, MAX_DENSE_COLUMNS = 131_072, 10_000
 MOST_COPULA_COLUMNS = 2048
@@ -36,9 +36,9 @@ def check_sparse(n_entries: int, n_copies: int = 0) -> None:
 
 
 def _check_memory(needed: int, what: str, n_copies: int, advice: str = "") -> None:
-    if needed > (total := psutil.virtual_memory().total):
+    if needed > (total := usable_memory()):
         copies = f", with n_copies={n_copies}," if n_copies else ""
         raise ValueError(
-            f"X's {what}{copies} need at least {needed / 1e9:.1f} GB, and this machine has "
+            f"X's {what}{copies} need at least {needed / 1e9:.1f} GB, and this process may use "
             f"{total / 1e9:.1f} GB. Pass fewer rows{' or copies' * (n_copies > 1)}{advice}"
         )

@@ -44,15 +44,17 @@ class GivenHead(NamedTuple):
     stamps: tuple[Stamp, ...] = ()
 
     @classmethod
-    def of(cls, head: Any, sigmoid: bool | None = None) -> "GivenHead":
+    def of(cls, head: Any, sigmoid: bool | None = None, relu: bool = False) -> "GivenHead":
         sigmoid = None if sigmoid is None else options.flag(sigmoid, "sigmoid")
+        relu = options.flag(relu, "relu")
         if isinstance(head, str | os.PathLike) and not names_a_factory(head):
             check_suffix(path := local_path(head))
             with reading(path):
                 stamp = Stamp.of(path.absolute())
-            return cls(*read_head(path, sigmoid), stamps=(stamp,))
-        if sigmoid is not None:
-            raise ValueError("sigmoid is for a head in a file; any other head applies its own")
+            return cls(*read_head(path, sigmoid, relu), stamps=(stamp,))
+        if sigmoid is not None or relu:
+            name = "relu" if relu else "sigmoid"
+            raise ValueError(f"{name} is for a head in a file; any other head applies its own")
         if names_a_factory(head):
             factory = Factory(head, Path.cwd())
             return cls(factory(), factory=factory)

@@ -18,6 +18,7 @@ from senn_fast.jobs._report import LOGGER
 _WANTED = re.compile(r"[wb]\d+|sigmoid|concept_names|label_names", re.IGNORECASE)
 _PARAMETER = re.compile(r"(.*\.)?(weight|bias)")
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+_ADVICE = "Pass any other head as package.module:factory"
 
 
 class HeadFile(NamedTuple):
@@ -34,8 +35,13 @@ def check_suffix(path: Path) -> None:
         )
 
 
-def read_head(path: Path, sigmoid: bool | None = None) -> HeadFile:
-    """``sigmoid`` says whether one comes first, for a file that does not say so itself."""
+def read_head(path: Path, sigmoid: bool | None = None, relu: bool = False) -> HeadFile:
+    """Read a head, given what a ``state_dict`` cannot say.
+
+    Args:
+        sigmoid: whether one comes first.
+        relu: whether a ReLU stands between each two layers.
+    """
     with reading(path):
         keys, arrays = _arrays(path)
         if "sigmoid" in arrays:
@@ -45,8 +51,12 @@ def read_head(path: Path, sigmoid: bool | None = None) -> HeadFile:
             if sigmoid not in (None, _FLAGS[flag]):
                 raise ValueError(f"its sigmoid is {flag}, but the job was told otherwise")
             sigmoid = _FLAGS[flag]
-        if "w0" not in arrays and any(map(_PARAMETER.fullmatch, keys)):
-            layers = _layers_of_state_dict(keys, arrays, sigmoid)
+        if "w0" not in arrays and any(key.endswith("weight") for key in arrays):
+            layers = _layers_of_state_dict(keys, arrays)
+            _check_steps_are_known(layers, sigmoid, relu)
+            steps = " -> ReLU -> ".join(layer + "weight" for layer in layers)
+            first = "sigmoid -> " if sigmoid else ""
+            LOGGER.info(f"head: a state_dict, read as {first}{steps}")
             weights, biases = (
                 [arrays.get(x + kind) for x in layers] for kind in ("weight", "bias")
             )
@@ -67,34 +77,39 @@ def read_head(path: Path, sigmoid: bool | None = None) -> HeadFile:
         return HeadFile(head, *names)
 
 
-def _layers_of_state_dict(
-    keys: list[str], arrays: dict[str, np.ndarray], sigmoid: bool | None
-) -> list[str]:
-    """Return the prefixes of the linear layers, in order. Steps without weights leave no trace."""
-    advice = "Pass any other head as package.module:factory"
+def _layers_of_state_dict(keys: list[str], arrays: dict[str, np.ndarray]) -> list[str]:
+    """Return the prefixes of the linear layers, in order."""
     layers = [key.removesuffix("weight") for key in arrays if key.endswith("weight")]
     expected = {layer + kind for layer in layers for kind in ("weight", "bias")}
     for key in keys:
         is_matrix = not key.endswith("weight") or np.ndim(arrays.get(key.lower(), 0)) == 2
         if not _WANTED.fullmatch(key) and not (key.lower() in expected and is_matrix):
-            raise ValueError(f"a state_dict must hold linear layers alone, not {key!r}. {advice}")
+            raise ValueError(f"a state_dict must hold linear layers alone, not {key!r}. {_ADVICE}")
     parts = {layer: re.fullmatch(r"(.*?)(\d*)\.?", layer) for layer in layers}
     numbers = {layer: int(match[2]) for layer, match in parts.items() if match and match[2]}
     stems = {match[1] for match in parts.values() if match}
     if len(layers) > 1 and (len(stems) > 1 or len(numbers) < len(layers)):
-        raise ValueError(f"the names {layers!r:.200} do not say which layer comes first. {advice}")
+        raise ValueError(f"the names {layers!r:.200} do not say which layer comes first. {_ADVICE}")
     if numbers and all(stem[-1:] in ("", ".") for stem in stems):  # the places in a Sequential
         if any(number + 1 in numbers.values() for number in numbers.values()):
-            raise ValueError(f"its layers {layers!r:.200} have no ReLU between them. {advice}")
-        if sigmoid is None and min(numbers.values()):
-            raise ValueError(
-                "a step without weights comes before its first layer. Pass --sigmoid if that is a "
-                "sigmoid, or --no-sigmoid if it is one such as Dropout"
-            )
-    layers.sort(key=lambda layer: numbers.get(layer, 0))
-    steps = " -> ReLU -> ".join(layer + "weight" for layer in layers)
-    LOGGER.info(f"head: a state_dict, read as {'sigmoid -> ' * bool(sigmoid)}{steps}")
-    return layers
+            raise ValueError(f"its layers {layers!r:.200} have no ReLU between them. {_ADVICE}")
+    return sorted(layers, key=lambda layer: numbers.get(layer, 0))
+
+
+def _check_steps_are_known(layers: list[str], sigmoid: bool | None, relu: bool) -> None:
+    """A step without weights leaves no trace in a ``state_dict``, so the user must name it."""
+    questions = []
+    starts_with_layer = layers[0] in ("", "0.")  # a Linear, or a Sequential that opens with one
+    if sigmoid is None and not starts_with_layer:
+        questions.append(
+            "what comes before its first layer. Pass --sigmoid if that is a sigmoid, or "
+            "--no-sigmoid if it is nothing or a step such as Dropout"
+        )
+    if len(layers) > 1 and not relu:
+        questions.append("which activation stands between its layers. Pass --relu if that is ReLU")
+    if questions:
+        unknown = ". Nor does it say ".join(questions)
+        raise ValueError(f"a state_dict does not say {unknown}. {_ADVICE}")
 
 
 def _is_wanted(key: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from senn_fast._core import frames
-from senn_fast._core.devices import Values, to_numpy
+from senn_fast._core.devices import Values, off_other_device, to_numpy
 
 Array: TypeAlias = Any
 """A NumPy, torch or CuPy array, a pandas, polars or Arrow frame, or nested lists."""
@@ -79,6 +79,7 @@ def sliceable(array: Array, name: str) -> Values:
             )
         if array.layout is not torch.strided:
             raise TypeError(f"{name} is a sparse tensor; pass {name}.to_dense()")
+        array = off_other_device(array)
         viewable = array.is_cpu and array.dtype is not torch.bfloat16
         return array.numpy(force=True) if viewable else array.detach()
     if family == "cupy":
@@ -170,12 +171,16 @@ class Kind(NamedTuple):
             return cls("cupy", array.device)
         return cls("pandas", array.index) if family in ("frame", "series") else cls("numpy")
 
+    @property
+    def is_cuda(self) -> bool:
+        if self.library == "torch":
+            return self.place is not None and self.place.type == "cuda"
+        return self.library == "cupy"
+
     def rows(self, values: Values, columns: Sequence[Any] | None = None) -> Array:
         """Return ``values``, which has one entry or row per input row, as this kind."""
         if self.library == "torch":
-            if self.place is None and isinstance(values, np.ndarray):
-                return sys.modules["torch"].from_numpy(values)
-            return sys.modules["torch"].as_tensor(values, device=self.place or "cpu")
+            return self._tensor(values)
         if self.library == "cupy":
             cupy = sys.modules["cupy"]
             with self.place:  # DLPack makes CuPy's stream wait for torch's
@@ -189,3 +194,12 @@ class Kind(NamedTuple):
                 return pandas.Series(values, index=self.place, copy=False)
             return pandas.DataFrame(values, index=self.place, columns=columns, copy=False)
         return values
+
+    def _tensor(self, values: Values) -> Array:
+        """A device other than CUDA's may have no float64, so such results stay on the host."""
+        torch = sys.modules["torch"]
+        if self.place is None and isinstance(values, np.ndarray):
+            return torch.from_numpy(values)
+        if self.place is None or (not self.is_cuda and is_double(to_numpy(values).dtype)):
+            return torch.as_tensor(values, device="cpu")
+        return torch.as_tensor(values, device=self.place)

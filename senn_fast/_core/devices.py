@@ -1,7 +1,8 @@
 """Where checked arrays live: on the host as NumPy arrays, or on a GPU as torch tensors.
 
 Code that serves both takes its functions from ``namespace``, and keeps to the calls that the two
-libraries share.
+libraries share. A GPU is a CUDA device: what is on any other, such as Apple's MPS, is copied to
+the host as it comes in.
 """
 
 import functools
@@ -9,7 +10,6 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace
 
 Values: TypeAlias = Any
 """A NumPy array, or a torch tensor on a GPU."""
@@ -22,7 +22,7 @@ _MOST_BYTES_QUEUED = 2**16
 
 
 def namespace(values: Values) -> Any:
-    return array_namespace(values, use_compat=False)
+    return np if isinstance(values, np.ndarray | np.generic) else sys.modules["torch"]
 
 
 def is_compiling() -> bool:
@@ -33,6 +33,22 @@ def is_compiling() -> bool:
 
 def device_of(values: Values) -> Device:
     return values.device if getattr(values, "is_cuda", False) else None
+
+
+def is_on_other_device(tensor: Any) -> bool:
+    """Whether a tensor is neither on the host nor on a CUDA device."""
+    return not (tensor.is_cpu or tensor.is_cuda)
+
+
+def off_other_device(tensor: Any) -> Any:
+    """Return a tensor where this package computes: as it is, or else as a copy on the host."""
+    return tensor.cpu() if is_on_other_device(tensor) else tensor
+
+
+def other_accelerator() -> Device:
+    """Return this machine's accelerator, if it has one that is not CUDA's."""
+    device = sys.modules["torch"].accelerator.current_accelerator(check_available=True)
+    return device if device and device.type != "cuda" else None
 
 
 def to_numpy(values: Values) -> np.ndarray:

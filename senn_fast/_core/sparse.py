@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core.arrays import Array, is_instance, sliceable, unwrapped
-from senn_fast._core.devices import Device, Values, device_of, to_device
+from senn_fast._core.devices import Device, Values, device_of, off_other_device, to_device
 from senn_fast._core.lazy import torch
 
 
@@ -23,6 +23,7 @@ def by_rows(array: Array, name: str) -> Values:
     if not is_sparse(array):
         return sliceable(array, name)
     if is_instance(array := unwrapped(array), "torch", "Tensor"):
+        array = off_other_device(array)
         return _TorchRows(array) if array.ndim > 1 else sliceable(array.to_dense(), name)
     return _ScipyRows(array) if array.ndim == 2 else array.toarray()
 

@@ -1,13 +1,17 @@
 """The score and the radius as torch custom ops, which ``torch.compile`` keeps in its graph.
 
-An op takes tensors and plain values. So a head or a ball goes in as its ``id``, on which the
-compiler guards, and is looked up at each call. A head's weights are therefore always the current
-ones, as they are without the compiler.
+An op takes tensors and plain values. So a head or a ball goes in as a key, and is looked up at each
+call. A head's weights are therefore always the current ones, as they are without the compiler.
+
+The compiler guards on the object's ``id``. But the key is random: torch's caches know a graph by
+its constants, and outlive both the object and the process, after which an ``id`` is used again.
 """
 
 import contextlib
 import gc
+import uuid
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -18,9 +22,17 @@ from senn_fast._ball import Ball
 from senn_fast._ops.concept_scores import concept_scores
 from senn_fast._search.call import label_radii
 
-_OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_OBJECTS: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _PASSES_OBJECTS = torch.__version__ >= "2.13"
 """Older compilers may pass only plain values to a function that they run while they trace."""
+
+
+def custom_op(name: str) -> Callable[[Callable[..., Tensor]], Any]:
+    """Register an op that reads its input on the host, which a CUDA graph could not replay."""
+    options: dict[str, Any] = {}
+    if hasattr(torch.Tag, "cudagraph_unsafe"):  # torch 2.7 has no such tag
+        options["tags"] = (torch.Tag.cudagraph_unsafe,)
+    return torch.library.custom_op(f"senn_fast::{name}", mutates_args=(), **options)
 
 
 def score(
@@ -39,36 +51,42 @@ def radius(
     backend: str,
 ) -> Tensor:
     arrays = [] if context is None else [context] if isinstance(context, Tensor) else context
-    keys = id(head), 0 if ball is None else id(ball)
-    if _PASSES_OBJECTS:
-        _remember(head, ball)
-    else:
-        _remember_by_id(*keys)
+    keys = _key_of(head), None if ball is None else _key_of(ball)
     context = [x.detach() for x in arrays]
     return _radius(activations.detach(), labels, context, *keys, method, backend)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _remember(head: Any, ball: Any) -> None:
-    _OBJECTS.update({id(x): x for x in (head, ball) if x is not None})
+def _key_of(value: Any) -> str:
+    return _remember(id(value), value if _PASSES_OBJECTS else None)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _remember_by_id(*keys: int) -> None:
-    _OBJECTS.update({id(x): x for x in gc.get_objects() if id(x) in keys})
+def _remember(address: int, value: Any) -> str:
+    """Return the key of the object whose ``id`` is ``address``. Without ``value`` it is sought."""
+    for key, known in list(_OBJECTS.items()):
+        if id(known) == address:
+            return key
+    if value is None:
+        value = next((x for x in gc.get_objects() if id(x) == address), None)
+    key = uuid.uuid4().hex
+    if value is not None:
+        _OBJECTS[key] = value
+    return key
 
 
-def _ball(key: int) -> Ball | None:
-    if key and not isinstance(_OBJECTS.get(key), Ball):
+def _ball(key: str | None) -> Ball | None:
+    if key is None:
+        return None
+    if not isinstance(_OBJECTS.get(key), Ball):
         raise TypeError("ball must be a Ball that was built outside the compiled function")
-    return _OBJECTS.get(key)
+    return _OBJECTS[key]
 
 
 def _result_type(activations: Tensor) -> torch.dtype:
     return torch.float64 if activations.dtype == torch.float64 else torch.float32
 
 
-@torch.library.custom_op("senn_fast::topk_score", mutates_args=())
+@custom_op("topk_score")
 def _score(
     activations: Tensor, concepts: Tensor | None, k: int | None, tail_weight: float, backend: str
 ) -> Tensor:
@@ -81,13 +99,13 @@ def _(activations: Tensor, *_: Any) -> Tensor:
     return activations.new_empty(activations.shape[0], dtype=_result_type(activations))
 
 
-@torch.library.custom_op("senn_fast::label_radius", mutates_args=())
+@custom_op("label_radius")
 def _radius(
     activations: Tensor,
     labels: Tensor | None,
     context: list[Tensor],
-    head: int,
-    ball: int,
+    head: str,
+    ball: str | None,
     method: str,
     backend: str,
 ) -> Tensor:
@@ -101,7 +119,7 @@ def _radius(
 
 @_radius.register_fake
 def _(
-    activations: Tensor, labels: Tensor | None, context: list[Tensor], head: int, *_: Any
+    activations: Tensor, labels: Tensor | None, context: list[Tensor], head: str, *_: Any
 ) -> Tensor:
     shape = [activations.shape[0]]
     if labels is None:

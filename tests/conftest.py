@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 
+from senn_fast._kernels import gpu as gpu_checks
 from senn_fast._kernels import native  # the tests need the extension: a broken build fails here
 from senn_fast._kernels.table import Backend
 
@@ -50,8 +51,14 @@ def _is_compiled_anew(item):
 
 
 @pytest.fixture
-def gpu(monkeypatch):
-    """The real GPU, which gives ``None``, or else the pretend one."""
+def gpu(request, monkeypatch):
+    """The real GPU, which gives ``None``, or else the pretend one.
+
+    Kernels run without their self-check, which would hide a wrong one behind the reference. A test
+    that is marked ``self_checked`` keeps it.
+    """
+    if not request.node.get_closest_marker("self_checked"):
+        monkeypatch.setattr(gpu_checks, "fault", lambda *_: None)
     if HAS_GPU:
         yield None
         return

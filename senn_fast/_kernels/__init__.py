@@ -48,7 +48,10 @@ class KernelRequest(NamedTuple):
 
 
 def resolve(name: str, request: KernelRequest) -> Backend:
-    """Return the backend that ``name`` stands for. One asked for by name runs or raises."""
+    """Return the backend that ``name`` stands for, or raise if that one cannot run here.
+
+    However a GPU was chosen, the reference stands in for a kernel that fails its self-check.
+    """
     if options.choice(name, "backend", NAMES) == "auto":
         return _fastest(request)
     backend = Backend(name)
@@ -63,7 +66,7 @@ def resolve(name: str, request: KernelRequest) -> Backend:
         obstacle := gpu.missing(request.family) or gpu.too_wide(request.family, request.width)
     ):
         raise ValueError(f"backend='cuda' cannot run: {obstacle}. Or pass backend='auto'")
-    return backend
+    return _checked_gpu(request) if backend.on_gpu else backend
 
 
 def resolve_again(earlier: str, request: KernelRequest) -> Backend:
@@ -98,9 +101,14 @@ def _fastest(request: KernelRequest) -> Backend:
     if obstacle := gpu.missing(request.family):
         warn(f"the reference runs on the GPU in place of the {request.family} kernels: {obstacle}")
         return REFERENCE
-    if request.self_check and not passes(request.self_check, request.device, request.family):
-        return REFERENCE
-    return Backend(CUDA.name, is_checked=True)
+    return _checked_gpu(request)
+
+
+def _checked_gpu(request: KernelRequest) -> Backend:
+    if request.self_check is None:
+        return CUDA
+    device = request.device or gpu.current()
+    return CUDA if passes(request.self_check, device, request.family) else REFERENCE
 
 
 def passes(self_check: Callable[[Device], bool], device: Device, operation: str) -> bool:

@@ -9,6 +9,9 @@ from senn_fast._core.devices import Device
 WIDEST = {"score": 8192, "search": 2048}
 """The most concepts, or labels, whose row fits a kernel's registers."""
 
+_OLDEST_TRITON = 3, 6
+"""The oldest on which the kernels have been checked. 3.3, which torch 2.7 brings, compiles none."""
+
 
 def current() -> Device:
     import torch
@@ -28,7 +31,19 @@ def missing(kernels: str) -> str | None:
         lacking.append("CuPy is not installed (the extra 'cuda12' or 'cuda13' has it)")
     if not importlib.util.find_spec("triton"):
         lacking.append("Triton is not installed (the extras 'cuda12' and 'cuda13' have it)")
-    return ", and ".join(lacking) or None
+    return ", and ".join(lacking) or _old_triton()
+
+
+def _old_triton() -> str | None:
+    import triton
+
+    release = tuple(int(number) for number in triton.__version__.split(".")[:2])
+    if release >= _OLDEST_TRITON:
+        return None
+    return (
+        f"Triton is {triton.__version__}, and the kernels need "
+        f"{'.'.join(map(str, _OLDEST_TRITON))} or later, which comes with torch 2.10"
+    )
 
 
 def too_wide(kernels: str, width: int) -> str | None:

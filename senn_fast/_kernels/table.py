@@ -44,10 +44,10 @@ class Backend:
     Attributes:
         is_threaded: whether batches go to several threads. A CUDA stream and a user's head stay on
             the caller's.
-        is_checked: whether each kernel must first pass a self-check.
+        is_checked: whether each kernel must first pass a self-check, as those of a GPU must.
     """
 
-    def __init__(self, name: str, *, is_checked: bool = False) -> None:
+    def __init__(self, name: str, *, is_checked: bool = True) -> None:
         self.name, self.is_compiled, self.on_gpu = name, name != "reference", name == "cuda"
         self.is_threaded = name in ("native", "numba")
         self.is_checked = is_checked and self.on_gpu
@@ -71,6 +71,9 @@ class Backend:
 
 
 REFERENCE, CUDA = Backend("reference"), Backend("cuda")
+
+ON_TRIAL = Backend("cuda", is_checked=False)
+"""The GPU's kernels, for the self-checks alone. No name resolves to it."""
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import repeatable, tiles
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Concepts
-from senn_fast._kernels.table import CUDA, Backend
+from senn_fast._kernels.table import ON_TRIAL, Backend
 
 
 def concept_scores(
@@ -34,7 +34,7 @@ def concept_scores(
     )
     if chosen.on_gpu and (resident := _resident(rows, concepts)):
         arguments = *resident, k or 0, tail_weight
-        if not chosen.is_checked or _passes_self_check(*arguments):
+        if _passes_self_check(*arguments):
             scores, is_plain = chosen.kernel("checked_topk_score")(*arguments)  # type: ignore[misc]
             if is_plain:
                 return rows.kind.rows(scores)
@@ -70,7 +70,7 @@ def _batch_by_batch(
     def score(batch: slice) -> None:
         values = rows.unchecked(batch, dtype, place)
         true = None if truth is None else truth.read(batch, place)
-        if chosen.is_checked and not _passes_self_check(values, true, k, tail_weight):
+        if chosen.on_gpu and not _passes_self_check(values, true, k, tail_weight):
             host = rows.unchecked(batch, dtype, None), None if true is None else to_numpy(true)
             found = _in_torch(*host, k, tail_weight, place)
         else:
@@ -140,7 +140,7 @@ class _SelfCheck:
         values = to_device(random, device).to(self.dtype)[:, self.alignment :]
         truths = {1: np.arange(9) % self.n_concepts, 2: random[:, : self.n_concepts] > 0}
         truth, settings = truths.get(self.truth_ndim or 0), (self.k, 0.1 * self.has_tail)
-        kernel = CUDA.kernel("topk_score")
+        kernel = ON_TRIAL.kernel("topk_score")
         assert kernel is not None
         ours = kernel(values, None if truth is None else to_device(truth, device), *settings)
         expected = _in_torch(to_numpy(values.float()), truth, *settings)

@@ -10,7 +10,7 @@ from senn_fast import _kernels
 from senn_fast._core.batches import for_each_batch, thread_count
 from senn_fast._core.devices import Device
 from senn_fast._kernels.quadratic import Penalty, Quadratic, Solutions
-from senn_fast._kernels.table import CUDA, REFERENCE, Backend
+from senn_fast._kernels.table import ON_TRIAL, REFERENCE, Backend
 from senn_fast._paths import proximal_gradient
 
 _MIN_WORK_FOR_THREADS = 2**19
@@ -56,7 +56,7 @@ def _kernel_agrees(device: Device) -> bool:
     for size in 1, 4:
         problem = Quadratic(*parts, Penalty(torch.full((36 // size,), size, device=device)))
         arguments = problem, alphas, torch.zeros_like(problem.linear), tolerance, 200
-        actual, expected = (LassoSolver(x).lasso(*arguments).coefs for x in (CUDA, REFERENCE))
+        actual, expected = (LassoSolver(x).lasso(*arguments).coefs for x in (ON_TRIAL, REFERENCE))
         if not torch.allclose(actual, expected, 1e-4, 1e-4):
             return False
     return True

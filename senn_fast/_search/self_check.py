@@ -1,4 +1,4 @@
-"""Tries a GPU kernel on a tiny case, before ``auto`` first trusts it."""
+"""Tries a GPU kernel on a tiny case, before its first use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Batch
 from senn_fast._kernels import native_is_built
-from senn_fast._kernels.table import CUDA, REFERENCE, Backend
+from senn_fast._kernels.table import ON_TRIAL, REFERENCE, Backend
 from senn_fast._search.region import Region
 
 _ROWS = 8
@@ -53,7 +53,7 @@ class SelfCheck:
         on_host = Backend("native")
         if not (native_is_built() and on_host.has(self.trial.operation)):
             on_host = REFERENCE
-        ours, expected = self._results(CUDA, device), self._results(on_host, None)
+        ours, expected = self._results(ON_TRIAL, device), self._results(on_host, None)
         agree = np.isclose(ours, expected, self.trial.tolerance, self.trial.tolerance)
         return bool(agree.mean() >= self.trial.least_share)
 

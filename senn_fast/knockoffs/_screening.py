@@ -50,7 +50,7 @@ def screen(
             return passed, values
         own = values[:, rows]
         own = own - own.mean(1, keepdim=True)
-        products = gram(own) + _RIDGE * own.shape[1] * torch.eye(len(own))
+        products = gram(own) + _RIDGE * own.shape[1] * torch.eye(len(own), device=own.device)
         residuals = targets - product(torch.linalg.solve(products, own @ targets.T).T, own)
 
 

@@ -13,7 +13,6 @@ from tests.gpu import pretend_record
 from tests.gpu.pretend_record import add_copy, operations_of
 
 GPU = torch.device("cuda", 0)
-_PROPERTIES = {"device": GPU, "is_cuda": True, "is_cpu": False}
 _REBINDING = "__set__", "_has_compatible_shallow_copy_type"  # how a module moves its parameters
 _FROM_DATA = "tensor", "as_tensor", "asarray", "new_tensor"
 
@@ -44,17 +43,19 @@ class PretendGpu(TorchFunctionMode):
     ``with gpu.recording() as record`` gives a ``pretend_record.Record`` of the code within.
     """
 
+    device = GPU
     recording = staticmethod(pretend_record.recording)
 
     def __init__(self):
         super().__init__()
         self.downloads = []
+        self._properties = {"device": self.device, "is_cuda": self.device == GPU, "is_cpu": False}
 
     def __torch_function__(self, function, _, arguments=(), options=None):
         options, name = dict(options or {}), function.__name__
-        if name == "__get__" and function.__self__.__name__ in _PROPERTIES:
+        if name == "__get__" and function.__self__.__name__ in self._properties:
             on_gpu = is_on_gpu(arguments[0])
-            return _PROPERTIES[function.__self__.__name__] if on_gpu else function(*arguments)
+            return self._properties[function.__self__.__name__] if on_gpu else function(*arguments)
         if name == "get_device" and is_on_gpu(arguments[0]):
             return GPU.index
         if name == "is_pinned":
@@ -70,7 +71,7 @@ class PretendGpu(TorchFunctionMode):
             self._count_copy(name, arguments[1], *arguments[2:], **options)
             return function(*arguments, **options)
         if name == "new_tensor" and is_on_gpu(arguments[0]):
-            options.setdefault("device", GPU)
+            options.setdefault("device", self.device)
         if options.get("device") is not None:
             return self._create(function, arguments, options)
         if name in _REBINDING or not any(map(is_on_gpu, tree_leaves((arguments, options)))):
@@ -96,7 +97,7 @@ class PretendGpu(TorchFunctionMode):
 
     def _create(self, function, arguments, options):
         """Call a function that is told on which device to put its result."""
-        name, to_gpu = function.__name__, torch.device(options["device"]).type == "cuda"
+        name, to_gpu = function.__name__, torch.device(options["device"]).type == self.device.type
         if to_gpu:
             options["device"] = "cpu"
         if name in _FROM_DATA and to_gpu != is_on_gpu(data := arguments[name == "new_tensor"]):
@@ -111,10 +112,10 @@ class PretendGpu(TorchFunctionMode):
 
     def _move(self, name, tensor, *arguments, **options):
         if arguments and isinstance(other := arguments[0], torch.Tensor):
-            arguments = GPU if is_on_gpu(other) else "cpu", other.dtype, *arguments[1:]
+            arguments = self.device if is_on_gpu(other) else "cpu", other.dtype, *arguments[1:]
         copy = options.pop("copy", False)
         device, dtype, non_blocking, layout = torch._C._nn._parse_to(*arguments, **options)
-        to_gpu = is_on_gpu(tensor) if device is None else device.type == "cuda"
+        to_gpu = is_on_gpu(tensor) if device is None else device.type == self.device.type
         form = {"dtype": dtype or tensor.dtype, "memory_format": layout or torch.preserve_format}
         if to_gpu != is_on_gpu(tensor):
             self._count_copy(name, tensor, non_blocking)
@@ -135,6 +136,18 @@ class PretendGpu(TorchFunctionMode):
         if is_on_gpu(tensor):
             raise RuntimeError("only a tensor on the host can be pinned")
         return tensor if is_pinned(tensor) else _placed(tensor.clone(), "pinned")
+
+
+class PretendMps(PretendGpu):
+    """Apple's GPU, which stands for any device but CUDA's. It has no float64."""
+
+    device = torch.device("mps", 0)
+
+    def __torch_function__(self, *arguments, **options):
+        result = super().__torch_function__(*arguments, **options)
+        if any(is_on_gpu(x) and x.dtype == torch.float64 for x in tree_leaves(result)):
+            raise TypeError("the MPS framework doesn't support float64")
+        return result
 
 
 def _is_host_array(value):

@@ -10,6 +10,8 @@ import senn_fast as sf
 from senn_fast._kernels import gpu as gpu_checks
 from tests.support import make_module, make_rows, make_task
 
+pytestmark = pytest.mark.self_checked
+
 HEAD, ROWS = make_module("mlp"), make_rows(20)
 CALLS = {
     "score": lambda rows, **options: sf.topk_score(rows, k=2, **options),
@@ -41,10 +43,24 @@ def test_without_a_gpu_it_says_what_is_missing(kernels, monkeypatch):
         CALLS[kernels](ROWS, backend="cuda")
 
 
+@pytest.mark.parametrize(
+    ("version", "is_too_old"), [("3.3.1", True), ("3.6.0", False), ("3.10.0+git1a2b", False)]
+)
+def test_triton_has_a_floor(monkeypatch, version, is_too_old):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(pytest.importorskip("triton"), "__version__", version)
+    if is_too_old:
+        with pytest.raises(ValueError, match=r"Triton is 3\.3\.1, and the kernels need 3\.6"):
+            CALLS["score"](ROWS, backend="cuda")
+    else:
+        assert gpu_checks.missing("score") is None
+
+
+@pytest.mark.parametrize("name", ["auto", "cuda"])
 @pytest.mark.parametrize("kernels", CALLS)
-def test_auto_checks_a_kernel_once(gpu, kernels):
+def test_a_kernel_is_checked_once(gpu, kernels, name):
     for _ in range(2):
-        assert CALLS[kernels](torch.tensor(ROWS, device="cuda")).is_cuda
+        assert CALLS[kernels](torch.tensor(ROWS, device="cuda"), backend=name).is_cuda
     assert gpu_checks.fault.cache_info().misses == N_KERNELS[kernels]
 
 
@@ -78,9 +94,11 @@ def test_auto_leaves_host_arrays_on_the_host(gpu):
     assert gpu_checks.fault.cache_info().currsize == 0
 
 
-@pytest.mark.parametrize("fault", ["wrong", "raises"])
+@pytest.mark.parametrize(
+    ("fault", "asked"), [("wrong", "auto"), ("wrong", "cuda"), ("raises", "auto")]
+)
 @pytest.mark.parametrize("kernels", CALLS)
-def test_auto_warns_and_runs_the_reference_if_the_check_fails(gpu, monkeypatch, kernels, fault):
+def test_the_reference_runs_if_the_check_fails(gpu, monkeypatch, kernels, fault, asked):
     module, _, name = f"senn_fast._kernels.{KERNELS[kernels]}".rpartition(".")
     kernel = getattr(importlib.import_module(module), name)
 
@@ -94,7 +112,7 @@ def test_auto_warns_and_runs_the_reference_if_the_check_fails(gpu, monkeypatch, 
     monkeypatch.setattr(f"{module}.{name}", faulty)
     cause = "other results" if fault == "wrong" else "no kernel image"
     with pytest.warns(UserWarning, match=f"the reference runs on the GPU.*{cause}"):
-        result = CALLS[kernels](torch.tensor(ROWS, device="cuda"))
+        result = CALLS[kernels](torch.tensor(ROWS, device="cuda"), backend=asked)
     assert result.is_cuda
     np.testing.assert_allclose(result.cpu(), CALLS[kernels](ROWS, backend="reference"), atol=1e-5)
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from senn_fast._kernels import gpu as gpu_checks
 from tests.dialogues import HEAD, Task, calibrated, make_task
 from tests.support import make_deep_module
 
@@ -59,11 +58,9 @@ def test_many_dialogues_give_the_hosts_figures(gpu, policy):
 
 
 @pytest.mark.parametrize(("kind", "policy"), [("fused", "auto"), ("deep", "margin")])
-def test_no_table_of_rows_comes_to_the_host(gpu, monkeypatch, kind, policy):
-    monkeypatch.setattr(gpu_checks, "fault", lambda *_: None)
-    task = make_task(
-        1000, fallible=True
-    )  # more than the logits of a tile, on which a head is tried
+def test_no_table_of_rows_comes_to_the_host(gpu, kind, policy):
+    """There are more rows than the logits of a tile, on which a head is tried."""
+    task = make_task(1000, fallible=True)
     hosts = replay(HEAD if kind == "fused" else make_deep_module(kind), task, policy)
     head = make_head(kind)
     if gpu:
@@ -74,8 +71,7 @@ def test_no_table_of_rows_comes_to_the_host(gpu, monkeypatch, kind, policy):
     assert ours.coverage == pytest.approx(hosts.coverage, abs=0.02)
 
 
-def test_a_dialogue_gives_its_results_on_the_gpu(gpu, monkeypatch, tmp_path):
-    monkeypatch.setattr(gpu_checks, "fault", lambda *_: None)
+def test_a_dialogue_gives_its_results_on_the_gpu(gpu, tmp_path):
     task, results = make_task(60, fallible=True), []
     for own in up(task), task:
         asker = calibrated(own, policy="random", stop="any", concept_groups=list("xxyzyxzzwww"))

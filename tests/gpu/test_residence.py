@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import senn_fast as sf
-from senn_fast._kernels import gpu as gpu_checks
 from senn_fast._kernels.fingerprint import fingerprints
 from tests.regressions import make_classes, make_columns, make_numbers
 from tests.support import (
@@ -21,12 +20,6 @@ from tests.support import (
 )
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(60)
-
-
-@pytest.fixture(autouse=True)
-def trusted(monkeypatch):
-    """The self-check has its own tests."""
-    monkeypatch.setattr(gpu_checks, "fault", lambda *_: None)
 
 
 def up(values):

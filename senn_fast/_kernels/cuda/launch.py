@@ -21,7 +21,7 @@ def launch(kernel: Any, n_programs: int, warps: int, *arguments: Any, **constant
 
 def flag() -> torch.Tensor:
     """Return a 0 in the host's memory that a kernel may set. It takes no launch and no copy."""
-    return torch.zeros(1, dtype=torch.int32, pin_memory=True)
+    return torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
 
 
 def is_raised(flag: torch.Tensor, device: torch.device) -> bool:

@@ -91,7 +91,10 @@ def _tables_of(problem: Problem, sizes: tuple[int, int, int], device: torch.devi
     limits = (tensor(limit).expand_as(scale) for limit in (problem.low, problem.high))
     rest = torch.cat([*last, *(_pad(x, 1) for x in (*limits, scale, offset))], -1)
     counts = to_device(np.array([*sizes, is_per_row * rest.shape[-1]], np.int32), device)
-    return Tables(counts, torch.cat(hidden[0]) if hidden else None, rest)
+    tables = Tables(counts, torch.cat(hidden[0]) if hidden else None, rest)
+    if not is_per_row:  # they are kept, and a later call may read them on another stream
+        torch.cuda.current_stream(device.index).synchronize()
+    return tables
 
 
 def _pad(values: Tensor, n_axes: int) -> Tensor:

@@ -4,15 +4,24 @@ import contextlib
 import json
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from senn_fast._cli.arguments import parser
+from senn_fast._core.text import printable
 
 _ALARM = 3
 """An error exits with 1, and a wrong flag with 2."""
+
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|not enough memory|(can't|cannot) allocate memory|bad_alloc|ALLOC_FAILED"
+    "|can't start new thread|failed to map segment",
+    re.IGNORECASE,
+)
+"""What torch, C++, Python's threads and the loader say, in errors of no class of their own."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,15 +35,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
             result, text = getattr(commands, command)(**options)
         if as_json or text:
-            print(json.dumps(result, allow_nan=False) if as_json else text)
+            print(json.dumps(result, allow_nan=False) if as_json else printable(text))
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader, such as head, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
         return 141
-    except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
         _print_message("error", error if str(error) else type(error).__name__)
+        return 1
+    except (MemoryError, RuntimeError, ImportError) as error:
+        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        advice = "Allow it more memory"
+        if command == "select":
+            advice += ", or lower --sample-rows"
+        _print_message("error", f"{command} ran out of memory. {advice}. {error}".strip())
         return 1
     return _ALARM if command == "monitor" and result["alarm"] else 0
 
@@ -60,4 +77,5 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def _print_message(kind: str, message: object) -> None:
-    print(f"senn-fast: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+    line = printable(" ".join(str(message).splitlines()))
+    print(f"senn-fast: {kind}: {line}", file=sys.stderr)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from senn_fast._core.text import printable, printable_name
 from senn_fast.conformal._explain import listed, name_of
 from senn_fast.conformal.interactive._answers import ABSENT, CANNOT_TELL, PRESENT
 from senn_fast.jobs._ask import Interview, interview
@@ -36,47 +37,80 @@ def _converse(own: Interview) -> None:
     if n_open := int((~own.dialogue.done).sum()):
         _say(f"{n_open} of {len(own.dialogue)} rows have questions. Answer y or n, {_KEYS}.")
     shown = None
-    while question := own.question():
+    while question := _next_question(own):
         row, concepts = question
         if row != shown:
-            _say(f"\nRow {own.ids[shown := row]} ({(~own.dialogue.done).sum()} left)")
-        names = [name_of(j, "concept", own.concept_names) for j in concepts]
+            shown = row
+            _say(f"\nRow {printable_name(str(own.ids[row]))} ({(~own.dialogue.done).sum()} left)")
+        names = [printable_name(name_of(j, "concept", own.concept_names)) for j in concepts]
         _say(_prompt(names), end="")
-        if not (line := sys.stdin.readline()) or (typed := line.strip().casefold()) in _QUIT:
+        if not (line := sys.stdin.readline()):
             return
-        if typed in _UNDO:
+        typed = line.strip().casefold()
+        readings = _readings(typed, names)
+        if len(readings) + (typed in _UNDO + _QUIT) > 1:
+            _say(f"  {typed!r:.40} has two meanings here. Type a choice's number, undo or quit.")
+        elif typed in _QUIT:
+            return
+        elif typed in _UNDO:
             own.undo()
-        elif (codes := _codes(typed, names)) is None:
-            choices = "y or n" if len(names) == 1 else "the numbers of those present, 0 for none"
+        elif not readings:
+            choices = "y or n" if len(names) == 1 else "the numbers or names of those present"
             _say(f"  {line.strip()!r:.40} is no answer. Type {choices}, {_KEYS}.")
         else:
-            own.answer(row, concepts, codes)
+            own.answer(row, concepts, np.array(readings.pop()))
             if own.dialogue.done[row]:
                 labels = own.dialogue.labels[row]
-                _say(f"  Label set: {listed(labels, 'label', own.label_names, len(labels))}")
+                label_set = listed(labels, "label", own.label_names, len(labels))
+                _say(f"  Label set: {printable_name(label_set)}")
+
+
+def _next_question(own: Interview) -> tuple[int, np.ndarray] | None:
+    """Once all rows are done, the last answer may still be undone."""
+    while (question := own.question()) is None and len(own.log.lines):
+        _say("\nAll rows are done. Type u to undo the last answer, or Enter to quit. ", end="")
+        if sys.stdin.readline().strip().casefold() not in _UNDO:
+            break
+        own.undo()
+    return question
+
+
+def _numbers(names: list[str]) -> list[str]:
+    """Return what to type for none of the concepts, and then for each."""
+    mark = "#" if any(name.strip().isdecimal() for name in names) else ""
+    return [f"{mark}{number}" for number in range(len(names) + 1)]
 
 
 def _prompt(names: list[str]) -> str:
     if len(names) == 1:
         return f"  {names[0]}? "
-    choices = "".join(f"\n    {number}  {name}" for number, name in enumerate(["none", *names]))
-    return f"  Which of these?{choices}\n  > "
+    choices = zip(_numbers(names), ["none", *names], strict=True)
+    lines = [f"    {number}  {name}" for number, name in choices]
+    return "\n".join(["  Which of these?", *lines, "  > "])
 
 
-def _codes(typed: str, names: list[str]) -> np.ndarray | None:
-    """Return the answer about each concept, or ``None`` if what was typed is not one."""
-    folded, numbers = [x.casefold() for x in names], [str(i + 1) for i in range(len(names))]
-    words = typed.replace(",", " ").split()
+def _readings(typed: str, names: list[str]) -> set[tuple[int, ...]]:
+    """Return each meaning that the text can have, as an answer about each concept."""
+    readings: set[tuple[int, ...]] = set()
     if typed in _CANNOT_TELL:
-        return np.full(len(names), CANNOT_TELL)
+        readings.add((CANNOT_TELL,) * len(names))
     if len(names) == 1:
-        return np.array([PRESENT if typed in _YES else ABSENT]) if typed in _YES + _NO else None
-    if words and set(words) <= set(numbers):
-        return np.where(np.isin(numbers, words), PRESENT, ABSENT)
-    if typed != "0" and folded.count(typed) == 1:
-        return np.where(np.equal(folded, typed), PRESENT, ABSENT)
-    return np.full(len(names), ABSENT) if typed in _NO else None
+        if typed in _YES + _NO:
+            readings.add((PRESENT if typed in _YES else ABSENT,))
+        return readings
+    none, *numbers = _numbers(names)
+    folded = [name.strip().casefold() for name in names]
+    if typed == none or (typed in _NO and typed != "0"):
+        readings.add((ABSENT,) * len(names))
+    for choices, words in (
+        (numbers, typed.replace(",", " ").split()),
+        (folded, [word.strip() for word in typed.split(",")]),
+        (folded, [typed]),
+    ):
+        if typed and words and all(choices.count(word) == 1 for word in words):
+            readings.add(tuple(PRESENT if choice in words else ABSENT for choice in choices))
+    return readings
 
 
 def _say(text: str, end: str = "\n") -> None:
-    print(text, end=end, file=sys.stderr, flush=True)
+    print(printable(text), end=end, file=sys.stderr, flush=True)

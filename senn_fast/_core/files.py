@@ -8,7 +8,11 @@ import contextlib
 import hashlib
 import json
 import math
+import mmap
 import os
+import re
+import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +20,9 @@ from typing import IO, Any
 
 import numpy as np
 import safetensors
+
+DRAFT = re.compile(r"\.[0-9a-f]{32}\.part")
+"""The name of a file that is being written. Half the digits stand for its target's name."""
 
 _BYTES_AT_ONCE = 2**22
 
@@ -31,14 +38,20 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place of ``path`` once it is whole and on the disk."""
+    """Yield a file that takes the place and the permissions of ``path``, once it is on the disk."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
     target = path.resolve()  # write through a link, not over it
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    exists = target.exists()
+    if exists and not (target.is_file() or target.is_dir()):
+        raise FileExistsError(f"cannot save {path}: it is a device or a pipe. Name a file")
+    draft = target.with_name(f"{_draft_prefix(target)}{uuid.uuid4().hex[16:]}.part")
+    mode = 0o600 if exists else 0o666
     try:
         with writing(path):
-            with draft.open("wb") as file:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                if exists:
+                    copy_permissions(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -46,6 +59,46 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def move(new: Path, target: Path) -> None:
+    """Move a file into place, with the permissions of any that it replaces."""
+    if target.exists():
+        new.chmod(0o600)
+        copy_permissions(target, new)
+    new.replace(target)
+
+
+def remove_drafts(target: Path) -> None:
+    """Remove those that a killed process left. Nothing else may be writing the target."""
+    for draft in target.parent.glob(f"{_draft_prefix(target)}*.part"):
+        draft.unlink()
+
+
+def _draft_prefix(target: Path) -> str:
+    return "." + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Open a private file or folder to those who may use ``old``, and to nobody else."""
+    status = old.stat()
+    if hasattr(os, "chown"):
+        for owner in status.st_uid, -1:  # only root may give a file away
+            with contextlib.suppress(OSError):
+                os.chown(new, owner, status.st_gid)
+                break
+    mode = stat.S_IMODE(status.st_mode)
+    if new.is_dir():
+        mode |= stat.S_IRWXU
+        if not old.is_dir():
+            mode |= (mode & 0o044) >> 2  # who may read the file may enter the folder
+    with contextlib.suppress(OSError):  # some file systems have no permissions
+        if new.stat().st_gid != status.st_gid:
+            mode &= ~stat.S_IRWXG
+        elif old.is_dir() == new.is_dir():
+            shutil.copystat(old, new)  # for any access control list
+            os.utime(new)
+        new.chmod(mode)
 
 
 def write(
@@ -139,11 +192,14 @@ def part_of(whole: np.memmap, offset: int, dtype: Any, size: int) -> np.ndarray:
 
 
 def _pieces(array: np.ndarray) -> Iterator[bytes]:
-    """A whole mapped array is read from its file, since pages once touched stay in memory."""
-    if not isinstance(array, np.memmap):
-        yield np.asarray(array, array.dtype.newbyteorder("<")).tobytes()
-        return
-    with Path(str(array.filename)).open("rb") as file:
-        file.seek(array.offset)
-        for left in range(array.nbytes, 0, -_BYTES_AT_ONCE):
-            yield file.read(min(left, _BYTES_AT_ONCE))
+    """Yield an array's bytes. The pages of a mapped file are let go, or they stay in memory."""
+    mapping = None
+    if isinstance(array, np.memmap) and array.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
+        mapping = array.base
+        while isinstance(mapping, np.ndarray):
+            mapping = mapping.base
+    values, size = np.asarray(array).reshape(-1), _BYTES_AT_ONCE // array.itemsize
+    for start in range(0, len(values), size):
+        yield np.asarray(values[start : start + size], array.dtype.newbyteorder("<")).tobytes()
+        if isinstance(mapping, mmap.mmap):
+            mapping.madvise(mmap.MADV_DONTNEED)

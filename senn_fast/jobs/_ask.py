@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from senn_fast import _kernels
-from senn_fast._core import options
+from senn_fast._core import files, options
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Names
 from senn_fast.conformal._explain import name_of
@@ -56,6 +57,7 @@ class Interview:
         self.dialogue = start()
         self.log = AnswerLog(folder, self.dialogue.activations)
         self.follow_log()
+        self.log.claim_tables(self._tables())
 
     def question(self) -> tuple[int, np.ndarray] | None:
         """Return the first row that is not done, and the concepts that it is asked about."""
@@ -86,6 +88,13 @@ class Interview:
             self.dialogue.answer(answers[is_ready], rows=rows[is_ready])
 
     def write_tables(self) -> None:
+        tables = self._tables()
+        self.log.claim_tables(tables)
+        for path, table in tables.items():
+            with files.replacing(path) as file:
+                file.write(table)
+
+    def _tables(self) -> dict[Path, bytes]:
         names, dialogue = self.concept_names, self.dialogue
         answers = (
             (self.ids[row], concept, name_of(concept, "concept", names), _WORDS[code])
@@ -96,11 +105,15 @@ class Interview:
             (row_id, is_done, n_questions, *self._set_cells(labels, is_done))
             for row_id, is_done, n_questions, labels in zip(*columns, strict=True)
         )
+        tables = {}
         for name, header, lines in (
             ("answers", _ANSWER_COLUMNS, answers),
             ("sets", _SET_COLUMNS, sets),
         ):
-            _sets_csv.write_lines(self.folder / f"{name}.csv", [self._id_column, *header], lines)
+            file = io.BytesIO()
+            _sets_csv.write_lines(file, [self._id_column, *header], lines)
+            tables[self.folder / f"{name}.csv"] = file.getvalue()
+        return tables
 
     def _set_cells(self, labels: np.ndarray, is_done: bool) -> tuple[Any, Any]:
         """Leave out a set that has no guarantee."""
@@ -119,12 +132,13 @@ def interview(
     context: ContextPaths | None = None,
     head: Any = None,
     sigmoid: bool | None = None,
+    relu: bool = False,
     alpha: float | None = None,
     backend: str = "auto",
     **reading: Any,
 ) -> Iterator[Interview]:
     """Yield the dialogues of all rows. However that ends, their tables are written to ``out``."""
-    saved, own_alpha = _load(calibration, GivenHead.of(head, sigmoid))
+    saved, own_alpha = _load(calibration, GivenHead.of(head, sigmoid, relu))
     alpha = options.miscoverage(own_alpha if alpha is None else alpha)
     backend = options.choice(backend, "backend", _kernels.NAMES)
     paths = {"activations": activations, **side_paths(context, None, None)}

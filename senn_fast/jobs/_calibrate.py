@@ -24,7 +24,7 @@ from senn_fast.conformal._mean_row import MeanRow
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal._speed import warn_if_slow
 from senn_fast.conformal.calibrators._split import SplitCalibrator
-from senn_fast.jobs import _earlier_release, _sorting, _truth, _workspace
+from senn_fast.jobs import _sorting, _truth, _workspace
 from senn_fast.jobs._formats.options import ByInput, options_by_input
 from senn_fast.jobs._given_head import GivenHead, PortableCalibration, check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
@@ -38,17 +38,11 @@ from senn_fast.jobs._truth import Accuracy
 
 
 class _Shared(NamedTuple):
-    """What every shard's task needs.
-
-    Attributes:
-        stride: the accuracy is counted on every so many rows.
-        scored: the files with the scores that an earlier release found, by their shards' numbers.
-    """
+    """What every shard's task needs. The accuracy is counted on every ``stride``-th row."""
 
     calibration: PortableCalibration
     survey: Survey
     stride: int
-    scored: dict[int, Path]
 
 
 def calibrate(
@@ -63,6 +57,7 @@ def calibrate(
     weights: Paths | None = None,
     head: Any = None,
     sigmoid: bool | None = None,
+    relu: bool = False,
     alpha: float = 0.1,
     concept_rule: Any = "recall",
     label_rule: Any = "radius",
@@ -86,10 +81,11 @@ def calibrate(
         context: one input, or a tuple of them, whose rows may have any shape.
         groups, weights: one for each row.
         head: a file with ``W0, b0[, W1, b1]``, ``sigmoid`` and any ``concept_names`` and
-            ``label_names``, or with the ``state_dict`` of linear layers that have ReLU between
-            them; or ``"package.module:factory"``, a function without arguments that returns a
-            head, which each worker calls for itself; or any head.
+            ``label_names``, or with the ``state_dict`` of linear layers; or
+            ``"package.module:factory"``, a function without arguments that returns a head, which
+            each worker calls for itself; or any head.
         sigmoid: whether the head in a file starts with one, if the file does not say.
+        relu: whether a ReLU stands between the layers of a ``state_dict``, which cannot say.
         id_column, sep, decimal, header, encoding: see ``senn_fast.jobs``.
         backend: ``"auto"`` is ``"cuda"`` if every worker has a GPU.
 
@@ -102,7 +98,7 @@ def calibrate(
     paths = _truth.paths(activations, concepts, labels, concept_mask)
     if labels is not None and head is None:
         raise ValueError("label sets need the head; pass it too")
-    given = GivenHead.of(head, sigmoid)
+    given = GivenHead.of(head, sigmoid, relu)
     predictor = ConformalPredictor(
         given.head,
         alpha,
@@ -135,27 +131,18 @@ def _run(
     first_rows = inputs.first_rows()
     unfitted = _unfitted_for_job(predictor, first_rows, inputs, tasks)
     inputs.check_mask_names(unfitted.concept_names)
-    folder = _workspace.partial_of(path)
-    begun = _earlier_release.begun_in(folder, unfitted, predictor, given, first_rows)
-    unfitted = begun.unfitted if begun else unfitted
     unfitted = _truth.reading_labels(unfitted, inputs, tasks, is_first=True)
     unfitted.warn_if_probabilities(first_rows)
     survey = Survey.of(inputs, tasks)
     if unfitted.labels:
         unfitted.labels.check_allows(survey.overview)
     stride = math.ceil(inputs.activations.n_rows / _truth.MOST_ROWS_FOR_ACCURACY)
-    scored = _earlier_release.scored_shards(folder, inputs, unfitted, survey.key()) if begun else {}
-    shared = _Shared(PortableCalibration(unfitted, given, tasks), survey, stride, scored)
+    shared = _Shared(PortableCalibration(unfitted, given, tasks), survey, stride)
 
-    settings = begun.settings if begun else given.job_settings(unfitted, first_rows)
-    manifest = _workspace.manifest_of("calibrate", inputs, settings)
-    workspace = _workspace.Workspace(folder, manifest, tasks)
-    check_head_resumes(unfitted, inputs, folder)
+    manifest = _workspace.manifest_of("calibrate", inputs, given.job_settings(unfitted, first_rows))
+    workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
+    check_head_resumes(unfitted, inputs, workspace)
     key = survey.key(), stride, unfitted.label_numbers
-    n_only_read = sum(
-        not _workspace.is_result(_workspace.result_path(folder, "calibrate", key, inputs.shards[i]))
-        for i in scored
-    )
     results = workspace.results(_score, shared, inputs.shards, "calibrate", key)
     facts = [_workspace.read_result(result, mapped=True)[0] for result in results]
     _truth.check_absences((own["absences"] for own in facts), inputs)
@@ -173,12 +160,13 @@ def _run(
         warn_if_slow(unfitted.labels, first_rows, thresholds.at(slice(0, 1)))
     signatures = signatures_of(first_rows.sample(), inputs.activations.n_rows)
     inputs.check_unchanged(*given.stamps)
+    _workspace.check_file_is_ours(path, "calibration")
     _storage.save(path, replace(calibration, signatures=signatures), predictor.alpha)
     del calibration, thresholds  # and with them the maps of the files
     workspace.remove()
     sizes = {"n_rows": inputs.activations.n_rows, "n_shards": len(results)}
     backend = unfitted.labels and unfitted.labels.backend
-    sizes["n_reused"] = workspace.n_reused + n_only_read
+    sizes["n_reused"] = workspace.n_reused
     return {"out": str(path), **sizes, "backend": backend, "accuracy": accuracy}
 
 
@@ -217,27 +205,23 @@ def _unfitted(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Ca
 
 
 def _score(shared: _Shared, shard: Shard) -> _workspace.Result:
-    """Return a shard's scores, and its sums and counts. Earlier releases kept only the scores."""
-    unfitted, scored = shared.calibration.get(), shared.scored.get(shard.number)
+    """Return a shard's scores, and its sums and counts."""
+    unfitted = shared.calibration.get()
     parts, backend = [], unfitted.labels.backend if unfitted.labels else "auto"
-    means, accuracies, absences = [], [], dict[str, int]()
+    accuracies, absences = [], dict[str, int]()
     for chunk in shard.chunks(unfitted.names):
         rows, given = chunk.activations, shared.survey.groups_and_weights(chunk)
         with shard.locating_errors(chunk.first):
-            if scored:
-                means.append(MeanRow.of(rows) if unfitted.labels else None)
-            else:
-                truth = _truth.concepts_of(chunk, shard, unfitted)
-                parts.append(unfitted.fit(rows, truth, chunk.labels, given, backend))
-                means.append(parts[-1].mean_row)
+            truth = _truth.concepts_of(chunk, shard, unfitted)
+            parts.append(unfitted.fit(rows, truth, chunk.labels, given, backend))
             if chunk.labels is not None:
                 labels = unfitted.label_indices(chunk.labels, rows)
                 head = prepared(unfitted.label_target())
                 accuracies.append(Accuracy.of(head, chunk, labels, shared.stride))
         _truth.note_absences(absences, chunk)
-    facts, arrays = _workspace.read_result(scored) if scored else _scores_of(_merge.merge(parts))
+    facts, arrays = _scores_of(_merge.merge(parts))
     facts["absences"] = absences
-    if mean := MeanRow.merge(means):
+    if mean := MeanRow.merge([part.mean_row for part in parts]):
         arrays["sums"], facts["n_rows"] = mean
     if accuracies:
         facts["accuracy"] = Accuracy.sum(accuracies).as_facts()
@@ -269,9 +253,9 @@ def _merged(unfitted: Calibration, results: list[Path], folder: Path) -> Calibra
                 values, offsets = arrays[f"{name}.scores"], arrays[f"{name}.offsets"]
                 weights, groups = arrays.get(f"{name}.weights"), facts.get(f"{name}.groups")
                 own.append(_sorting.Binned.of(values, offsets, weights, groups or [None]))
-    calibrators = {
-        name: SplitCalibrator(own.rule, _sorting.merge_to_files(parts[name], folder / name))
-        for name, own in split_calibrators(unfitted).items()
-    }
+    calibrators = {}
+    for name, own in split_calibrators(unfitted).items():
+        scores = _sorting.merge_to_files(parts[name], folder / f"_merged-{name}.scores")
+        calibrators[name] = SplitCalibrator(own.rule, scores)
     merged = unfitted.with_calibrators(calibrators, facts["one_per_row"])
     return replace(merged, mean_row=MeanRow.merge(means))

@@ -1,11 +1,9 @@
 """The evaluation job: each shard's exact counts, summed."""
 
 import contextlib
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,7 @@ from senn_fast.jobs._given_head import check_head_resumes, prepared
 from senn_fast.jobs._inputs import ContextPaths, side_paths
 from senn_fast.jobs._shards import TARGETS, Shard
 from senn_fast.jobs._source import PathLike, Paths
-from senn_fast.jobs._start import started
+from senn_fast.jobs._start import claimed, started
 
 
 def evaluate(
@@ -34,6 +32,7 @@ def evaluate(
     weights: Paths | None = None,
     head: Any = None,
     sigmoid: bool | None = None,
+    relu: bool = False,
     label_rule: Any = None,
     concept_rule: Any = None,
     alpha: float | None = None,
@@ -51,14 +50,14 @@ def evaluate(
 
     Args:
         groups: gives the figures of each group too, whether the calibration had groups or not.
-        work: a folder for the shards' counts, which is removed at the end. This job has no output
+        work: a folder for the shards' counts, which are removed at the end. This job has no output
             to keep them beside, so it can resume only if it is given one.
 
     The other arguments are those of ``calibrate`` and ``predict``.
     """
     paths = _truth.paths(activations, concepts, labels, concept_mask)
     rules = {"label_rule": label_rule, "concept_rule": concept_rule}
-    saved = SavedCalibration.read(calibration, head, alpha, backend, sigmoid, **rules)
+    saved = SavedCalibration.read(calibration, head, alpha, backend, sigmoid, relu, **rules)
     saved.whole.check_given(groups if saved.whole.calibrator.is_grouped else None, weights)
     if concepts is not None:
         saved.whole.concept_target()
@@ -78,13 +77,13 @@ def evaluate(
             whole=_truth.reading_labels(saved.whole, inputs, tasks, is_first=False)
         )
         frozen = saved.freeze(inputs, tasks, runs_head=labels is not None)
-        work = work or Path(stack.enter_context(tempfile.TemporaryDirectory()), "work")
+        work = work or stack.enter_context(claimed(None)) / "work"
         manifest = _workspace.manifest_of("evaluate", inputs, frozen.settings)
         workspace = _workspace.Workspace(
             _workspace.destination(work, inputs, calibration, head), manifest, tasks
         )
         if labels is not None:
-            check_head_resumes(frozen.calibration.get(), inputs, workspace.folder)
+            check_head_resumes(frozen.calibration.get(), inputs, workspace)
         key = frozen.survey.key(), saved.whole.label_numbers
         all_counts, absences = list[GroupCounts](), []
         for path in workspace.results(_count, frozen, inputs.shards, "evaluate", key):
@@ -131,36 +130,32 @@ def _by_group(all_counts: Iterable[GroupCounts]) -> list[GroupCounts]:
 
 
 def _result_of(all_counts: list[GroupCounts]) -> _workspace.Result:
-    """Return a shard's counts as they are stored. Without groups, they stand at the top."""
-    names = [name for name in TARGETS if getattr(all_counts[0], name)]
-    facts: list[dict[str, Any]] = [{"group": x.group, "n_rows": x.n_rows} for x in all_counts]
-    arrays = {}
-    for name in names:
-        targets = [getattr(part, name) for part in all_counts]
-        for own, target in zip(facts, targets, strict=True):
-            own[name] = [str(target.hits), *map(int, target[1:5])]
-            own[f"{name}.three_way"] = [str(target.false_share), target.unsure]
-        arrays[f"{name}.hits"] = np.stack([target.class_hits for target in targets])
-        arrays[f"{name}.rows"] = np.stack([target.class_rows for target in targets])
-    if all_counts[0].group is None:
-        return facts[0], {name: array[0] for name, array in arrays.items()}
-    return {"groups": facts}, arrays
+    """Return a shard's counts as they are stored: arrays as such, and exact numbers as text."""
+    groups, arrays = [], defaultdict(list)
+    for part in all_counts:
+        facts: dict[str, Any] = {"group": part.group, "n_rows": part.n_rows}
+        for name in TARGETS:
+            counts = getattr(part, name)
+            for field, value in counts._asdict().items() if counts else ():
+                if isinstance(value, np.ndarray):
+                    arrays[f"{name}.{field}"].append(value)
+                else:
+                    exact = str(value) if isinstance(value, Fraction) else int(value)
+                    facts.setdefault(name, {})[field] = exact
+        groups.append(facts)
+    return {"groups": groups}, {key: np.stack(own) for key, own in arrays.items()}
 
 
 def _counts_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCounts]:
-    def counts(place: int, own: dict[str, Any], name: str) -> CoverageCounts | None:
-        if name not in own:
+    def counts(place: int, name: str) -> CoverageCounts | None:
+        if (numbers := facts["groups"][place].get(name)) is None:
             return None
-        hits, *counts = own[name]
-        by_class = (np.atleast_2d(arrays[f"{name}.{kind}"])[place] for kind in ("hits", "rows"))
-        false_share, unsure = own.get(f"{name}.three_way", (0, 0))
-        return CoverageCounts._make(
-            [Fraction(hits), *counts, *by_class, Fraction(false_share), unsure]
-        )
+        fields = {key: Fraction(x) if isinstance(x, str) else x for key, x in numbers.items()}
+        for field in set(CoverageCounts._fields) - set(numbers):
+            fields[field] = arrays[f"{name}.{field}"][place]
+        return CoverageCounts(**fields)
 
     return [
-        GroupCounts(
-            own.get("group"), own["n_rows"], *(counts(place, own, name) for name in TARGETS)
-        )
-        for place, own in enumerate(facts.get("groups", [facts]))
+        GroupCounts(own["group"], own["n_rows"], *(counts(place, name) for name in TARGETS))
+        for place, own in enumerate(facts["groups"])
     ]

@@ -54,9 +54,10 @@ class SavedCalibration(NamedTuple):
         alpha: float | None,
         backend: str,
         sigmoid: bool | None = None,
+        relu: bool = False,
         **rules: Any,
     ) -> "SavedCalibration":
-        path, given = local_path(path), GivenHead.of(head, sigmoid)
+        path, given = local_path(path), GivenHead.of(head, sigmoid, relu)
         stamps = Stamp.of(path.absolute()), *given.stamps
         try:
             whole, own_alpha = _storage.load(path, given.head, **rules, mapped=True)

@@ -13,7 +13,7 @@ from senn_fast._core import files, options
 from senn_fast._core.arrays import is_instance
 from senn_fast._core.devices import to_numpy
 from senn_fast._heads import OpaqueForm
-from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Names
 from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal import _storage
@@ -138,30 +138,31 @@ def _with_head(calibration: Calibration, head: Any) -> Calibration:
     return replace(calibration, labels=replace(calibration.label_target(), head=head))
 
 
-def check_head_resumes(calibration: Calibration, inputs: Inputs, folder: Path) -> None:
+def check_head_resumes(
+    calibration: Calibration, inputs: Inputs, workspace: _workspace.Workspace
+) -> None:
     """Raise unless the head gives the first rows the logits that it gave when the job began.
 
     This finds what no digest of weights can: other code, or a head whose weights are hidden.
     """
     if not needs_head(calibration) or not inputs.activations.n_rows:
         return
-    target, path = calibration.label_target(), folder / _workspace.PROBE
-    head = prepared(target)
-    if not path.exists():
-        rows = inputs.first_rows()
-        with inputs.locating_errors_in_first_rows():
-            probe = rows.read(slice(0, rows.n_rows))
-            parts = head.logits(probe), probe.values, *probe.context
-        arrays = {str(index): array for index, array in enumerate(parts)}
-        files.write(path, "shard", _workspace.FORMAT_VERSION, {}, arrays)
+    target, path = calibration.label_target(), workspace.folder / _workspace.PROBE
+    head, rows = prepared(target), inputs.first_rows()
+    with inputs.locating_errors_in_first_rows():
+        probe = rows.read(slice(0, rows.n_rows))
+        logits = head.logits(probe)
+    arrays = {str(index): array for index, array in enumerate([probe.values, *probe.context])}
+    facts = {"rows": files.digest({}, arrays)}
+    earlier_facts, earlier = _workspace.read_result(path) if path.exists() else ({}, {})
+    if earlier_facts != facts:  # nothing shows that any shards are this head's
+        workspace.clear()
+        _workspace.write_result(path, facts, {"logits": logits})
         return
-    arrays = _workspace.read_result(path)[1]
-    logits, values, *context = (arrays[str(index)] for index in range(len(arrays)))
-    probe = Batch(values, slice(0, len(values)), tuple(context))
     try:
-        replace(target, probe=probe, probe_logits=logits).check_same_head(head)
+        replace(target, probe=probe, probe_logits=earlier["logits"]).check_same_head(head)
     except (ValueError, RuntimeError) as error:
         raise FileExistsError(
-            f"{folder} holds another job, whose head gave other logits. Write somewhere else, or "
-            "remove it"
+            f"{workspace.folder} holds another job, whose head gave other logits. "
+            + _workspace.ELSEWHERE
         ) from error

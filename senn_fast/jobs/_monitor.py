@@ -18,7 +18,7 @@ from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._report import LOGGER, counted
 from senn_fast.jobs._runners import Runner, runner
 from senn_fast.jobs._source import PathLike, Paths, local_path
-from senn_fast.jobs._start import started
+from senn_fast.jobs._start import claimed, started
 from senn_fast.jobs._survey import Survey
 
 _MOST_REFERENCE_VALUES, _FEWEST_REFERENCE_ROWS = 2**24, 6000
@@ -37,6 +37,7 @@ def monitor(
     groups: Paths | None = None,
     head: Any = None,
     sigmoid: bool | None = None,
+    relu: bool = False,
     label_rule: Any = None,
     concept_names: Sequence[str] | None = None,
     random_state: int = 0,
@@ -65,8 +66,11 @@ def monitor(
     reading = options_by_input(
         id_column=id_column, sep=sep, decimal=decimal, header=header, encoding=encoding
     )
-    given, path = GivenHead.of(head, sigmoid), None if state is None else _workspace.resolved(state)
-    with _workspace.locked(path):
+    given, path = (
+        GivenHead.of(head, sigmoid, relu),
+        None if state is None else _workspace.resolved(state),
+    )
+    with claimed(path):
         try:
             if path and path.exists():
                 watcher = DriftMonitor.load(path, given.head, label_rule=label_rule)

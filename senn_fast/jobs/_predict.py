@@ -17,8 +17,6 @@ from senn_fast.jobs._shards import Shard
 from senn_fast.jobs._source import PathLike, Paths
 from senn_fast.jobs._start import started
 
-FORMAT_VERSION = 2
-
 _STAMP = b"senn_fast.stamp"
 
 
@@ -32,6 +30,7 @@ def predict(
     weights: Paths | None = None,
     head: Any = None,
     sigmoid: bool | None = None,
+    relu: bool = False,
     label_rule: Any = None,
     concept_rule: Any = None,
     alpha: float | None = None,
@@ -54,7 +53,7 @@ def predict(
     Args:
         calibration: a saved one.
         context, groups, weights: as in ``calibrate``, and needed if its rows had them.
-        head, sigmoid: as in ``calibrate``. The head is needed if it was not stored, and is
+        head, sigmoid, relu: as in ``calibrate``. The head is needed if it was not stored, and is
             checked against the calibration.
         label_rule, concept_rule: likewise, for a score of your own.
         alpha: by default, the calibration's.
@@ -67,7 +66,7 @@ def predict(
         ``out``, ``n_rows``, ``n_shards``, ``n_reused``, ``backend`` and ``alpha``, by name.
     """
     rules = {"label_rule": label_rule, "concept_rule": concept_rule}
-    saved = SavedCalibration.read(calibration, head, alpha, backend, sigmoid, **rules)
+    saved = SavedCalibration.read(calibration, head, alpha, backend, sigmoid, relu, **rules)
     saved.whole.check_given(groups, weights)
     if explain := options.flag(explain, "explain"):
         saved.whole.label_target()
@@ -106,43 +105,71 @@ def _run(
     manifest = _workspace.manifest_of(
         "predict", inputs, frozen.settings | ({"explain": True} if table.explains else {})
     )
-    manifest["format_version"] = 1 if table.is_plain else FORMAT_VERSION
     finished = manifest | {"input sizes or times": _workspace.digest([s.stamp() for s in shards])}
-    folder, is_csv = _workspace.partial_of(path), _sets_csv.is_csv(path)
-    if is_csv and _sets_csv.is_finished(path, manifest, finished):
+    is_csv = _sets_csv.is_csv(path)
+    missing = shards
+    if not is_csv:
+        missing = _missing_in(path, finished, shards, table)
+    elif _sets_csv.is_finished(path, manifest, finished):
+        missing = []
+    if not missing:
         return len(shards)
-    if not is_csv and _reopen(path, finished, shards, table):
-        return len(shards)
-    workspace = _workspace.Workspace(folder, manifest, tasks)
-    check_head_resumes(frozen.calibration.get(), inputs, folder)
+    if path.is_file():
+        inputs.check_has_rows()  # or a failed export would replace a result
+
+    folder = _workspace.partial_of(path)
+    workspace = _workspace.Workspace(folder, manifest, tasks, 0o700 if path.exists() else 0o777)
+    if path.exists():
+        files.copy_permissions(path, folder)
+    check_head_resumes(frozen.calibration.get(), inputs, workspace)
     is_done = functools.partial(_is_done, folder, table)
-    list(workspace.run(_write, (job, folder), shards, is_done, "predict"))
-    parts = [_part(folder, shard) for shard in shards]
+    list(workspace.run(_write, (job, folder), missing, is_done, "predict"))
+    parts = [_part(folder, shard) for shard in missing]
     if is_csv:
-        _sets_csv.write(parts, table.schema().names, bool(table.id_column), folder / "sets.csv")
+        draft = folder / "_merged-sets.csv"
+        _sets_csv.write(parts, table.schema().names, bool(table.id_column), draft)
         inputs.check_unchanged(*saved.stamps)
-        _sets_csv.publish(folder / "sets.csv", path, finished)
+        _sets_csv.publish(draft, path, finished)
         workspace.remove()
     else:
-        for stray in {*folder.glob("part-*.parquet"), *folder.glob(".*.part")} - set(parts):
-            stray.unlink()
         inputs.check_unchanged(*saved.stamps)
-        (folder / _workspace.PROBE).unlink(missing_ok=True)
-        _workspace.write_manifest(folder / _workspace.MANIFEST, finished)
-        folder.rename(path)
-    return workspace.n_reused
+        _publish(workspace, parts, path, finished)
+    return workspace.n_reused + len(shards) - len(missing)
 
 
-def _reopen(path: Path, finished: dict[str, Any], shards: list[Shard], table: SetsTable) -> bool:
-    """Return whether the folder is finished. If it lacks a part, make it a partial one again."""
-    if path.exists() and not path.is_dir():
+def _missing_in(
+    path: Path, finished: dict[str, Any], shards: list[Shard], table: SetsTable
+) -> list[Shard]:
+    """Return the shards that the output lacks. Raise if it is another job's, or was edited."""
+    if path.is_file():
         raise FileExistsError(f"{path} is a file; name a folder to write, or a .csv file")
-    _workspace.check_same_job(path, finished)
-    if path.exists() and any(path.iterdir()):
-        if all(_is_done(path, table, shard) for shard in shards):
-            return True
-        path.rename(_workspace.partial_of(path))
-    return False
+    if found := _workspace.manifest_in(path):
+        _workspace.check_same_job(path, found, finished)
+    missing = [shard for shard in shards if not _is_done(path, table, shard)]
+    for shard in missing:
+        part = _part(path, shard)
+        columns = _columns_of(part)
+        if columns and not (
+            _has_stamp(part, shard) and all(x in list(table.schema()) for x in columns)
+        ):
+            raise FileExistsError(f"{part} is not as a job wrote it. {_workspace.ELSEWHERE}")
+    return missing
+
+
+def _publish(
+    workspace: _workspace.Workspace, parts: list[Path], path: Path, finished: dict[str, Any]
+) -> None:
+    """Rename the workspace, or move its parts to an output that holds other files."""
+    if _workspace.manifest_in(path) is None and not any(path.glob(".*")):
+        workspace.clear(but=parts)
+        _workspace.write_manifest(workspace.folder / _workspace.MANIFEST, finished)
+        workspace.folder.rename(path)
+        return
+    files.remove_drafts(path / _workspace.MANIFEST)
+    _workspace.write_manifest(path / _workspace.MANIFEST, finished)
+    for part in parts:
+        files.move(part, path / part.name)
+    workspace.remove()
 
 
 def _part(folder: Path, shard: Shard) -> Path:
@@ -151,13 +178,24 @@ def _part(folder: Path, shard: Shard) -> Path:
 
 def _is_done(folder: Path, table: SetsTable, shard: Shard) -> bool:
     """A part of an older format has fewer columns, and is written again."""
+    part = _part(folder, shard)
+    return _columns_of(part) == list(table.schema()) and _has_stamp(part, shard)
+
+
+def _columns_of(part: Path) -> list[Any]:
+    """Return a part's Arrow fields, or none if it is missing or damaged."""
     from pyarrow import parquet
 
     with contextlib.suppress(OSError, ValueError):
-        found = parquet.read_metadata(_part(folder, shard))
-        is_current = (found.metadata or {}).get(_STAMP) == _workspace.digest(shard.stamp()).encode()
-        return is_current and found.schema.to_arrow_schema().equals(table.schema())
-    return False
+        return list(parquet.read_schema(part))
+    return []
+
+
+def _has_stamp(part: Path, shard: Shard) -> bool:
+    from pyarrow import parquet
+
+    metadata = parquet.read_metadata(part).metadata or {}
+    return metadata.get(_STAMP) == _workspace.digest(shard.stamp()).encode()
 
 
 def _write(job_and_folder: tuple[_Job, Path], shard: Shard) -> None:

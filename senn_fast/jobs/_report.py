@@ -4,11 +4,21 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 
+from senn_fast._core.text import printable_name
 from senn_fast.jobs._source import Source
 
 LOGGER = logging.getLogger("senn_fast.jobs")
 
 _MOST_NOTES = 12
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    """Names from files pass through the log, often to a terminal."""
+    record.msg, record.args = printable_name(record.getMessage()), ()
+    return True
+
+
+LOGGER.addFilter(_make_printable)
 
 
 def describe(source: Source, more: Iterable[str] = ()) -> str:

@@ -11,11 +11,13 @@ from typing import Any, Protocol, TypeVar
 
 from senn_fast._core import options
 from senn_fast._core.extras import needs_extra
+from senn_fast._core.machine import usable_cores, usable_memory
 from senn_fast.jobs._report import LOGGER
 
 _Item = TypeVar("_Item")
 
 MOST_WORKERS = 512
+_BYTES_PER_WORKER = 2**29
 _MOST_TASKS_AHEAD = 2048
 _SECONDS_TO_CONNECT = 20
 _SECONDS_BETWEEN_CHECKS, _SECONDS_WITHOUT_WORKERS = 2.0, 60.0
@@ -134,6 +136,20 @@ def _run_task(task: Callable[[Any, Any], Any], shared: Any, item: _Opaque) -> An
         return error
 
 
+def _n_workers(asked: int) -> int:
+    """Return how many to start. A container kills a job that takes more than its memory."""
+    if options.count(asked, "workers") > MOST_WORKERS:
+        raise ValueError(f"workers must be at most {MOST_WORKERS}, got {asked}")
+    cores, memory = usable_cores(), usable_memory()
+    n_workers = max(1, min(asked, cores, memory // _BYTES_PER_WORKER))
+    if n_workers < asked:
+        LOGGER.info(
+            f"starting {n_workers} of {asked} workers, for the {cores} cores and "
+            f"{memory / 2**30:.1f} GiB that this process may use"
+        )
+    return n_workers
+
+
 @contextlib.contextmanager
 def runner(workers: int | None, client: Any) -> Iterator[Runner]:
     if workers is None and client is None:
@@ -145,11 +161,9 @@ def runner(workers: int | None, client: Any) -> Iterator[Runner]:
         from distributed import Client, LocalCluster
     with contextlib.ExitStack() as stack:
         if workers is not None:
-            if options.count(workers, "workers") > MOST_WORKERS:
-                raise ValueError(f"workers must be at most {MOST_WORKERS}, got {workers}")
             client = stack.enter_context(
                 LocalCluster(
-                    n_workers=workers,
+                    n_workers=_n_workers(workers),
                     threads_per_worker=1,
                     host="127.0.0.1",
                     dashboard_address=None,

@@ -6,9 +6,9 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from senn_fast._core import files
 from senn_fast.jobs import _workspace
@@ -29,15 +29,23 @@ def is_csv(path: Path) -> bool:
 
 def is_finished(path: Path, manifest: dict[str, Any], finished: dict[str, Any]) -> bool:
     """Return whether the file is this job's result. Raise if it is anything but an older one."""
-    if not path.exists() or not path.stat().st_size:
+    files.remove_drafts(_manifest_path(path))
+    found = _workspace.read_manifest(_manifest_path(path)) or {}
+    if (digest := check_not_edited(path, _digests_in(found))) is None:
         return False
-    found = _workspace.read_manifest(_manifest_path(path))
-    if found is None or found.get("sha256") != _digest(path):
+    _workspace.check_same_job(path, found, manifest)
+    return (finished | {"sha256": digest}).items() <= found.items()
+
+
+def check_not_edited(path: Path, written: Collection[str | None]) -> str | None:
+    """Return a file's digest, if it has content. Raise unless it is one of those written."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return None
+    if not path.is_file() or (digest := _digest(path)) not in written:
         raise FileExistsError(
-            f"{path} exists, and is not as a job wrote it. Write somewhere else, or remove it"
+            f"{path} exists, and is not as a job wrote it. Move it away, or write somewhere else"
         )
-    _workspace.check_same_manifest(path, found, manifest)
-    return all(found.get(key) == value for key, value in finished.items())
+    return digest
 
 
 def write(parts: Iterable[Path], columns: list[str], has_ids: bool, draft: Path) -> None:
@@ -53,21 +61,26 @@ def write(parts: Iterable[Path], columns: list[str], has_ids: bool, draft: Path)
                     first = [itertools.islice(numbers, len(batch))] * (not has_ids)
                     yield from zip(*first, *(x.to_pylist() for x in batch.columns), strict=True)
 
-    write_lines(draft, ["row"] * (not has_ids) + columns, lines())
+    with files.replacing(draft) as file:
+        write_lines(file, columns if has_ids else ["row", *columns], lines())
 
 
-def write_lines(path: Path, header: list[str], lines: Iterable[Iterable[Any]]) -> None:
-    with files.replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # by its BOM, Excel knows UTF-8
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(map(as_cell, line) for line in itertools.chain([header], lines))
-        text.detach()
+def write_lines(file: IO[bytes], header: list[str], lines: Iterable[Iterable[Any]]) -> None:
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # by its BOM, Excel knows UTF-8
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(as_cell, line) for line in itertools.chain([header], lines))
+    text.detach()
 
 
 def publish(draft: Path, path: Path, finished: dict[str, Any]) -> None:
-    """CSV has no place for a manifest, so that goes in a hidden file beside it."""
-    _workspace.write_manifest(_manifest_path(path), finished | {"sha256": _digest(draft)})
-    draft.replace(path)
+    """CSV has no place for a manifest, so that goes in a hidden file beside it.
+
+    It has the old file's digest too, in case the job is killed between the two.
+    """
+    found = _workspace.read_manifest(_manifest_path(path)) or {}
+    digests = {"sha256": _digest(draft), "replaces": check_not_edited(path, _digests_in(found))}
+    _workspace.write_manifest(_manifest_path(path), finished | digests)
+    files.move(draft, path)
 
 
 def as_cell(value: Any) -> Any:
@@ -81,6 +94,10 @@ def as_cell(value: Any) -> Any:
 
 def _manifest_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.json")
+
+
+def _digests_in(manifest: dict[str, Any]) -> list[str | None]:
+    return [manifest.get("sha256"), manifest.get("replaces")]
 
 
 def _digest(path: Path) -> str:

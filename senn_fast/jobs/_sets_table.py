@@ -34,12 +34,6 @@ class SetsTable(NamedTuple):
         is_free = ids.name and ids.name not in _OWN_COLUMNS
         return cls(ids.name if is_free else "id", ids.are_integers, names, explain)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it has only the columns of format 1."""
-        is_three_way = "present" in self.names
-        return not (self.id_column or self.explains or is_three_way or any(self.names.values()))
-
     def schema(self) -> Any:
         import pyarrow as pa
 

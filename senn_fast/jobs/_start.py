@@ -3,16 +3,22 @@
 import contextlib
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
+
+from senn_fast._core import files
 from senn_fast._inputs.targets import Names
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._formats.options import ReadOptions
 from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import Runner, runner
 from senn_fast.jobs._source import PathLike, Paths
+
+_SCRATCH = ".senn_fast-scratch"
 
 
 @contextlib.contextmanager
@@ -25,20 +31,52 @@ def started(
     client: Any,
 ) -> Iterator[tuple[Inputs, Runner]]:
     """Yield a job's inputs, which can be read until it ends, and the runner of its tasks."""
-    with _workspace.locked(out), _scratch(out) as scratch, runner(workers, client) as tasks:
+    mode = 0o700 if client is None else 0o777  # a cluster's workers may run as another user
+    with claimed(out, mode) as scratch, runner(workers, client) as tasks:
         yield Inputs(tasks, paths, names, options, scratch), tasks
 
 
 @contextlib.contextmanager
-def _scratch(out: PathLike | None) -> Iterator[Path]:
-    """Yield a folder's path, for joins. Beside the output, workers see it and a rerun clears it."""
+def claimed(out: PathLike | None, mode: int = 0o700) -> Iterator[Path]:
+    """Keep other jobs from an output, remove what killed ones left, and yield a scratch folder.
+
+    That lies beside the output, where workers see it, or else among the temporary files.
+    """
     if out is None:
-        with tempfile.TemporaryDirectory() as temporary:
-            yield Path(temporary)
-        return
+        temporary, mode = Path(tempfile.gettempdir()), 0o700
+        for left in temporary.glob(f".senn_fast-*{_SCRATCH}"):
+            with contextlib.suppress(OSError), claimed(temporary / left.stem.removeprefix(".")):
+                pass  # which removes it, unless its job is running
+        out = temporary / f"senn_fast-{uuid.uuid4().hex}"
     path = _workspace.resolved(out)
-    shutil.rmtree(folder := path.with_name(f".{path.name}.joins"), ignore_errors=True)
+    scratch = path.with_name(f".{path.name}{_SCRATCH}")
+    with _locked(path):
+        files.remove_drafts(path)
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(mode)
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """A killed job's lock ends with it, except on a file system without ``flock``."""
+    lock_path = path.with_name(f".{path.name}.lock")
     try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        lock = filelock.FileLock(lock_path).acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(
+            f"another job is writing {path}. Wait for it to end, or write somewhere else. If it "
+            f"was killed, remove {lock_path}"
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            # Remove it while it is held, or this could remove the next job's lock. One with
+            # content is the user's, or stands in for flock and is removed by filelock.
+            with contextlib.suppress(OSError):
+                if not lock_path.stat().st_size:
+                    lock_path.unlink()

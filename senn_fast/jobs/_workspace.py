@@ -3,12 +3,11 @@
 import contextlib
 import hashlib
 import json
-import shutil
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import filelock
 import numpy as np
 
 from senn_fast import __version__
@@ -19,11 +18,16 @@ from senn_fast.jobs._runners import Runner
 from senn_fast.jobs._shards import Shard
 from senn_fast.jobs._source import PathLike, local_path
 
-MANIFEST, FORMAT_VERSION = "_manifest.json", 1
+MANIFEST = "_manifest.json"
 PROBE = "_probe.shard"
-"""Rows, and the logits that the job's head gave them, if that head is not a plain stack."""
+"""The logits of the first rows, if the job's head is not a plain stack."""
 
-_ELSEWHERE = "Write somewhere else, or remove it"
+ELSEWHERE = "Write somewhere else, or remove it"
+
+_FORMAT, _FORMAT_VERSION, _SHARD_VERSION = "senn_fast.job", 2, 1
+_WORK = re.compile(r"[0-9a-f]{24}\.shard|part-\d{8}\.parquet|_merged-\w+\.(scores|weights|csv)")
+"""The names of what a job writes in its folder, beside the manifest, the probe and drafts."""
+
 _LATER_SETTINGS = "context_columns", "label_numbers", "skips_masked"
 """Those that format 2 of a calibration lacks. They count in its digest only if they are set."""
 
@@ -44,29 +48,6 @@ def calibration_digest(settings: dict[str, Any], arrays: dict[str, np.ndarray]) 
         return {key: as_released(x) for key, x in value.items() if x or key not in _LATER_SETTINGS}
 
     return files.digest(as_released(settings), arrays)
-
-
-@contextlib.contextmanager
-def locked(out: PathLike | None) -> Iterator[None]:
-    """Keep other jobs from an output, if there is one. A killed job's lock ends with it."""
-    if out is None:
-        yield
-        return
-    path = resolved(out)
-    lock_path = path.parent / f".{path.name}.lock"
-    try:
-        lock = filelock.FileLock(lock_path).acquire(blocking=False)
-    except filelock.Timeout:
-        raise FileExistsError(
-            f"another job is writing {path}. Wait for it to end, or write somewhere else"
-        ) from None
-    with lock:
-        try:
-            yield
-        finally:
-            # Remove it while it is held, or this could remove the next job's lock.
-            with contextlib.suppress(OSError):
-                lock_path.unlink()
 
 
 def resolved(out: PathLike) -> Path:
@@ -90,10 +71,12 @@ def check_file_is_ours(path: Path, kind: str) -> None:
     """Raise if the path holds anything but an earlier result of this kind."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file to write")
-    if path.exists():
+    if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
-            first_rows = file.read(2**16)
-        if first_rows and f'"senn_fast.{kind}"'.encode() not in first_rows:
+            opening = file.read(2**16)
+        # It is JSON, or safetensors, which has eight bytes before its JSON.
+        ours = rf'(.{{8}})?\{{.*"format": ?"senn_fast\.{kind}"'
+        if not re.match(ours.encode(), opening, re.DOTALL):
             raise FileExistsError(f"{path} exists and is not a {kind}; write somewhere else")
 
 
@@ -102,18 +85,32 @@ def partial_of(path: Path) -> Path:
 
 
 def manifest_of(command: str, inputs: Inputs, settings: dict[str, Any]) -> dict[str, Any]:
-    manifest = {"format": "senn_fast.job", "format_version": FORMAT_VERSION, "command": command}
+    manifest = {"format": _FORMAT, "format_version": _FORMAT_VERSION, "command": command}
     settings = settings | inputs.settings
     return json.loads(json.dumps(manifest | {"inputs": inputs.files, "settings": settings}))
 
 
 def read_manifest(path: Path) -> dict[str, Any] | None:
-    """Return ``None`` if there is none, or if the file holds something else."""
-    with contextlib.suppress(FileNotFoundError, ValueError):
+    """Return ``None`` if there is no such file. Raise if it holds something else."""
+    if not path.exists():
+        return None
+    with contextlib.suppress(ValueError, TypeError, KeyError):
         found = json.loads(path.read_text("utf-8"))
-        if isinstance(found, dict) and isinstance(found.get("settings"), dict):
+        if found["format"] == _FORMAT and isinstance(found["settings"], dict):
             return found
-    return None
+    raise FileExistsError(f"{path} is not a job's manifest. {ELSEWHERE}")
+
+
+def manifest_in(folder: Path) -> dict[str, Any] | None:
+    """Return that of the job in a folder, if any. Raise if it has visible files and no job."""
+    if not folder.exists():
+        return None
+    if not folder.is_dir():
+        raise FileExistsError(f"{folder} is a file, where the job needs a folder. {ELSEWHERE}")
+    found = read_manifest(folder / MANIFEST)
+    if found is None and any(folder.glob("[!.]*")):
+        raise FileExistsError(f"{folder} holds files that no job wrote. {ELSEWHERE}")
+    return found
 
 
 def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
@@ -121,38 +118,45 @@ def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
         file.write(json.dumps(manifest, indent=1).encode())
 
 
-def check_same_job(folder: Path, manifest: dict[str, Any]) -> None:
-    """Raise if the folder holds anything but this job's work."""
-    if not folder.exists() or not any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        return
-    if (found := read_manifest(folder / MANIFEST)) is None:
-        cause = f": {folder / MANIFEST} is not a job's manifest" * (folder / MANIFEST).exists()
-        raise FileExistsError(f"{folder} holds files that no job wrote{cause}. {_ELSEWHERE}")
-    check_same_manifest(folder, found, manifest)
-
-
-def check_same_manifest(path: Path, found: dict[str, Any], manifest: dict[str, Any]) -> None:
-    """The format's version follows from the output's columns, so it makes no other job."""
-    if found.get("format_version") in (1, 2):
-        found = found | {"format_version": manifest["format_version"]}
+def check_same_job(path: Path, found: dict[str, Any], manifest: dict[str, Any]) -> None:
+    """Raise unless the manifest that was found at a path has all the values of this one."""
+    if found.get("format_version") == 1:  # which has the same keys
+        found = found | {"format_version": _FORMAT_VERSION}
     if differing := [key for key in manifest if found.get(key) != manifest[key]]:
-        if differing == ["settings"]:
+        if differing[0] == "settings":
             own, other = manifest["settings"], found["settings"]
             differing = [key for key in own | other if other.get(key) != own.get(key)]
-        raise FileExistsError(f"{path} holds another job, with other {differing[0]}. {_ELSEWHERE}")
+        raise FileExistsError(f"{path} holds another job, with other {differing[0]}. {ELSEWHERE}")
 
 
 class Workspace:
-    """A job's checkpoint folder. ``n_reused`` counts the shards whose results were there."""
+    """A job's checkpoint folder. Whatever else is put in it is never touched.
 
-    def __init__(self, folder: Path, manifest: dict[str, Any], runner: Runner) -> None:
+    Args:
+        mode: that of a new folder. Shards may hold rows, so by default it is private.
+
+    Attributes:
+        n_reused: counts the shards whose results were there.
+    """
+
+    def __init__(
+        self, folder: Path, manifest: dict[str, Any], runner: Runner, mode: int = 0o700
+    ) -> None:
         self.folder, self._runner, self.n_reused = folder, runner, 0
-        if folder.is_dir() and {x.name for x in folder.iterdir()} - {PROBE} == {MANIFEST}:
-            (folder / PROBE).unlink(missing_ok=True)  # a job that finished no shard may be replaced
-        else:
-            check_same_job(folder, manifest)
-        folder.mkdir(exist_ok=True)
-        write_manifest(folder / MANIFEST, manifest)
+        found = manifest_in(folder)
+        self._existed = found.get("folder existed", False) if found else folder.exists()
+        folder.mkdir(mode, exist_ok=True)
+        if not found or not self._files(_WORK):
+            self.clear()  # a job that finished no shard may be replaced
+        elif found.get("release") == __version__:
+            check_same_job(folder, found, manifest)
+        else:  # another release has other settings, and may give other results
+            check_same_job(folder, found, {"command": manifest["command"]})
+            if "input sizes or times" in found or _paths_in(found) != _paths_in(manifest):
+                raise FileExistsError(f"{folder} holds another job. {ELSEWHERE}")
+            self.clear()
+        own = {"release": __version__, "folder existed": self._existed}
+        write_manifest(folder / MANIFEST, manifest | own)
 
     def run(
         self,
@@ -179,30 +183,49 @@ class Workspace:
         key: Any = None,
     ) -> list[Path]:
         """Return the file of each shard's result. ``key`` is all else that the task depends on."""
-        paths = {shard.number: result_path(self.folder, title, key, shard) for shard in shards}
+        paths = {
+            shard.number: self.folder / f"{digest([title, key, shard.stamp()])}.shard"
+            for shard in shards
+        }
 
         def is_done(shard: Shard) -> bool:
-            return is_result(paths[shard.number])
+            return _is_result(paths[shard.number])
 
         for shard, result in self.run(task, shared, shards, is_done, title):
-            files.write(paths[shard.number], "shard", FORMAT_VERSION, *result)
+            write_result(paths[shard.number], *result)
         return list(paths.values())
 
+    def clear(self, but: Sequence[Path] = ()) -> None:
+        """Remove what jobs have written, except for the manifest."""
+        written = {*self._files(_WORK), *self._files(files.DRAFT), self.folder / PROBE}
+        for path in written - set(but):
+            path.unlink(missing_ok=True)
+
     def remove(self) -> None:
-        shutil.rmtree(self.folder)
+        """Remove what the job has written, and the folder if the job made it and it is empty."""
+        self.clear()
+        (self.folder / MANIFEST).unlink()
+        if not self._existed:
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
+
+    def _files(self, name: re.Pattern[str]) -> list[Path]:
+        return [path for path in self.folder.iterdir() if name.fullmatch(path.name)]
 
 
-def result_path(
-    folder: Path, title: str, key: Any, shard: Shard, version: str = __version__
-) -> Path:
-    return folder / f"{digest([version, title, key, shard.stamp()])}.shard"
+def _paths_in(manifest: dict[str, Any]) -> dict[str, set[str]]:
+    return {name: set(paths) for name, paths in manifest["inputs"].items()}
 
 
-def is_result(path: Path) -> bool:
+def write_result(path: Path, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    files.write(path, "shard", _SHARD_VERSION, facts, arrays)
+
+
+def _is_result(path: Path) -> bool:
     with contextlib.suppress(FileNotFoundError, ValueError):
         return bool(read_result(path, mapped=True))
     return False
 
 
 def read_result(path: Path, *, mapped: bool = False) -> Result:
-    return files.read(path, "shard", FORMAT_VERSION, mapped=mapped)
+    return files.read(path, "shard", _SHARD_VERSION, mapped=mapped)

@@ -55,6 +55,8 @@ def answering(monkeypatch, capsys):
 
         def readline():
             screen.append(capsys.readouterr().err)
+            if "All rows are done" in screen[-1]:
+                return "\n"
             if len(typed) == most:
                 raise KeyboardInterrupt
             row = int(re.findall(r"Row (\d+)", "".join(screen))[-1])

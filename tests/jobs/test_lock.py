@@ -12,9 +12,9 @@ from tests.jobs import files
 
 HOLDS_THE_LOCK = """
 import sys
-from senn_fast.jobs import _workspace
+from senn_fast.jobs import _start
 
-with _workspace.locked(sys.argv[1]):
+with _start.claimed(sys.argv[1]):
     print("locked", flush=True)
     sys.stdin.read()
 """
@@ -52,7 +52,7 @@ def test_a_killed_job_does_not_block_its_rerun(job):
     command = sys.executable, "-c", HOLDS_THE_LOCK, job.folder / "cal.safetensors"
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         assert other.stdout.readline().strip() == b"locked"
-        with pytest.raises(FileExistsError, match="another job is writing"):
+        with pytest.raises(FileExistsError, match=r"another job is writing .* remove .*s\.lock"):
             files.calibrate(job)
         files.calibrate(job, out=job.folder / "another.safetensors")
         other.kill()
@@ -60,7 +60,7 @@ def test_a_killed_job_does_not_block_its_rerun(job):
     assert lock_files(job) == [".cal.safetensors.lock"]
     files.calibrate(job)
     files.assert_same_calibration(job)
-    assert lock_files(job) == []
+    assert not list(job.folder.glob(".*"))
 
 
 def test_a_job_that_fails_leaves_no_lock_and_no_new_folder(job):

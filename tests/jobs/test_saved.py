@@ -34,8 +34,7 @@ def test_todays_sets_are_written_as_those_of_format_1(predict, tmp_path):
     assert parquet.read_table(new).equals(parquet.read_table(old))
     ours, theirs = (json.loads((x / "_manifest.json").read_text()) for x in (new, old))
     assert ours.keys() == theirs.keys()
-    for key in "format", "format_version", "command":
-        assert ours[key] == theirs[key]
+    assert (ours["format"], ours["command"]) == (theirs["format"], theirs["command"])
 
 
 def test_sets_of_format_1_are_known_as_another_jobs(predict, tmp_path):

@@ -9,10 +9,10 @@ import numpy as np
 
 from senn_fast._core import files, options
 from senn_fast._core.arrays import Array
+from senn_fast._core.locks import lock_of
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import as_names
 from senn_fast.conformal._explain import name_of
-from senn_fast.conformal._history import UPDATING
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal.drift._activations import ActivationWatch
 from senn_fast.conformal.drift._misses import MissWatch
@@ -105,7 +105,7 @@ class DriftMonitor:
         return self._update(Activations(activations, context), labels, groups)
 
     def _update(self, rows: Activations, labels: Array | None, groups: Array | None) -> Self:
-        with UPDATING:
+        with lock_of(self):
             state = self._fitted()
             misses = state.misses if labels is None else self._misses_after(rows, labels, groups)
             self._state = state._replace(activations=state.activations.after(rows), misses=misses)
@@ -125,7 +125,7 @@ class DriftMonitor:
         ``groups`` are needed if the predictor's calibration had them.
         """
         rows = Activations(activations, context)
-        with UPDATING:
+        with lock_of(self):
             self._state = self._fitted()._replace(misses=self._misses_after(rows, labels, groups))
         return self
 

@@ -9,7 +9,6 @@ from PIL import Image, ImageOps
 
 from senn_fast._core import options
 from senn_fast._core.batches import progress
-from senn_fast._core.warn import warn
 from senn_fast.datasets._dataset import Dataset, from_pixels
 from senn_fast.datasets._folders import Folder, find
 
@@ -19,43 +18,74 @@ _VALUES = {"1": True, "0": False, "-1": False, "true": True, "false": False}
 
 
 def celeba(
-    folder: Folder, *, label: str = "Male", size: int = 64, limit: int | None = None
+    folder: Folder,
+    *,
+    label: str = "Male",
+    size: int = 64,
+    limit: int | None = None,
+    skip_missing: bool = False,
 ) -> Dataset:
     """Return CelebA with one of its 40 attributes as the label, and the others as concepts.
 
     Args:
-        folder: holds ``list_attr_celeba.txt`` or ``.csv``, and anywhere below it the images. Rows
-            without an image are left out, with a warning.
+        folder: holds ``list_attr_celeba.txt`` or ``.csv``, and anywhere below it the images.
         label: the attribute to predict.
         size: images are cropped to their central square, and scaled to this side.
         limit: the most images to read, from the first row on. All take 10 GB at a size of 64.
+        skip_missing: whether to leave out the rows that have no image. Otherwise one is an error.
     """
     size = options.count(size, "size")
     limit = None if limit is None else options.count(limit, "limit")
-    table = find(folder, r"list_attr_celeba[^/]*\.(txt|csv|tsv)")
+    skip_missing = options.flag(skip_missing, "skip_missing")
+    table = find(folder, r"list_attr_celeba\.(txt|csv|tsv)")
+    table = table or find(folder, r"list_attr_celeba[^/]*\.(txt|csv|tsv)")
     if table is None:
         raise FileNotFoundError(f"list_attr_celeba.txt is not in {folder}, and nor is its .csv")
     names, attributes = read_attributes(table)
     known = [name.lower() for name in names]
     column = known.index(options.choice(str(label).lower(), "label", known))
 
-    paths = sorted(Path(folder).expanduser().rglob("*"), reverse=True)
-    images = {path.name.lower(): path for path in paths if _IMAGE.search(path.name)}
+    images = _images_by_name(Path(folder).expanduser())
     present = [file for file in attributes if file in images]
     if not present:
         raise FileNotFoundError(f"{folder} has none of the images in {table.name}; unpack them")
-    if len(present) < min(len(attributes), limit or len(attributes)):
-        warn(f"{len(attributes) - len(present)} rows of {table.name} have no image in {folder}")
+    missing = [file for file in list(attributes)[:limit] if file not in images]
+    if missing and not skip_missing:
+        raise FileNotFoundError(
+            f"{len(missing)} rows of {table.name} have no image in {folder}, and the first is "
+            f"{missing[0]!r}. Unpack them all, or pass skip_missing=True"
+        )
     present = present[:limit]
     values = torch.tensor([attributes[file] for file in present])
     others = [j for j in range(len(names)) if j != column]
     return Dataset(
-        from_pixels(_pixels([images[file] for file in present], size)),
+        from_pixels(_pixels([_only_image(images[file]) for file in present], size)),
         values[:, others],
         values[:, column].long(),
         tuple(names[j] for j in others),
         (f"not {names[column]}", names[column]),
     )
+
+
+def _images_by_name(folder: Path) -> dict[str, list[Path]]:
+    images: dict[str, list[Path]] = {}
+    for path in sorted(folder.rglob("*")):
+        if _IMAGE.search(path.name):
+            images.setdefault(path.name.lower(), []).append(path)
+    return images
+
+
+def _only_image(paths: list[Path]) -> Path:
+    """Return the aligned image among those of one name: the uncropped ones are named alike."""
+    for path in paths:
+        if path.parent.name.lower() == "img_align_celeba":
+            return path
+    if len(paths) > 1:
+        raise ValueError(
+            f"both {paths[0]} and {paths[1]} may be the image of a row. Name the folder of the "
+            "right ones img_align_celeba"
+        )
+    return paths[0]
 
 
 def read_attributes(path: Path) -> tuple[list[str], dict[str, list[bool]]]:

@@ -14,6 +14,11 @@ SPLITS = "train", "test"
 _DEPTH = 3
 """Deep enough for the layouts of torchvision and of Kaggle's archives."""
 
+_LOOKALIKES = re.compile(r"\b(fashion|k|kuzushiji)[-_ ]?mnist", re.IGNORECASE)
+"""The folders of other data sets, whose files are named as MNIST's are."""
+
+_FORM = re.compile(r"\.(gz|txt|csv|tsv)$|[-.]")
+
 
 class RemoteFile(NamedTuple):
     url: str
@@ -21,13 +26,33 @@ class RemoteFile(NamedTuple):
 
 
 def find(folder: Folder, pattern: str) -> Path | None:
-    """Return the shallowest file whose path ends as ``pattern`` says, in any letter case."""
+    """Return the shallowest file whose path ends as ``pattern`` says, in any letter case.
+
+    It raises if several do, unless they are one file in several forms, such as packed and unpacked.
+    """
+    root = Path(folder).expanduser()
     matches = re.compile(f"(^|/){pattern}$", re.IGNORECASE).search
     for depth in range(1, _DEPTH + 1):
-        paths = Path(folder).expanduser().glob("/".join("*" * depth))
-        if found := sorted(path for path in paths if matches(path.as_posix()) and path.is_file()):
+        found = [
+            path
+            for path in sorted(root.glob("/".join("*" * depth)))
+            if matches(path.as_posix())
+            and path.is_file()
+            and not _LOOKALIKES.search(str(path.relative_to(root)))
+        ]
+        for other in found[1:]:
+            if _without_form(other) != _without_form(found[0]):
+                raise ValueError(
+                    f"both {found[0]} and {other} may be the data set's. Pass a folder that has "
+                    "only one of them"
+                )
+        if found:
             return found[0]
     return None
+
+
+def _without_form(path: Path) -> Path:
+    return path.with_name(_FORM.sub("", path.name.lower()))
 
 
 def fetch(folder: Folder, source: RemoteFile, download: bool) -> Path:

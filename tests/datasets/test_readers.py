@@ -43,6 +43,20 @@ def test_mnist_in_each_usual_layout(tmp_path, name):
         data[0]
 
 
+def test_mnist_is_not_taken_from_a_data_set_with_the_same_file_names(tmp_path):
+    for other in "FashionMNIST", "KMNIST":
+        write_mnist(tmp_path / other / "raw")
+        (tmp_path / other / "raw/train-labels-idx1-ubyte").write_bytes(idx(9 - DIGITS))
+    with pytest.raises(FileNotFoundError, match="download=True"):
+        datasets.mnist(tmp_path)
+    write_mnist(write_mnist(tmp_path / "MNIST/raw"), "train-{}.idx{}-ubyte")
+    assert datasets.mnist(tmp_path).concepts.tolist() == DIGITS.tolist()
+    assert datasets.mnist(tmp_path / "KMNIST").concepts.tolist() == (9 - DIGITS).tolist()
+    write_mnist(tmp_path / "clothes/raw")
+    with pytest.raises(ValueError, match=r"both .*MNIST.* and .*clothes"):
+        datasets.mnist(tmp_path)
+
+
 def test_colours_are_fixed_and_keep_the_shape(tmp_path):
     data = datasets.colored_mnist(write_mnist(tmp_path))
     np.testing.assert_allclose(255 * data.inputs.amax(1), IMAGES, atol=1e-4)
@@ -157,11 +171,23 @@ def test_celeba_however_its_table_was_saved(tmp_path, text):
     torch.testing.assert_close(255 * data.inputs.mean((2, 3)), expected, atol=1, rtol=0)
 
 
+def test_celeba_does_not_guess_among_images_of_one_name(tmp_path):
+    expected = datasets.celeba(write_celeba(tmp_path)).inputs
+    (tmp_path / "blurred").mkdir()
+    Image.new("RGB", (20, 30)).save(tmp_path / "blurred/000001.jpg")
+    assert torch.equal(datasets.celeba(tmp_path).inputs, expected)
+    (tmp_path / "img_align_celeba").rename(tmp_path / "images")
+    with pytest.raises(ValueError, match="may be the image of a row"):
+        datasets.celeba(tmp_path)
+
+
 def test_celeba_with_missing_or_damaged_images(tmp_path):
     first, second, _ = sorted(write_celeba(tmp_path).glob("*/*.jpg"))
     second.unlink()
-    with pytest.warns(UserWarning, match="1 rows of list_attr_celeba.txt have no image"):
-        assert datasets.celeba(tmp_path, label="young").labels.tolist() == [1, 1]
+    for limit in None, 2:
+        with pytest.raises(FileNotFoundError, match=r"first is '000002\.jpg'.*skip_missing"):
+            datasets.celeba(tmp_path, limit=limit)
+    assert datasets.celeba(tmp_path, label="young", skip_missing=True).labels.tolist() == [1, 1]
     first.write_bytes(b"")
     with pytest.raises(ValueError, match=r"000001\.jpg is cut short"):
         datasets.celeba(tmp_path, limit=1)

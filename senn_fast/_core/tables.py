@@ -4,13 +4,17 @@ import html
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from senn_fast._core.text import printable_name
+
 Table: TypeAlias = Sequence[Sequence[str]]
 """Lines of cells. The first is the header."""
 
 
 def as_text(table: Table) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+    """Cells stay text: a control character is shown as its escape."""
+    lines = [[printable_name(cell) for cell in line] for line in table]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def as_html(table: Table, caption: str = "") -> str:

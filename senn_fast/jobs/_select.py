@@ -68,8 +68,8 @@ def select(
 
     Returns:
         ``selected`` (indices), ``names``, ``statistics``, ``threshold`` (``None`` if nothing is
-        selected), ``signs``, ``classes``, ``summary`` and the settings, by name. Format 2 adds
-        ``pvalues``, and ``by_class`` with each class's ``selected`` and ``names``.
+        selected), ``signs``, ``classes``, ``summary``, ``pvalues``, ``by_class`` with each
+        class's ``selected`` and ``names``, and the settings, by name.
     """
     seed = options.integer(random_state, "random_state")
     statistic = options.choice(statistic, "statistic", STATISTICS)
@@ -91,22 +91,26 @@ def select(
             settings |= {"method": method, "per_class": bool(per_class)}
         manifest = _workspace.manifest_of("select", inputs, settings)
         workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
-        x, y = _sample(workspace, inputs, sampled)
+        x, y = _sample(workspace, inputs, sampled, y_type)
 
         def accumulate(one_pass: "GradientPass") -> dict[str, np.ndarray]:
             totals: dict[str, np.ndarray] = {}
-            common, key = (one_pass, sampled, seed), one_pass.key()
+            common, key = (one_pass, sampled, y_type, seed), one_pass.key()
             for result in workspace.results(_accumulate, common, inputs.shards, "correct", key):
                 _add(totals, _workspace.read_result(result)[1])
             return totals
 
         n_rows, n_rows_fitted = inputs.activations.n_rows, len(sampled)
-        with _single_threaded():
-            if method == "knockoffs":
-                selector.fit_sample(x, y, accumulate if len(sampled) < n_rows else None)
-                n_rows_fitted = selector.n_rows_fitted_
-            else:
-                selector.fit(x, y)
+        try:
+            with _single_threaded():
+                if method == "knockoffs":
+                    selector.fit_sample(x, y, accumulate if len(sampled) < n_rows else None)
+                    n_rows_fitted = selector.n_rows_fitted_
+                else:
+                    selector.fit(x, y)
+        except ValueError:
+            workspace.remove()  # these settings cannot finish, and their sample would bar others
+            raise
         _name_concepts(selector, unless_positions(inputs.activations.columns))
         report = selection_report(selector, settings, n_rows, n_rows_fitted)
         inputs.check_unchanged()
@@ -139,7 +143,7 @@ def _sampled_rows(inputs: Inputs, size: int | None, seed: int) -> np.ndarray:
 
 
 def _sample(
-    workspace: _workspace.Workspace, inputs: Inputs, sampled: np.ndarray
+    workspace: _workspace.Workspace, inputs: Inputs, sampled: np.ndarray, y_type: str
 ) -> tuple[Any, np.ndarray]:
     """Return the sampled activations and labels. Very many columns are kept sparse."""
     import pandas as pd
@@ -150,7 +154,9 @@ def _sample(
     _limits.check_width(width := inputs.activations.width)
     is_wide = width > _limits.MOST_COPULA_COLUMNS
     read, stage = (_read_sparse_rows, "sparse-sample") if is_wide else (_read_rows, "sample")
-    paths = workspace.results(read, sampled, inputs.shards, stage, inputs.activations.n_rows)
+    paths = workspace.results(
+        read, (sampled, y_type), inputs.shards, stage, inputs.activations.n_rows
+    )
     metadata, arrays = zip(*map(_workspace.read_result, paths), strict=True)
     y = np.array([label for part in metadata for label in part["y"]], object)
     if is_wide:
@@ -170,20 +176,23 @@ def _name_concepts(selector: Any, names: Sequence[str] | None) -> None:
 
 
 def _checked_chunks(
-    shard: Shard, sampled: np.ndarray
+    shard: Shard, sampled: np.ndarray, y_type: str
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield each chunk's activations and labels, and which of its rows are in the sample."""
     for chunk in shard.chunks({}):
         n_rows = chunk.activations.n_rows
         with shard.locating_errors(chunk.first):
-            values, labels = chunk.activations.read(slice(0, n_rows)).values, _labels(chunk)
+            values = chunk.activations.read(slice(0, n_rows)).values
+            labels = _labels(chunk, y_type)
         first, last = sampled.searchsorted([chunk.first, chunk.first + n_rows])
         is_sampled = np.zeros(n_rows, bool)
         is_sampled[sampled[first:last] - chunk.first] = True
         yield values, labels, is_sampled
 
 
-def _labels(chunk: Chunk) -> np.ndarray:
+def _labels(chunk: Chunk, y_type: str) -> np.ndarray:
+    from senn_fast.knockoffs._classes import check_none_missing
+
     labels = chunk.labels
     assert labels is not None
     is_float = labels.dtype.kind == "f"
@@ -193,30 +202,35 @@ def _labels(chunk: Chunk) -> np.ndarray:
         raise RowError(
             "labels", f"labels has {labels[row]} in row ", row, "; drop or repair that row"
         )
-    return categories.labels(labels, "labels", len(labels), "row")
+    labels = categories.labels(labels, "labels", len(labels), "row")
+    check_none_missing(labels, "labels", y_type)
+    return labels
 
 
-def _read_rows(sampled: np.ndarray, shard: Shard) -> _workspace.Result:
-    parts = [(x[chosen], y[chosen].tolist()) for x, y, chosen in _checked_chunks(shard, sampled)]
+def _read_rows(shared: tuple[np.ndarray, str], shard: Shard) -> _workspace.Result:
+    parts = [(x[chosen], y[chosen].tolist()) for x, y, chosen in _checked_chunks(shard, *shared)]
     labels = [label for _, y in parts for label in y]
     return {"y": labels}, {"x": np.concatenate([x for x, _ in parts])}
 
 
-def _read_sparse_rows(sampled: np.ndarray, shard: Shard) -> _workspace.Result:
+def _read_sparse_rows(shared: tuple[np.ndarray, str], shard: Shard) -> _workspace.Result:
     from scipy import sparse
 
-    chunks = _checked_chunks(shard, sampled)
+    chunks = _checked_chunks(shard, *shared)
     parts = [(sparse.csr_array(x[chosen]), y[chosen].tolist()) for x, y, chosen in chunks]
     labels, rows = [label for _, y in parts for label in y], sparse.vstack([x for x, _ in parts])
     return {"y": labels}, {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
 
 
-def _accumulate(shared: tuple["GradientPass", np.ndarray, int], shard: Shard) -> _workspace.Result:
+def _accumulate(
+    shared: tuple["GradientPass", np.ndarray, str, int], shard: Shard
+) -> _workspace.Result:
     """Sum one pass over a shard. Its number fixes the seeds, so all passes draw alike."""
-    (one_pass, sampled, seed), totals = shared, dict[str, np.ndarray]()
+    one_pass, sampled, y_type, seed = shared
+    totals: dict[str, np.ndarray] = {}
     seeds = options.seeds(seed, f"shard {shard.number}")
     with _single_threaded():
-        for x, y, is_sampled in _checked_chunks(shard, sampled):
+        for x, y, is_sampled in _checked_chunks(shard, sampled, y_type):
             _add(totals, one_pass.accumulate(x[~is_sampled], y[~is_sampled], seeds.spawn(1)[0]))
     return {}, totals
 

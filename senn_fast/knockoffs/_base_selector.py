@@ -11,11 +11,11 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from senn_fast._core import options, tables
-from senn_fast._core.arrays import Array, Kind, header, sliceable
-from senn_fast._core.columns import check_columns
+from senn_fast._core.arrays import Array, Kind, flattened, header, sliceable
+from senn_fast._core.columns import check_columns, positions_by_name
 from senn_fast._core.devices import to_numpy
 from senn_fast._core.quantile import as_fraction
 from senn_fast._core.sparse import is_sparse
@@ -70,9 +70,12 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         of knockoffs stays what ``"auto"`` took for the first rate.
         """
         check_is_fitted(self)
-        other = copy.copy(self)
+        other, parameters = copy.copy(self), self.get_params(deep=False)
+        for name, value in vars(self).items():
+            if name not in parameters:  # the fit, and settings such as that of set_output
+                setattr(other, name, copy.deepcopy(value))
         other.fdr = fdr
-        other._decide(Bunch(**self.diagnostics_))
+        other._decide(other.diagnostics_)
         return other
 
     def summary(self) -> str:
@@ -96,14 +99,15 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         return pd.DataFrame(signs, rows, pd.Index(_summary.names(self)[selected], name="concept"))
 
     def transform(self, X: Array) -> Array:
-        """Return the selected columns, as the kind of array that ``X`` is."""
+        """Return the selected columns, as the kind of array that ``X`` is.
+
+        If both this ``X`` and that of the fit name their columns, they are found by name.
+        """
         selected, library = self.get_support(indices=True), Kind.of(X).library
-        names = header(X)
+        given = X
         if library == "numpy" or X.ndim != 2:
-            library, X = "numpy", validate_data(self, X, reset=False, **_AS_IT_IS)
-        else:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        check_columns(names, getattr(self, "_header", None), "X", "those at fit", same_input=True)
+            library, X = "numpy", check_array(X, input_name="X", estimator=self, **_AS_IT_IS)
+        selected = self._places_in(given)[selected]
         if not len(selected):
             warn(
                 f"{type(self).__name__} selected no concept at fdr={self.diagnostics_.fdr}, so "
@@ -112,6 +116,17 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if library == "torch" and is_sparse(X):
             return X.to_sparse_coo().index_select(1, torch.as_tensor(selected, device=X.device))
         return (X.iloc if library == "pandas" else X)[:, selected.tolist()]
+
+    def _places_in(self, X: Array) -> np.ndarray:
+        """Return where X has each column of the fit, or raise if it has other columns."""
+        names, fitted = header(X), getattr(self, "_header", None)
+        if names and fitted and names != fitted and len(names) == len(fitted):
+            places = positions_by_name(names, fitted)
+            if places is not None:
+                return np.array(places)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        check_columns(names, fitted, "X", "those at fit", same_input=True)
+        return np.arange(self.n_features_in_)
 
     @abstractmethod
     def _decisions(self, fdr: Fraction, info: Bunch) -> Sequence[Decision]:
@@ -146,7 +161,7 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         X = validate_data(self, X, **checks)
         if n_rows < MIN_ROWS:
             raise ValueError(f"X has {n_rows} sample(s), and selection needs {MIN_ROWS}")
-        y = to_numpy(sliceable(y, "y"))
+        y = to_numpy(sliceable(y, "y") if header(y) is None else flattened(y, "y"))
         return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
     def _check_options(self) -> None:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from senn_fast._core import categories
 from senn_fast._core.arrays import Array, column_names
+from senn_fast._core.text import printable_name
 from senn_fast._core.warn import warn
 from senn_fast._paths.gram import gram
 from senn_fast.knockoffs import _limits, _matrices
@@ -91,8 +93,30 @@ class BaseColumns(ABC):
             warn(message)
         return {"constant": constant, "duplicates": duplicates, "dependent": dependent}
 
+    def with_dependent_grouped(self) -> Self:
+        """Return the columns with each linearly dependent set as one group.
+
+        Alone, each of them is null, since the others hold all that it tells.
+        """
+        if self._links is None:
+            return self
+        sets = connected_components(coo_array(self._links), directed=False)[1]
+        return replace(self, groups=categories.by_first_appearance(sets))
+
     def _dependent(self) -> list[str | int]:
-        return []
+        """Name the columns of any linear dependence that reaches across groups."""
+        if self._links is None:
+            return []
+        across = self.groups[:, None] != self.groups
+        return self.names_of((across & self._links).any(1))
+
+    @cached_property
+    def _links(self) -> np.ndarray | None:
+        return self._linear_dependence()
+
+    def _linear_dependence(self) -> np.ndarray | None:
+        """Mark the ``(q, q)`` pairs that share a linear dependence, if any is known."""
+        return None
 
 
 def distinct(
@@ -155,16 +179,14 @@ class Columns(BaseColumns):
         """Return ``(copies, q, n)`` as ``(copies, n, p)``, in the user's columns and units."""
         return (copies[:, self.source].mT * self.scale).add_(self.mean)
 
-    def _dependent(self) -> list[str | int]:
-        """Name the columns of any linear dependence that reaches across groups."""
+    def _linear_dependence(self) -> np.ndarray | None:
         q, n = self.values.shape
         floor = _SINGULAR * torch.eye(q).to(self.correlation)
         if n <= q or not torch.linalg.cholesky_ex(self.correlation - floor).info:
-            return []
+            return None
         values, vectors = torch.linalg.eigh(self.correlation)
         null = vectors[:, values <= _SINGULAR].numpy(force=True)
-        across = self.groups[:, None] != self.groups
-        return self.names_of((across & (np.abs(null @ null.T) > 1e-6)).any(1))
+        return np.abs(null @ null.T) > 1e-6
 
 
 def standardise(values: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
@@ -192,13 +214,14 @@ def describe_degenerate(constant: list, duplicates: list, dependent: list) -> li
         messages.append(f"Duplicate columns are treated as one group, all selected or none: {sets}")
     if dependent:
         messages.append(
-            f"Linearly dependent columns cannot be told apart: {join_names(dependent)}. Drop one "
-            "of them, or pass them as one of the groups"
+            f"Linearly dependent columns cannot be told apart: {join_names(dependent)}. Unless "
+            "groups are given, a selector takes each set of them as one group. To test the others "
+            "singly, drop one of each set"
         )
     return messages
 
 
 def join_names(names: Iterable[object]) -> str:
-    words = list(map(str, names))
+    words = [printable_name(str(name)) for name in names]
     rest = len(words) - _MAX_NAMES
     return ", ".join(words[:_MAX_NAMES]) + (f" and {rest} more" if rest > 0 else "")

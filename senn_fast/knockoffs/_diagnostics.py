@@ -11,7 +11,6 @@ from torch import Tensor
 
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
-from senn_fast._core.warn import warn
 from senn_fast._paths.gram import product
 from senn_fast.knockoffs import _matrices, _random
 from senn_fast.knockoffs._columns import BaseColumns, Columns, join_names
@@ -23,6 +22,8 @@ from senn_fast.knockoffs.samplers._factor import FactorSampler
 from senn_fast.knockoffs.samplers._s_matrix import S_METHODS
 
 _MAX_SQUARE, _DISCRETE_FRACTION, _FALSE_ALARM_RATE = 9.0, 0.1, 1e-4
+_MOST_ERROR = 0.02
+"""In a standardised moment. With enough rows, any estimated sampler has some that is clear."""
 _COMPARED_COLUMNS, _COMPARED_VALUES = 256, 2**22
 """How much of a sparse draw is made dense, for its mismatch."""
 
@@ -32,7 +33,7 @@ def of_draw(columns: BaseColumns, sampler: Sampler, augmented: Any) -> dict[str,
     if isinstance(columns, Columns):
         values, copy, groups = columns.values, augmented[1], columns.groups
         if isinstance(sampler, CustomSampler):
-            _warn_unless_second_order(columns, copy)
+            _check_second_order(columns, copy)
         figures: dict[str, Any] = {}
         alike, is_discrete = likeness(values, copy), _discrete(values)
     else:
@@ -72,18 +73,23 @@ def _squared_z_scores(values: Tensor, copy: Tensor, groups: np.ndarray, linear: 
     return torch.where(apart & (variances > 1e-6), sums.square() / variances, torch.nan)
 
 
-def _warn_unless_second_order(columns: Columns, copy: Tensor) -> None:
-    """Warn if swapping a column with its knockoff changes a mean, variance or covariance."""
+def _check_second_order(columns: Columns, copy: Tensor) -> None:
+    """Raise if swapping a column with its knockoff changes a mean, variance or covariance."""
     margins = torch.stack([columns.values - copy, columns.values.square() - copy.square()])
     of_margins = margins.sum(2).square() / (margins.square().sum(2) + 1e-6)
     of_pairs = _squared_z_scores(columns.values, copy, columns.groups, linear=True)
     squares = torch.cat([of_margins, of_pairs])
     # Self-normalised sums of symmetric terms are sub-Gaussian; this is the union bound.
-    failed = (squares > 2 * math.log(2 * squares.numel() / _FALSE_ALARM_RATE)).any(0)
+    is_clear = squares > 2 * math.log(2 * squares.numel() / _FALSE_ALARM_RATE)
+    if not is_clear.any():
+        return
+    errors = torch.cat([margins.mean(2), product(columns.values, margins[0].T) / copy.shape[1]])
+    failed = (is_clear & (errors.abs() > _MOST_ERROR)).any(0)
     if failed.any():
-        warn(
-            "The sampler's knockoffs do not have X's means, variances and covariances, so the FDR "
-            f"is not controlled. See columns {join_names(columns.names_of(failed.cpu().numpy()))}"
+        names = join_names(columns.names_of(failed.numpy(force=True)))
+        raise ValueError(
+            "the sampler's knockoffs do not have X's means, variances and covariances, so the FDR "
+            f"would not be controlled. See columns {names}"
         )
 
 

@@ -17,8 +17,7 @@ from senn_fast.knockoffs import _limits
 
 
 def on_gpu(X: Array) -> bool:
-    kind = Kind.of(X)
-    return kind.library in ("torch", "cupy") and kind.place is not None and not is_sparse(X)
+    return Kind.of(X).is_cuda and not is_sparse(X)
 
 
 def device(X: Array) -> torch.device:
@@ -72,6 +71,6 @@ def by_column(X: Array) -> sparse.csc_array:
 def _as_scipy(X: Array) -> sparse.sparray:
     if sparse.issparse(X):
         return X
-    entries = X.detach().to_sparse_coo().coalesce()
+    entries = X.detach().cpu().to_sparse_coo().coalesce()
     places = tuple(to_numpy(entries.indices()))
     return sparse.coo_array((to_numpy(entries.values().double()), places), tuple(X.shape))

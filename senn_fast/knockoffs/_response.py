@@ -8,13 +8,12 @@ from torch import Tensor
 
 from senn_fast._core import categories
 from senn_fast._core.arrays import Array
-from senn_fast._core.warn import warn
 from senn_fast._paths import losses
+from senn_fast.knockoffs import _classes
 from senn_fast.knockoffs._columns import standardise
 
 Y_TYPES = "auto", "classes", "numbers"
 N_FOLDS = 5
-_FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Response:
     """What the statistics predict.
 
     Attributes:
-        given: y as it came.
+        given: y as it came, with each class in one spelling.
         classes: the sorted classes, or ``None`` for numbers.
         codes: each row's class, numbered by first appearance; all 0 for numbers.
         loss: the log-loss of the classes, or the squared loss of the standardised numbers.
@@ -36,9 +35,11 @@ class Response:
     @classmethod
     def of(cls, y: Array, y_type: str, n_rows: int, device: torch.device) -> "Response":
         given = categories.labels(y, "y", n_rows, "row")
+        _classes.check_none_missing(given, "y", y_type)
+        given = _classes.in_one_spelling(given, y_type)
         distinct = np.unique(given)
         categories.check_class_count(distinct[:2])
-        if y_type == "classes" or (y_type == "auto" and _looks_like_classes(distinct, n_rows)):
+        if y_type == "classes" or (y_type == "auto" and _classes.are_classes(distinct, n_rows)):
             categories.check_class_count(distinct)
             codes = torch.as_tensor(categories.by_first_appearance(given), device=device)
             return cls(given, distinct, codes, losses.of_classes(codes, torch.float32))
@@ -111,15 +112,3 @@ class Response:
         firsts = np.unique(self.given, return_index=True)[1]
         targets = self.loss.targets[:, firsts[indicators.argmax(axis=0)]]
         return targets, torch.from_numpy(indicators).double()
-
-
-def _looks_like_classes(distinct: np.ndarray, n_rows: int) -> bool:
-    if len(distinct) > 2 and categories.has_fractions(distinct):
-        return False
-    if len(distinct) <= max(_FEW_CLASSES, n_rows / 2):
-        return True
-    found = f"y has {len(distinct)} distinct values in {n_rows} rows, too many to be classes"
-    if distinct.dtype.kind in "US":
-        raise ValueError(f"{found}. If they are numbers, convert them; else pass y_type='classes'")
-    warn(f"{found}, so it is fitted as a quantity. Pass y_type to say which it is")
-    return False

@@ -67,9 +67,11 @@ class KnockoffSelector(Selector):
             can be selected, so ``"auto"`` takes enough for two, unless X is very large.
         n_draws: above 1, that many draws are aggregated, and the result depends less on the seed.
         groups: a label for each column. Groups are selected whole, and the rate is over groups.
+            By default, each set of linearly dependent columns is one.
         covariance: that of the columns, if it is known.
-        y_type: ``"classes"`` or ``"numbers"``. To ``"auto"``, strings, whole numbers and any two
-            values are classes.
+        y_type: ``"classes"`` or ``"numbers"``. To ``"auto"``, classes are strings, any two
+            values, up to 20 whole numbers, or more that count from 0 or 1. It refuses whole numbers
+            that may be either.
         random_state: a seed or a NumPy generator. No global generator is used.
         backend: that of the lasso kernel.
 
@@ -119,12 +121,15 @@ class KnockoffSelector(Selector):
         """Select among ``(n, p)`` activations ``X``, dense or sparse, for labels or numbers."""
         X, y = self._start_fit(X, y)
         name = self._sampler_name(X)
-        n_copies, columns = self._columns(X, name)
+        columns = self._columns(X, name)
+        info = Bunch(per_class=bool(self.per_class), sampler=name, **columns.check_degenerate())
+        if self.groups is None:
+            columns = columns.with_dependent_grouped()
+        n_copies = self._n_copies(columns, name)
         device = columns.scale.device
         scorer = self._scorer(columns, self._outputs(y, X.shape[0], device))
         sampler_seed, *seeds = _random.root(self.random_state).spawn(1 + int(self.n_draws))
         stream, title = _random.Stream(sampler_seed, device), "draws" if len(seeds) > 1 else None
-        info = Bunch(per_class=bool(self.per_class), sampler=name, **columns.check_degenerate())
 
         with _matrices.full_precision(device):
             sampler = self._fit_sampler(X, name, columns, n_copies, stream)
@@ -203,25 +208,25 @@ class KnockoffSelector(Selector):
         most = _limits.MAX_DENSE_COLUMNS if _matrices.on_gpu(X) else _limits.MOST_COPULA_COLUMNS
         return "factor" if self.s_method == "mvr" and _matrices.is_wide(X, most) else "copula"
 
-    def _columns(self, X: Array, sampler: str) -> tuple[int, BaseColumns]:
-        """Return the number of copies and the columns, unless memory cannot hold them."""
+    def _columns(self, X: Array, sampler: str) -> BaseColumns:
+        """Return the columns, unless memory cannot hold them with their copies."""
         if sampler == "factor":
             sparse = SparseColumns.of(X, self.groups)
-            n_entries = len(sparse.originals.values)
-            n_copies = self._n_copies(sparse, sampler, _limits.SPARSE_VALUES // n_entries - 1)
-            _limits.check_sparse(n_entries, n_copies)
-            return n_copies, sparse
+            _limits.check_sparse(len(sparse.originals.values), self._n_copies(sparse, sampler))
+            return sparse
         least = 1 if self.n_copies == "auto" else int(self.n_copies)
         _limits.check_dense(X.shape[0], X.shape[1], least, on_gpu=_matrices.on_gpu(X))
-        dense = Columns.of(X, self.groups)
-        affordable = _limits.DENSE_VALUES // math.prod(dense.values.shape) - 1
-        return self._n_copies(dense, sampler, affordable), dense
+        return Columns.of(X, self.groups)
 
-    def _n_copies(self, columns: BaseColumns, sampler: str, affordable: int) -> int:
+    def _n_copies(self, columns: Any, sampler: str) -> int:
         if self.n_copies != "auto":
             return int(self.n_copies)
         if sampler == "custom" or _SAMPLERS[sampler].single_copy:
             return 1
+        if sampler == "factor":
+            affordable = _limits.SPARSE_VALUES // len(columns.originals.values) - 1
+        else:
+            affordable = _limits.DENSE_VALUES // math.prod(columns.values.shape) - 1
         fdr, n_groups = options.false_discovery_rate(self.fdr), int(columns.groups.max()) + 1
         return _decisions.auto_n_copies(n_groups, as_fraction(fdr), int(self.n_draws), affordable)
 

@@ -21,6 +21,7 @@ from senn_fast._paths.gram import gram, row_blocks
 from senn_fast._paths.losses import Loss
 from senn_fast._paths.regression import Iterate, Regression
 from senn_fast._paths.solver import LassoSolver
+from senn_fast.knockoffs import _classes
 from senn_fast.knockoffs._columns import BaseColumns, Columns
 from senn_fast.knockoffs._evidence import Moments
 from senn_fast.knockoffs._random import Stream
@@ -110,6 +111,7 @@ class GradientPass:
         if self.classes is not None:
             if (y.dtype.kind in "US") != (self.classes.dtype.kind in "US"):
                 raise ValueError("labels must be all numbers or all names, in every file")
+            y = _classes.spelt_as(y, self.classes)
             # A class that the sample lacks has no logit, but is a part of any class's rest.
             if any(model.label is None for model in self.models.values()):
                 known = np.isin(y, self.classes)

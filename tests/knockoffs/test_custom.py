@@ -132,8 +132,8 @@ def test_a_statistic_may_overwrite_its_input_and_reuse_its_result():
     ],
     ids=["permuted rows", "a wrong mean", "a wrong scale"],
 )
-def test_invalid_knockoffs_give_a_warning(sampler):
-    with pytest.warns(UserWarning, match="FDR is not controlled. See columns.* 3"):
+def test_invalid_knockoffs_are_refused(sampler):
+    with pytest.raises(ValueError, match=r"FDR would not be controlled. See columns.* 3"):
         fit(sampler=sampler)
 
 

@@ -55,8 +55,9 @@ def test_a_pipeline_keeps_the_columns_names():
     assert pipeline[1].feature_names_in_.tolist() == selected
     assert pipeline[0].get_feature_names_out().tolist() == selected
     assert pipeline.score(FRAME, BINARY) > 0.75
-    with pytest.raises(ValueError, match="same order"):
-        pipeline[0].transform(FRAME.iloc[:, ::-1])
+    assert (
+        pipeline[0].transform(FRAME.iloc[:, ::-1].rename(columns=str.upper)).equals(FRAME[selected])
+    )
 
 
 @pytest.mark.parametrize("sampler", ["copula", "gaussian"])
@@ -128,6 +129,17 @@ def test_other_linear_dependence_is_named_unless_it_lies_within_a_group():
     assert fit(x, groups=[*range(8), 7, 9, 7]).diagnostics_.dependent == []
 
 
+@pytest.mark.parametrize("kind", [sf.KnockoffSelector, sf.RandomizationSelector])
+def test_dependent_columns_are_selected_whole_since_each_alone_is_null(kind):
+    x = np.c_[X, X[:, 0] + X[:, 8]]
+    with pytest.warns(UserWarning, match="0, 8, 10. Unless groups are given"):
+        selector = kind(statistic="linear", random_state=0).fit(x, NUMBERS)
+    grouped = kind(statistic="linear", groups=[*range(8), 0, 9, 0], random_state=0).fit(x, NUMBERS)
+    assert selector.get_support()[[0, 8, 10]].all()
+    assert (selector.signs_ == grouped.signs_).all()
+    assert "of the groups selected" in " ".join(selector.summary().split())
+
+
 def test_more_columns_than_rows_are_shrunk():
     x = make_columns(80, 120)
     selector = fit(x, x[:, ::40].sum(1) + 0.1 * NUMBERS[:80], n_copies=5, statistic="linear")
@@ -169,8 +181,7 @@ def test_whole_numbers_are_classes_unless_told_or_nearly_all_distinct():
     counts = NUMBERS.round().astype(int)
     assert len(fit(y=counts, statistic="lasso").classes_) == len(set(counts))
     assert fit(y=counts, statistic="lasso", y_type="numbers").classes_ is None
-    with pytest.warns(UserWarning, match="fitted as a quantity"):
-        assert fit(y=(1000 * NUMBERS).astype(int), statistic="lasso").classes_ is None
+    assert fit(y=(1000 * NUMBERS).astype(int), statistic="lasso").classes_ is None
 
 
 def test_a_second_fit_leaves_nothing_of_the_first():

@@ -56,6 +56,7 @@ class RandomizationSelector(Selector):
         statistic: the model of y. ``"auto"`` takes whichever of ``"linear"``, ``"additive"`` and
             ``"network"`` best predicts held-out rows.
         groups: a label for each column. A group has one p-value, and the rate is over groups.
+            By default, each set of linearly dependent columns is one.
         y_type: ``"classes"`` or ``"numbers"``, as in ``KnockoffSelector``.
         random_state: a seed or a NumPy generator, for the folds and the network.
         backend: that of the lasso kernel.
@@ -106,6 +107,8 @@ class RandomizationSelector(Selector):
             screened=is_wide,
             **columns.check_degenerate(),
         )
+        if self.groups is None:
+            columns = columns.with_dependent_grouped()
         with _matrices.full_precision(device), torch.no_grad():
             results = self._test(columns, outputs, seed)
 

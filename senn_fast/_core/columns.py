@@ -1,14 +1,17 @@
 """The one rule by which two inputs' column names are compared.
 
-Columns are matched by position, so **a name that both inputs have must be in the same place**.
+Where names can choose the columns they do, in any order and case. Otherwise columns are matched
+by position, so **a name that both inputs have must be in the same place**.
 """
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from senn_fast._core.arrays import Array, is_instance, unless_positions
+from senn_fast._core import frames
+from senn_fast._core.arrays import Array, header, is_instance, unless_positions
 
 Names: TypeAlias = tuple[str, ...] | None
 
@@ -19,7 +22,7 @@ _NUMBERED = re.compile(r"(\D*)(\d{1,9})")
 def positions_by_name(found: Sequence[str], expected: Sequence[str]) -> list[int] | None:
     """Return where each expected name is among the found ones, or ``None`` unless all are there.
 
-    Case and outer spaces are ignored, unless only they tell two names apart.
+    Case and spacing are ignored, unless only they tell two names apart.
     """
     for spelling in str, folded:
         places: dict[str, list[int]] = {}
@@ -32,8 +35,17 @@ def positions_by_name(found: Sequence[str], expected: Sequence[str]) -> list[int
     return None
 
 
+def with_columns(array: Array, names: Names) -> Array:
+    """Return just these columns of a frame that has them all. Any other array stays as it is."""
+    if not names or (found := header(array)) is None or found == names:
+        return array
+    places = positions_by_name(found, names) if unless_positions(names) else None
+    return array if places is None else frames.selected(array, places)
+
+
 def folded(name: str) -> str:
-    return name.strip().casefold()
+    """Return a name without what two people would type differently: its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def check_columns(
@@ -43,13 +55,18 @@ def check_columns(
     source: str,
     *,
     same_input: bool = False,
+    may_rename: bool = False,
 ) -> None:
     """Raise if two inputs both name their columns, and the names show them to be mismatched.
+
+    Different inputs may call all their columns differently. If they share some names, any other
+    is taken for another variable.
 
     Args:
         name, source: what the message calls the two.
         same_input: whether both are one input, as the activations of two calls or of two files
-            are. No name may differ then. Different inputs may call their columns differently.
+            are. No name may differ then.
+        may_rename: whether one is the user's own names for the other's columns.
     """
     if given is None or expected is None:
         return
@@ -61,18 +78,28 @@ def check_columns(
         if same_input and are_named:
             raise ValueError(_other_widths(given, expected, name, source))
         return  # the check of their shapes says more
+    spellings = [(given, expected), (_stems(given), _stems(expected))]
+    if len(set(map(folded, expected))) == len(set(expected)):
+        spellings[0] = tuple(map(folded, given)), tuple(map(folded, expected))
     if same_input and are_named:
-        wrong = [i for i in range(len(given)) if given[i] != expected[i]]
+        wrong = _differing(*spellings[0])
     else:
-        wrong = _misplaced(given, expected, in_part=are_named) or _misplaced(
-            _stems(given), _stems(expected), in_part=False
-        )
+        wrong = _misplaced(*spellings[0], in_part=are_named)
+        wrong = wrong or _misplaced(*spellings[1], in_part=False)
+    # pandas renames a column whose name comes twice.
+    may_rename = may_rename or any(len(set(x)) < len(x) for x in (given, expected))
+    if not wrong and are_named and not may_rename:
+        wrong = _strangers(*spellings[0], *spellings[1])
     if wrong:
         pairs = [f"{given[i]!r} in place of {expected[i]!r}" for i in wrong]
         raise ValueError(
             f"the columns of {name} differ from {source}: {_listed(pairs)}. Select the same "
-            "columns in the same order"
+            "columns in the same order, or rename them"
         )
+
+
+def _differing(given: Sequence[str], expected: Sequence[str]) -> list[int]:
+    return [i for i in range(len(given)) if given[i] != expected[i]]
 
 
 def _misplaced(given: Sequence[str], expected: Sequence[str], *, in_part: bool) -> list[int]:
@@ -80,10 +107,24 @@ def _misplaced(given: Sequence[str], expected: Sequence[str], *, in_part: bool) 
 
     ``c0, c1`` beside ``c1, c2`` are two ways to count, and nothing has moved.
     """
-    places = [i for i in range(len(given)) if given[i] != expected[i]]
+    places = _differing(given, expected)
     ours, theirs = ({names[i] for i in places} for names in (given, expected))
     if ours == theirs or (in_part and ours & theirs and not (_count(given) and _count(expected))):
         return places
+    return []
+
+
+def _strangers(
+    given: Sequence[str],
+    expected: Sequence[str],
+    given_stems: Sequence[str],
+    expected_stems: Sequence[str],
+) -> list[int]:
+    """Return the places that differ, if a name is the same in another place, or most stems are."""
+    places = _differing(given_stems, expected_stems)
+    by_name = _differing(given, expected)
+    if len(by_name) < len(given) or 2 * len(places) < len(given):
+        return sorted(set(places) & set(by_name))
     return []
 
 

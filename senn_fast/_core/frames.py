@@ -16,6 +16,16 @@ def as_narwhals(table: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame | nw.LazyFrame) else None
 
 
+def selected(table: Any, places: list[int]) -> Any:
+    """Return the columns at these places, of a frame or of a tensor that carries names."""
+    if hasattr(table, "iloc"):
+        return table.iloc[:, places]
+    if (frame := as_narwhals(table)) is None:
+        return table.tensor[:, places]
+    names = frame.collect_schema().names()
+    return frame.select([names[place] for place in places]).to_native()
+
+
 def pandas_values(frame: Any, name: str) -> np.ndarray:
     for column, dtype in frame.dtypes.items():
         if dtype.kind not in "biuf":

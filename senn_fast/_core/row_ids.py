@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core.arrays import Array, Kind
-from senn_fast._core.warn import warn
 
 
 def check_same_rows(
@@ -14,8 +13,7 @@ def check_same_rows(
 ) -> None:
     """Raise if two inputs both have an index, and those show their rows to be mismatched.
 
-    It warns where the indexes differ but the rows may still match. That includes the truth of a
-    shuffled table beside a model's outputs in a new frame, whose index only counts its rows.
+    An index that only counts its rows is no key, unless the other has the same numbers.
 
     Args:
         kind: that of ``source``, the input that the other must match.
@@ -31,30 +29,25 @@ def check_same_rows(
         ours, theirs = (index.to_flat_index().map(str) for index in (ours, theirs))
         if ours.equals(theirs):
             return
-    is_shared, matched = theirs.isin(ours), "but rows are matched by position"
-    if is_shared.all() and ours.isin(theirs).all():
-        found = f"{name} has the index of {source} in another order, {matched}"
-        advice, is_certain = f"Pass {name}.loc[{source}.index]", not (is_truth and only_counts)
+    is_shared, is_found = theirs.isin(ours), ours.isin(theirs)
+    if is_shared.all() and is_found.all():
+        found = f"{name} has the index of {source} in another order"
+        advice = f"Pass {name}.loc[{source}.index]"
     elif only_counts:
         return
     else:
-        row = int(is_shared.argmin() if not is_shared.all() else ours.isin(theirs).argmin())
+        row = int(is_found.argmin() if is_shared.all() else is_shared.argmin())
         own, given = (index[row : row + 1].tolist()[0] for index in (ours, theirs))
-        found = f"row {row} is {own!r} in the index of {source} and {given!r} in {name}, {matched}"
+        found = f"row {row} is {own!r} in the index of {source} and {given!r} in {name}"
         advice = "Select the same rows of both"
-        is_certain = not are_numbers and _has_moved(ours, theirs, is_shared)
-    message = f"{found}. {advice}, or {name}.to_numpy() if they match as they are"
-    if is_certain:
-        raise ValueError(message)
-    warn(message)
+    raise ValueError(
+        f"{found}, but rows are matched by position. {advice}, or {name}.to_numpy() if they match "
+        "as they are"
+    )
 
 
 def _only_counts(index: Any) -> bool:
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
-
-
-def _has_moved(ours: Any, theirs: Any, is_shared: np.ndarray) -> bool:
-    return not ours[is_shared].equals(theirs[is_shared])
 
 
 def rows_of(kind: Kind, ids: Sequence[str]) -> np.ndarray:

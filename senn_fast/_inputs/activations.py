@@ -18,7 +18,7 @@ from senn_fast._core.arrays import (
     unless_positions,
 )
 from senn_fast._core.batches import batch_size, for_each_batch
-from senn_fast._core.columns import Names, check_columns
+from senn_fast._core.columns import Names, check_columns, with_columns
 from senn_fast._core.devices import (
     Device,
     Values,
@@ -31,7 +31,7 @@ from senn_fast._core.devices import (
 from senn_fast._core.row_ids import rows_of
 from senn_fast._core.rows import RowError
 from senn_fast._core.sparse import SparseRows, by_rows
-from senn_fast._core.warn import warn
+from senn_fast._inputs import scale
 from senn_fast._inputs.context import Context
 from senn_fast._kernels.reading import are_within, converted, extremes
 
@@ -39,6 +39,7 @@ LARGEST_ACTIVATION = 1e15
 """Leaves float32 the room to multiply an activation by weights and costs."""
 
 _ROWS_IN_SAMPLE = 16
+_VALUES_FOR_SCALE = 4096
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -52,9 +53,15 @@ class Batch(NamedTuple):
     def on_host(self) -> "Batch":
         return Batch(to_numpy(self.values), self.rows, tuple(map(to_numpy, self.context)))
 
+    def at(self, places: np.ndarray | slice) -> "Batch":
+        return Batch(self.values[places], self.rows, tuple(x[places] for x in self.context))
+
 
 class Activations:
     """The user's ``(N, C)`` activations, dense or sparse. They are never written to.
+
+    Args:
+        names: the columns to take from a frame, if it has them all.
 
     Attributes:
         dtype: float64 if they are given so, else float32.
@@ -62,8 +69,8 @@ class Activations:
         device: the GPU that holds them, if one does. Batches and results stay there.
     """
 
-    def __init__(self, array: Array, context: Array | None = None) -> None:
-        array = joined(array)
+    def __init__(self, array: Array, context: Array | None = None, names: Names = None) -> None:
+        array = joined(with_columns(array, names))
         self._data = by_rows(array, "activations")
         self.is_sparse = isinstance(self._data, SparseRows)
         shape = tuple(self._data.shape)
@@ -157,18 +164,47 @@ class Activations:
         """Return ``(C,)`` values as the kind that a row of the input is."""
         return (self.kind if self._labels is None else Kind("pandas", self._labels)).rows(values)
 
-    def warn_if_probabilities(self) -> None:
-        """Warn, before a sigmoid is applied, if the activations seem to have had one."""
-        if not self.n_rows or (self.on_host and not 0 <= self._data[:1][0, 0] <= 1):
-            return
-        first = self._data[: 1 + 4096 // self.n_concepts]
-        values = self._extremes if self.device and not self.is_sparse else to_numpy(first)
-        # Fewer values than this may lie in [0, 1] by chance.
-        if len(first) * self.n_concepts >= 16 and values.min() >= 0 and 0 < values.max() <= 1:
-            warn(
+    def check_not_probabilities(self) -> None:
+        """Raise, before a sigmoid is applied, if the activations have had one."""
+        if self._cannot_be_logits(scale.SHARE_OF_LOGITS):
+            raise ValueError(
                 "activations lie between 0 and 1, like probabilities, but a sigmoid will be "
                 "applied to them. Pass the logits from before the sigmoid"
             )
+
+    warn_if_probabilities = check_not_probabilities
+
+    def check_scale(self, calibrated: float) -> None:
+        """Raise if logits follow a calibration on probabilities, or the reverse.
+
+        Args:
+            calibrated: the ``unit_share`` of the calibration's rows.
+        """
+        if calibrated == 1:
+            if self.n_rows and (least := self._first_values().min()) < -1:
+                raise ValueError(
+                    f"activations has {least:g}, but the calibration's lay between 0 and 1. If "
+                    "they were probabilities, apply the same sigmoid to these"
+                )
+        elif self._cannot_be_logits(calibrated):
+            raise ValueError(
+                "activations lie between 0 and 1, like probabilities, but the calibration's were "
+                "logits. Pass the logits from before the sigmoid"
+            )
+
+    def _cannot_be_logits(self, share: float) -> bool:
+        if not self.n_rows:
+            return False
+        if isinstance(self._data, np.ndarray) and not 0 <= self._data[0, 0] <= 1:
+            return False
+        n_values = min(self.n_rows * self.n_concepts, _VALUES_FOR_SCALE)
+        return scale.cannot_be_logits(self._first_values(), n_values, share)
+
+    def _first_values(self) -> np.ndarray:
+        """Return the first rows unchecked or, on a GPU, the extremes of all rows."""
+        if self.device and not self.is_sparse:
+            return self._extremes
+        return to_numpy(self._data[: 1 + _VALUES_FOR_SCALE // self.n_concepts])
 
 
 # The jobs and the knockoffs call the rule by these names.

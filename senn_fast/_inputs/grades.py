@@ -23,7 +23,7 @@ class Grades(Concepts):
                     f"intervals need each concept's value: concepts must have shape (rows, "
                     f"{activations.n_concepts}), got {tuple(np.shape(array))}"
                 )
-            check_same_rows(activations.kind, array, "concepts", is_truth=True)
+            check_same_rows(activations.kind, array, "concepts")
             array = sliceable(array, "concepts")[:, None]
         super().__init__(array, activations, names, mask)
 

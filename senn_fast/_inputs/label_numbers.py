@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 
 from senn_fast._core.columns import Names
-from senn_fast._core.warn import warn
 
 LabelNumbers: TypeAlias = tuple[float, ...] | None
 """The number that stands for each label, or ``None`` if nothing suggests any but its index."""
@@ -27,8 +26,9 @@ def numbers_in(names: Names) -> LabelNumbers:
 def label_numbers(labels: np.ndarray, n_labels: int, names: Names) -> LabelNumbers:
     """Decide how to read labels, given all of them or all their distinct values.
 
-    Numbers are indices if they can be. Otherwise they are names that are numbers, or else counted
-    from 1 if they run from 1 to ``n_labels``. Any others are left to fail as indices.
+    They are indices, or names that are numbers, or counted from 1 if they run from 1 to
+    ``n_labels``. It is an error if two readings fit and differ. If none does, they are left to
+    fail as indices.
     """
     if labels.dtype.kind == "O":
         labels = np.array(labels.tolist())
@@ -42,10 +42,10 @@ def label_numbers(labels: np.ndarray, n_labels: int, names: Names) -> LabelNumbe
     are_indices, are_names = (set(x).issuperset(distinct) for x in (indices, named))
     if are_indices and are_names and names:
         for value in [int(x) for x in distinct if named[int(x)] != x][:1]:
-            warn(
-                f"labels can be read both as indices and as label_names. They are read as indices, "
-                f"so {value} is the label named {names[value]!r}. To say which you mean, pass "
-                "strings: labels.astype(str) if they are names, or "
-                "np.take(predictor.label_names, labels) if they are indices"
+            raise ValueError(
+                f"labels can be read both as indices and as label_names: as an index, {value} is "
+                f"the label named {names[value]!r}. To say which you mean, pass strings: "
+                "labels.astype(str) if they are names, or np.take(predictor.label_names, labels) "
+                "if they are indices"
             )
     return named if are_names and not are_indices else indices

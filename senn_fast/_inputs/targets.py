@@ -16,7 +16,7 @@ from senn_fast._core.arrays import (
     joined,
 )
 from senn_fast._core.batches import batch_size
-from senn_fast._core.columns import Names, check_columns
+from senn_fast._core.columns import Names, check_columns, positions_by_name, with_columns
 from senn_fast._core.devices import Device, Values, device_of, positions, to_device, to_numpy
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._core.rows import RowError
@@ -84,7 +84,7 @@ def label_indices(
 
     Those are a classifier's own, or the numbers that stood for the labels at calibration.
     """
-    check_same_rows(rows.kind, array, "labels", is_truth=True)
+    check_same_rows(rows.kind, array, "labels")
     if classes is None or classes == tuple(range(size)):
         return indices(array, "label", rows.n_rows, size, names)
     lookup = _positions_of(names)
@@ -150,7 +150,9 @@ class Concepts:
         *,
         columns: Names = None,
     ) -> None:
-        check_same_rows(activations.kind, array, "concepts", is_truth=True)
+        check_same_rows(activations.kind, array, "concepts")
+        array = _in_order(array, activations, names)
+        mask = _in_order(mask, activations, names)
         read = flattened if activations.n_concepts > 1 and not is_sparse(array) else by_rows
         self._data = read(joined(array), "concepts")
         self._mask = None if mask is None else _mask(mask, self._data, activations, names)
@@ -169,8 +171,8 @@ class Concepts:
         given = columns or header(array)
         _check_names(given, "concepts", activations, names)
         if mask is not None:
-            check_columns(header(mask), given, "concept_mask", "concepts")
-            check_same_rows(Kind.of(array), mask, "concept_mask", "concepts", is_truth=True)
+            check_columns(header(mask), given, "concept_mask", "concepts", may_rename=True)
+            check_same_rows(Kind.of(array), mask, "concept_mask", "concepts")
 
     @cached_property
     def _has_zero(self) -> bool:
@@ -233,11 +235,25 @@ def _mask(array: Array, concepts: Values, activations: Activations, names: Names
         )
     check_real(to_numpy(mask[:0]), "concept_mask")
     _check_names(header(array), "concept_mask", activations, names)
-    check_same_rows(activations.kind, array, "concept_mask", is_truth=True)
+    check_same_rows(activations.kind, array, "concept_mask")
     return mask
 
 
+def _in_order(array: Array, activations: Activations, names: Names) -> Array:
+    """Return the columns of a frame that the activations name, or else that the concepts do."""
+    chosen = with_columns(array, activations.columns)
+    if chosen is array and header(array) != activations.columns:
+        return with_columns(array, names)
+    return chosen
+
+
 def _check_names(given: Names, name: str, activations: Activations, names: Names) -> None:
+    """Either of the two sets of names will do, where the user has renamed some columns."""
+    if given is None:
+        return
+    for expected in activations.columns, names:
+        if expected and positions_by_name(given, expected) == list(range(len(given))):
+            return
     check_columns(given, activations.header, name, "activations")
     check_columns(given, names, name, "concept_names")
 

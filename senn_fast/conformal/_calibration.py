@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from senn_fast._core.arrays import Array, flattened
+from senn_fast._core.arrays import Array, flattened, unless_positions
 from senn_fast._core.columns import check_columns
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
@@ -45,6 +45,7 @@ class Calibration:
         context_columns: the names in each data frame of its context, if any was one.
         label_numbers: what numbers in ``labels=`` stand for, once labels have shown it.
         mean_row: that of the rows behind its label sets. Older saved files have none.
+        unit_share: that of its first rows, which tells logits from probabilities.
     """
 
     n_concepts: int
@@ -57,6 +58,7 @@ class Calibration:
     context_columns: tuple[Names, ...] = ()
     label_numbers: LabelNumbers = None
     mean_row: MeanRow | None = None
+    unit_share: float | None = None
 
     @property
     def targets(self) -> dict[str, TargetCalibration]:
@@ -145,6 +147,12 @@ class Calibration:
                 "concepts has no true concept in any row, so nothing can be calibrated"
             )
 
+    def rows(self, activations: Array, context: Array | None) -> Activations:
+        """Return new rows, unchecked. Of a frame, these are the columns that it has names for."""
+        return Activations(
+            activations, context, unless_positions(self.columns) or self.concept_names
+        )
+
     def check_input(self, rows: Activations, *, for_head: bool = True) -> Activations:
         """Return new rows, once they are checked against those of the calibration."""
         if rows.n_concepts != self.n_concepts:
@@ -155,7 +163,8 @@ class Calibration:
             )
         if header := rows.header:
             check_columns(header, self.columns, "activations", _EARLIER, same_input=True)
-            check_columns(header, self.concept_names, "activations", "concept_names")
+            if not unless_positions(self.columns):
+                check_columns(header, self.concept_names, "activations", "concept_names")
         for i, names in enumerate(self.context_columns[: len(rows.context.headers)]):
             check_columns(rows.context.headers[i], names, f"context[{i}]", _EARLIER)
         concepts, labels = self.concepts, self.labels
@@ -163,13 +172,18 @@ class Calibration:
             check_same_shapes(rows.context.shapes, labels.probe.context)
         if concepts and concepts.custom:
             concepts.check_custom(rows)
-        self.warn_if_probabilities(rows)
+        if self.unit_share is None:
+            self.check_not_probabilities(rows)
+        else:
+            rows.check_scale(self.unit_share)
         return rows
 
-    def warn_if_probabilities(self, rows: Activations) -> None:
+    def check_not_probabilities(self, rows: Activations) -> None:
         concepts, labels = self.concepts, self.labels
         if (labels and labels.applies_sigmoid) or (concepts and concepts.applies_sigmoid):
-            rows.warn_if_probabilities()
+            rows.check_not_probabilities()
+
+    warn_if_probabilities = check_not_probabilities
 
     def check_given(self, groups: object, weights: object) -> None:
         """Raise unless new rows have groups and weights just where the calibration's had them."""

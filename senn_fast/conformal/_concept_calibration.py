@@ -11,6 +11,7 @@ from senn_fast._inputs.context import check_same_shapes
 from senn_fast._inputs.grades import Grades
 from senn_fast._inputs.groups_and_weights import GroupsAndWeights
 from senn_fast._inputs.targets import Concepts, Names
+from senn_fast.conformal._probe import made_up_rows
 from senn_fast.conformal._target import TargetCalibration
 from senn_fast.conformal.calibrators._base import Calibrator
 from senn_fast.conformal.calibrators._sorted_scores import SortedScores
@@ -29,7 +30,7 @@ class ConceptCalibration(TargetCalibration):
     Attributes:
         one_per_row: how the true concepts were given.
         custom: a user's score, which takes the place of the rule's.
-        probe, seed: a few calibration rows to recognise that by, and the source of its randomness.
+        probe, seed: made-up rows to recognise that by, and the source of its randomness.
     """
 
     noun = "concept"
@@ -53,8 +54,9 @@ class ConceptCalibration(TargetCalibration):
             raise TypeError(
                 "Interval scores a concept's true value, so it has no scores to override"
             )
-        custom = CustomScore(rule, cls.noun).probed(sample, lambda x: ScoreBatch(x, None, seed))
-        return cls(kind(guarantee), guarantee, custom=custom, probe=sample, seed=seed)
+        probe = made_up_rows(sample)
+        custom = CustomScore(rule, cls.noun).probed(probe, lambda x: ScoreBatch(x, None, seed))
+        return cls(kind(guarantee), guarantee, custom=custom, probe=probe, seed=seed)
 
     @property
     def public_rule(self) -> ConceptScore:
@@ -117,6 +119,7 @@ class ConceptCalibration(TargetCalibration):
     def sets(self, batch: Batch, thresholds: np.ndarray) -> Values:
         thresholds = to_device_of(thresholds, batch.values)
         if self.custom is None:
+            thresholds = self.rule._for_precision(thresholds, batch.values)
             return self.rule._sets(batch.values, thresholds, self.one_per_row)
         by_concept = self.rule._by_concept(thresholds, batch.values.shape[1])
         return self.custom.within(self._batch(batch), by_concept)

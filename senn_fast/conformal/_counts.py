@@ -21,6 +21,7 @@ class CoverageCounts(NamedTuple):
     Attributes:
         false_share, unsure: for three-way sets, the sum of each row's share of false concepts
             among those listed as present, and the number of unsure ones.
+        listed, listed_true: how many known concepts those list as present, and how many are.
     """
 
     hits: Fraction | int
@@ -32,6 +33,8 @@ class CoverageCounts(NamedTuple):
     class_rows: np.ndarray
     false_share: Fraction | int = 0
     unsure: int = 0
+    listed: int = 0
+    listed_true: int = 0
 
     @classmethod
     def of(
@@ -50,7 +53,12 @@ class CoverageCounts(NamedTuple):
         listed = present if known is None else present & known
         false = np.bincount(listed.sum(axis=1), (listed & ~truth).sum(axis=1))
         shares = (Fraction(int(false[size]), size) for size in np.flatnonzero(false).tolist())
-        return own._replace(false_share=sum(shares), unsure=int((sets & ~present).sum()))
+        return own._replace(
+            false_share=sum(shares),
+            unsure=int((sets & ~present).sum()),
+            listed=int(listed.sum()),
+            listed_true=int((listed & truth).sum()),
+        )
 
     @classmethod
     def of_intervals(

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from senn_fast._core.arrays import Array
+from senn_fast._core.text import printable_name
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.targets import Names
 
-_MOST_CHANGES_NAMED, _MOST_EVIDENCE_NAMED = 5, 3
+_MOST_EVIDENCE_NAMED = 3
 
 _LEAST_EVIDENCE = 0.1
 """A contribution is named if it is at least this share of the label's largest."""
@@ -71,18 +72,23 @@ class RowExplanation(NamedTuple):
             for j in leading_concepts(evidence)
         )
 
-    def describe(self, after: np.ndarray) -> str:
+    def describe(self, change: "PrintedChange") -> str:
         """Return, largest first, text like ``"if fur 0.21 -> 0.58 and fins 0.90 -> 0.75"``."""
-        before = self.values
+        before, (after, decimals) = self.values, change
         (changed,) = (before != after).nonzero()
         changed = changed[np.argsort(-np.abs(after - before)[changed], kind="stable")]
         parts = [
-            f"{name_of(j, 'concept', self.names)} {_arrow(before[j], after[j])}"
-            for j in changed[:_MOST_CHANGES_NAMED]
+            f"{name_of(j, 'concept', self.names)} {_arrow(before[j], after[j], decimals)}"
+            for j in changed
         ]
-        if len(changed) > len(parts):
-            parts.append(f"{len(changed) - len(parts)} more")
         return f"if {' and '.join(parts)}" if parts else "tied with it"
+
+
+class PrintedChange(NamedTuple):
+    """A witness as it is ``shown``, in so many decimals that it still gives its label."""
+
+    after: np.ndarray
+    decimals: int
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -110,11 +116,12 @@ class WhyNot:
         return self.score - self.threshold
 
     def __repr__(self) -> str:
+        opening = printable_name(self._opening)
         if self.score == np.inf:
-            return self._opening + self._closing
+            return opening + self._closing
         where = f"{self.excess:.3g} past" if self.excess > 0 else "not past"
         return (
-            f"{self._opening}; its {'radius' if self.score == self.radius else 'score'} of "
+            f"{opening}; its {'radius' if self.score == self.radius else 'score'} of "
             f"{self.score:.3g} is {where} the threshold of {self.threshold:.3g}{self._closing}"
         )
 
@@ -142,7 +149,10 @@ def listed(members: np.ndarray, noun: str, names: Names, most: int) -> str:
     return ", ".join(name_of(j, noun, names) for j in inside[:most]) + more or "none"
 
 
-def _arrow(before: float, after: float) -> str:
-    """Use two decimals, or as many more as tell the two apart."""
-    decimals = next((d for d in range(2, 9) if f"{before:.{d}f}" != f"{after:.{d}f}"), 9)
-    return f"{before:.{decimals}f} -> {after:.{decimals}f}"
+def _arrow(before: float, after: float, decimals: int) -> str:
+    """Use the fewest decimals, from two on, that give the value after and tell the two apart."""
+    for places in range(2, 18):
+        ends = f"{before:.{places}f}", f"{after:.{places}f}"
+        if ends[0] != ends[1] and float(ends[1]) == float(f"{after:.{max(places, decimals)}f}"):
+            break
+    return " -> ".join(ends)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from senn_fast._ball import per_concept
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._heads.stack import softmax
 from senn_fast._inputs.activations import Batch
@@ -17,10 +18,18 @@ from senn_fast._search.versions import radius_search
 from senn_fast._search.witnesses import KeptRows, Witnesses
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._evidence import evidence
-from senn_fast.conformal._explain import Reason, RowExplanation, WhyNot, name_of, shown
+from senn_fast.conformal._explain import (
+    PrintedChange,
+    Reason,
+    RowExplanation,
+    WhyNot,
+    name_of,
+    shown,
+)
 from senn_fast.conformal.calibrators._base import Thresholds
 from senn_fast.conformal.scores._radius import Radius
 
+_DECIMALS, _ALL_DECIMALS = np.arange(2, 9), 12
 _COLUMNS = {"label": "Int64", "name": object, "score": float, "evidence": object, "changes": object}
 
 
@@ -85,11 +94,33 @@ class LabelExplainer:
             elif self.witnesses is None:
                 text = f"probability {softmax(logits[row, None])[0, label]:.2g}"
             else:
-                changed = shown(self.witnesses.find(place, label), account.as_probabilities)
-                text = account.describe(changed)
+                witness = self.witnesses.find(place, label)
+                printed = self._printed(batch.at(slice(row, row + 1)), label, witness)
+                changed, text = printed.after, account.describe(printed)
             name = name_of(label, "label", self.calibration.label_names)
             account.reasons.append(Reason(label, name, is_predicted, text, changed, own))
         return accounts
+
+    def _printed(self, row: Batch, label: int, witness: np.ndarray) -> PrintedChange:
+        """Round a witness away from its row, to the fewest decimals at which it still wins."""
+        head, squashed = self._plain_head, self._target.applies_sigmoid
+        before, after = shown(row.values[0], squashed), shown(witness, squashed)
+        (changed,) = (before != after).nonzero()
+        scales, direction = 10.0 ** _DECIMALS[:, None], np.sign(after - before)[changed]
+        rounded = direction * np.ceil(direction * after[changed] * scales) / scales
+        with np.errstate(divide="ignore", invalid="ignore"):
+            applied = np.log(rounded / (1 - rounded)) if squashed else rounded
+        _, low, high = per_concept(head.ball, len(before), np.dtype(np.float64))[:, changed]
+        low, high = np.minimum(low, witness[changed]), np.maximum(high, witness[changed])
+        is_allowed = (np.isfinite(applied) & (applied >= low) & (applied <= high)).all(axis=1)
+        trials = row.at(np.zeros(is_allowed.sum(), int))
+        trials.values[:, changed] = applied[is_allowed]
+        if len(trials.values):
+            logits = head.for_all_labels(head.distinct_logits(head.region(trials)), trials)
+            for place in np.flatnonzero(is_allowed)[logits[:, label] >= logits.max(axis=1)][:1]:
+                after[changed] = rounded[place]
+                return PrintedChange(after, int(_DECIMALS[place]))
+        return PrintedChange(after, _ALL_DECIMALS)
 
     def _without_reasons(self, values: np.ndarray) -> RowExplanation:
         squashed, names = self._target.applies_sigmoid, self.calibration.concept_names
@@ -106,7 +137,7 @@ class LabelExplainer:
         elif radius == 0:
             text = "predicted"
         else:
-            text = f"only {account.describe(shown(changed, account.as_probabilities))}"
+            text = f"only {account.describe(self._printed(batch, label, changed))}"
         return WhyNot(
             None if changed is None else self.kept.activations.like_a_row(changed),
             radius,
@@ -150,7 +181,7 @@ class LabelExplainer:
             return np.full(len(rows), np.nan)
         if self._target.rule._search is None:
             return self._target.scores(self.head, batch, None)[rows, labels]
-        pairs = Batch(batch.values[rows], batch.rows, tuple(x[rows] for x in batch.context))
+        pairs = batch.at(rows)
         return self._target.scores(self.head, pairs, labels)
 
     def frame(self) -> Any:

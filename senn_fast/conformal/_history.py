@@ -1,12 +1,8 @@
-"""What streams share: a lock for their updates, and figures for a plot in bounded memory."""
+"""A stream's figures for a plot, in bounded memory."""
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
-
-UPDATING = threading.RLock()
-"""Held while a state is replaced, so that no thread's update is lost. Reading needs no lock."""
 
 _MOST_POINTS = 2048
 

@@ -21,6 +21,7 @@ from senn_fast._search.base import Search
 from senn_fast._search.labels import passes_for_sets
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.versions import kernel_request
+from senn_fast.conformal._probe import generic_rows, made_up_rows
 from senn_fast.conformal._target import TargetCalibration
 from senn_fast.conformal.calibrators._base import Calibrator
 from senn_fast.conformal.calibrators._pools import ClassConditional, pooling
@@ -38,8 +39,8 @@ class LabelCalibration(TargetCalibration):
         class_conditional: unless ``False``, each label has a bin of scores, and a threshold.
         backend, dtype: what computed the scores.
         seed: the source of the rule's randomness.
-        probe, probe_logits: a few calibration rows and the head's answers, by which a head
-            is recognised later.
+        probe, probe_logits: made-up rows and the head's answers, by which a head is recognised
+            later.
     """
 
     noun = "label"
@@ -71,7 +72,9 @@ class LabelCalibration(TargetCalibration):
     ) -> "LabelCalibration":
         """Return one that has its settings, and no scores yet."""
         chosen = _kernels.resolve(backend, kernel_request(head, rows.device, rule._method))
-        rule, probe = rule._resolve_auto(head, ball, chosen), rows.sample()
+        rule = rule._resolve_auto(head, ball, chosen)
+        takes_any_rows = not (head.is_opaque or isinstance(rule, CustomLabelRule))
+        probe = (generic_rows if takes_any_rows else made_up_rows)(rows.sample())
         prepared = _prepare(rule, head, ball, chosen, rows.dtype)
         logits = prepared.logits(probe)
         if isinstance(rule, CustomLabelRule):
@@ -166,7 +169,7 @@ class LabelCalibration(TargetCalibration):
         if (head := self._prepared.get(backend)) is None:
             if (chosen := self.backend_for(backend)) != self.backend:
                 warn(self.backend_warning(chosen))
-            kernels = Backend(chosen, is_checked=backend == "auto")
+            kernels = Backend(chosen)
             head = _prepare(self.rule, self.head, self.ball, kernels, self.dtype)
             self._prepared |= {backend: head, chosen: head}
         if self.head.is_opaque:  # a function may read weights that we do not hold
@@ -184,7 +187,7 @@ class LabelCalibration(TargetCalibration):
         logits, expected = head.logits(self.probe), self.probe_logits
         if not are_same_logits(logits, expected):
             raise ValueError(
-                "the head is not the one that was calibrated: its logits on the stored rows "
+                "the head is not the one that was calibrated: its logits on the trial rows "
                 "differ. Restore its weights, or calibrate again"
             )
 

@@ -6,7 +6,6 @@ from senn_fast._core.arrays import Array, check_real, flattened, header, sliceab
 from senn_fast._core.columns import Names, check_columns
 from senn_fast._core.devices import to_numpy
 from senn_fast._core.row_ids import check_same_rows
-from senn_fast._core.warn import warn
 from senn_fast._heads.agreement import LEAST_ROWS, agrees
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.activations import Activations, Batch
@@ -26,7 +25,7 @@ def check_logits(head: PreparedHead, rows: Activations, given: Array, label_name
             f"{rows.n_rows} rows. Is it this model's head?"
         )
     check_same_rows(rows.kind, given, "logits")
-    check_columns(header(given), label_names, "logits", "label_names")
+    check_columns(header(given), label_names, "logits", "label_names", may_rename=True)
 
     def check(batch: Batch) -> None:
         batch = batch.on_host()
@@ -41,8 +40,8 @@ def check_logits(head: PreparedHead, rows: Activations, given: Array, label_name
     check(rows.read(slice(0, min(rows.n_rows, 4 * LEAST_ROWS))))  # wide rows come in small batches
 
 
-def warn_if_counted_from_1(head: PreparedHead, rows: Activations, labels: Array) -> None:
-    """Warn if labels that lack the last class were read as indices, but fit far better less 1."""
+def check_not_counted_from_1(head: PreparedHead, rows: Activations, labels: Array) -> None:
+    """Raise if labels that lack the last class were read as indices, but fit far better less 1."""
     values = to_numpy(flattened(labels, "labels"))
     if values.dtype.kind not in "iuf" or not values.all():
         return
@@ -50,10 +49,10 @@ def warn_if_counted_from_1(head: PreparedHead, rows: Activations, labels: Array)
     predicted = to_numpy(head.logits(rows.read(first))).argmax(1)
     as_read, shifted = (int((predicted + shift == values[first]).sum()) for shift in (0, 1))
     if shifted - as_read > 3 * (shifted + as_read) ** 0.5:  # three standard deviations
-        warn(
+        raise ValueError(
             f"labels has no 0, and seems to count from 1: of the first {len(predicted)} rows the "
-            f"head gets {as_read} right, and would get {shifted} with labels - 1. They are read as "
-            "indices, so pass labels - 1 if they do"
+            f"head gets {as_read} right, and would get {shifted} with labels - 1. Pass that, "
+            "or the labels' names"
         )
 
 

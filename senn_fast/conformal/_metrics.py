@@ -27,9 +27,11 @@ class Metrics:
         worst_class: the label or concept that is least often in the set when it is true; by name
             if it has one.
         worst_class_coverage: how often it is.
-        precision, unsure_rate: for ``"three_way"``, the mean share of a row's ``present`` concepts
-            that are true, which is 1 where it has none, and the share of all concepts that are
-            unsure. Otherwise ``None``.
+        precision: for ``"three_way"``, the share of all ``present`` concepts that are true.
+            It is ``None`` if there are none, and under any other rule.
+        false_discovery_rate: likewise the mean share of a row's ``present`` concepts that are
+            false, which is 0 where it has none. This is what the rule keeps below ``alpha``.
+        unsure_rate: likewise the share of all concepts that are unsure.
     """
 
     rule: str
@@ -43,6 +45,7 @@ class Metrics:
     worst_class_coverage: float
     precision: float | None = None
     unsure_rate: float | None = None
+    false_discovery_rate: float | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,8 +55,8 @@ class Evaluation:
     Attributes:
         concepts, labels: each kind's figures, or ``None`` if its truth was not given: ``rule``,
             ``guaranteed``, ``coverage``, ``interval``, ``mean_size``, ``empty_rate``,
-            ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``, ``precision`` and
-            ``unsure_rate``.
+            ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``, ``precision``,
+            ``false_discovery_rate`` and ``unsure_rate``.
         groups: an evaluation of each group's rows, if ``groups`` was given. A group without a true
             concept has no figures for concepts.
     """
@@ -79,9 +82,15 @@ class Evaluation:
             if metrics is not None:
                 columns.append((title, *_cells(metrics)))
         whole = list(zip(*columns, strict=True))
-        if self.concepts and self.concepts.precision is not None:
-            own = {"precision": self.concepts.precision, "unsure": self.concepts.unsure_rate}
-            whole += [(name, f"{x:.3f}", "")[: len(columns)] for name, x in own.items()]
+        if self.concepts and self.concepts.unsure_rate is not None:
+            own = {
+                "precision": self.concepts.precision,
+                "false discovery rate": self.concepts.false_discovery_rate,
+                "unsure": self.concepts.unsure_rate,
+            }
+            for name, figure in own.items():
+                cell = "none listed" if figure is None else f"{figure:.3f}"
+                whole.append((name, cell, "")[: len(columns)])
         parts: list[tables.Table] = [whole]
         if self.groups:
             kinds = [kind for kind in ("concepts", "labels") if getattr(self, kind)]
@@ -145,8 +154,9 @@ def _evaluation(
             total = CoverageCounts.sum(own)
             concepts = replace(
                 concepts,
-                precision=float(1 - total.false_share / n_rows),
-                unsure_rate=total.unsure / (n_rows * calibration.n_concepts),
+                precision=float(total.listed_true / total.listed) if total.listed else None,
+                false_discovery_rate=float(total.false_share / n_rows),
+                unsure_rate=float(total.unsure / (n_rows * calibration.n_concepts)),
             )
     if own := [part.labels for part in all_counts if part.labels]:
         rule = calibration.label_target().rule

@@ -12,22 +12,25 @@ from senn_fast._core import files, options
 from senn_fast._core.arrays import Array, header, sliceable
 from senn_fast._core.columns import check_columns
 from senn_fast._core.devices import Values, to_numpy
+from senn_fast._core.locks import lock_of
 from senn_fast._core.quantile import rank, too_few_rows
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.targets import Concepts
+from senn_fast._search.witnesses import _fingerprints
 from senn_fast.conformal import _storage
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._concept_calibration import ConceptCalibration
-from senn_fast.conformal._history import UPDATING, History
+from senn_fast.conformal._history import History
 from senn_fast.conformal._predictor import ConformalPredictor, check_truth_given
+from senn_fast.conformal._served import MOST_ROWS, ServedRows, Serving
 from senn_fast.conformal._sets import PredictionSets
 from senn_fast.conformal._target import TargetCalibration
 from senn_fast.conformal.calibrators._online import OnlineCalibrator, Schedule
 from senn_fast.conformal.calibrators._split import SplitCalibrator
 from senn_fast.conformal.scores._base import ConceptScore, LabelScore
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KIND = "online_predictor"
 
 
@@ -98,12 +101,21 @@ class OnlinePredictor:
         calibration = replace(calibration, signatures=())
         own = _with(predictor, calibration.with_calibrators(calibrators, calibration.one_per_row))
         self._state = _State(own, dict.fromkeys(_all_rates(calibration), History.starting_at(0, 0)))
+        self._served = {name: ServedRows() for name in calibration.targets}
 
     def predict(
         self, activations: Array, *, context: Array | None = None, groups: Array | None = None
     ) -> PredictionSets:
-        """Return the sets of new rows, at the current thresholds. It changes nothing."""
-        return self._state.predictor.predict(activations, context=context, groups=groups)
+        """Return the sets of new rows, at the current thresholds, which it keeps for them."""
+        predictor, counts = self._state
+        sets = predictor.predict(activations, context=context, groups=groups)
+        if len(sets):
+            hashes = _hashes(sets._kept.activations)
+            with lock_of(self):
+                for name, own in ("concepts", sets._of_concepts), ("labels", sets._of_labels):
+                    if own:
+                        self._served[name].record(hashes, own.given, own.table, counts[name].n_rows)
+        return sets
 
     def update(
         self,
@@ -121,14 +133,14 @@ class OnlinePredictor:
         Args:
             concepts, labels: either or both. Each moves its own thresholds.
             sets: what ``predict`` returned for just these rows, or their label sets alone as bool
-                ``(N, M)``. Without them, a row is missed if it would be now, which is the same
-                unless another update has come since.
+                ``(N, M)``. They are needed only if this predictor did not serve these very values,
+                or has served over a million rows since that still await their truth.
 
         The other arguments are those of ``ConformalPredictor.calibrate``.
         """
-        rows = Activations(activations, context)
+        rows = self._state.predictor._calibrated().rows(activations, context)
         check_truth_given(rows, concepts, labels, concept_mask, may_be_empty=True)
-        with UPDATING:
+        with lock_of(self):
             predictor, counts = self._state.predictor, dict(self._state.counts)
             before = predictor._calibrated().reading(labels)
             before.check_input(rows, for_head=labels is not None)
@@ -149,15 +161,34 @@ class OnlinePredictor:
                     rows, indices, given, predictor.backend
                 )
             calibrators = {name: x.calibrator for name, x in before.targets.items()}
+            hashes = _hashes(rows)
             for name, target in scored.items():
+                now = Serving(np.empty(0), counts[name].n_rows)
+                servings = self._served[name].find(hashes, given)
+                if name not in served:
+                    self._check_known(name, servings)
+                    current = calibrators[name].thresholds(predictor.alpha, given).at(slice(None))
+                    served[name] = _as_served(servings, current, name, indices)
+                n_late = now.n_fed_back - np.mean([(x or now).n_fed_back for x in servings])
                 merged = cast(OnlineCalibrator, calibrators[name].merge([target.calibrator]))
                 rates = _rates(name, target)
-                calibrators[name], new = merged.adapted(rows.n_rows, len(rates), served.get(name))
+                calibrators[name], new = merged.adapted(
+                    rows.n_rows, len(rates), served[name], float(n_late)
+                )
                 for rate, sums in zip(rates, new.cumsum(axis=1), strict=True):
                     counts[rate] = counts[rate].extended(counts[rate].last + sums)
             after = before.with_calibrators(calibrators, one_per_row)
             self._state = _State(_with(predictor, after), counts)
+            for name in scored:
+                self._served[name].remove(hashes, given)
         return self
+
+    def _check_known(self, name: str, servings: list[Serving | None]) -> None:
+        if self._served[name].has_forgotten and None in servings:
+            raise ValueError(
+                f"the sets that row {servings.index(None)} was served are not known: at most "
+                f"{MOST_ROWS:,} rows that await their {name} are kept. Pass them as sets="
+            )
 
     def thresholds(self, *, group: Any = None) -> dict[str, Any]:
         """Return the current thresholds, as ``ConformalPredictor.thresholds`` does."""
@@ -173,15 +204,18 @@ class OnlinePredictor:
         """The coverage so far of ``"concepts"`` and of ``"labels"``, where any were fed back.
 
         ``"three_way"`` adds ``"present"``: one less the loss that its threshold keeps at ``alpha``.
-        The precision of ``sets.present`` has been at least that.
+        The false discovery rate of ``sets.present`` has been at most that loss.
         """
         totals = {name: x.last.tolist() for name, x in self._state.counts.items()}
         return {name: 1 - misses / trials for name, (misses, trials) in totals.items() if trials}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write its whole state as a safetensors file. If that fails, an old file stays whole."""
-        predictor, counts = self._state
-        settings, arrays = _storage.parts(predictor._calibrated(), predictor.alpha)
+        with lock_of(self):
+            predictor, counts = self._state
+            settings, arrays = _storage.parts(predictor._calibrated(), predictor.alpha)
+            for name, served in self._served.items():
+                arrays |= served.state(f"served.{name}")
         for name, history in counts.items():
             arrays |= history.state(f"counts.{name}")
         files.write(Path(path), _KIND, FORMAT_VERSION, {"calibration": settings}, arrays)
@@ -208,6 +242,9 @@ class OnlinePredictor:
         counts = {x: History.from_state(arrays, f"counts.{x}") for x in _all_rates(calibration)}
         predictor = ConformalPredictor._of(calibration, own["alpha"], head, backend)
         online._state = _State(predictor, counts)
+        online._served = {
+            name: ServedRows.from_state(arrays, f"served.{name}") for name in calibration.targets
+        }
         return online
 
     def __repr__(self) -> str:
@@ -230,6 +267,28 @@ def _rates(name: str, target: TargetCalibration) -> tuple[str, ...]:
 
 def _all_rates(calibration: Calibration) -> list[str]:
     return [rate for name, target in calibration.targets.items() for rate in _rates(name, target)]
+
+
+def _hashes(rows: Activations) -> np.ndarray:
+    hashes = np.empty(rows.n_rows, np.uint64)
+
+    def add(batch: Batch) -> None:
+        hashes[batch.rows] = _fingerprints(batch)
+
+    rows.for_each_batch(add, "hash rows")
+    return hashes
+
+
+def _as_served(
+    servings: list[Serving | None], current: np.ndarray, name: str, labels: Values | None
+) -> np.ndarray:
+    """Return the thresholds that rows were served at. One that never was has the current ones."""
+    table = np.array(np.broadcast_to(current, (len(servings), current.shape[1])))
+    if known := [row for row, serving in enumerate(servings) if serving]:
+        table[known] = [serving.thresholds for serving in servings if serving]
+    if name == "labels" and table.shape[1] > 1:
+        return np.take_along_axis(table, to_numpy(labels)[:, None], 1)
+    return table
 
 
 def _served(

@@ -15,6 +15,7 @@ from senn_fast._heads import check_head, describe
 from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.groups_and_weights import GroupsAndWeights
+from senn_fast._inputs.scale import unit_share
 from senn_fast._inputs.targets import Names, as_names
 from senn_fast._search.call import capture_for, prepare
 from senn_fast._search.witnesses import KeptRows
@@ -22,7 +23,7 @@ from senn_fast.conformal import _counts, _merge, _metrics, _storage
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._concept_calibration import ConceptCalibration
 from senn_fast.conformal._label_calibration import LabelCalibration, as_label_rule
-from senn_fast.conformal._logits_check import check_logits, warn_if_counted_from_1
+from senn_fast.conformal._logits_check import check_logits, check_not_counted_from_1
 from senn_fast.conformal._sets import PredictionSets
 from senn_fast.conformal._speed import warn_if_slow
 from senn_fast.conformal.calibrators import CALIBRATORS
@@ -131,19 +132,18 @@ class ConformalPredictor:
 
         New rows need ``context``, ``groups`` and ``weights`` if these had them.
         """
-        rows = Activations(activations, context)
+        rows = Activations(activations, context, self._expected_columns())
         check_truth_given(rows, concepts, labels, concept_mask)
         unfitted = self._unfitted(rows, concepts is not None, labels is not None)
         unfitted = unfitted.reading(labels, is_first=True)
-        unfitted.warn_if_probabilities(rows)
+        if logits is None:  # which show better whether the head's sigmoid is the model's
+            unfitted.check_not_probabilities(rows)
         given = GroupsAndWeights(rows, groups, weights)
         fitted = self._adopt(
             self._fit(unfitted, rows, concepts, labels, logits, concept_mask, given)
         )
         thresholds = fitted.thresholds(self._alpha(None), given)  # warns now of too few rows
         if fitted.labels and thresholds.labels:
-            if labels is not None and not (fitted.label_numbers or fitted.labels.head.classes):
-                warn_if_counted_from_1(fitted.labels.prepared(self.backend), rows, labels)
             warn_if_slow(fitted.labels, rows, thresholds.labels.at(slice(0, 1)))
         return self
 
@@ -168,7 +168,8 @@ class ConformalPredictor:
             truth = {"concepts": concepts, "labels": labels, "concept_mask": concept_mask}
             extras = {"context": context, "logits": logits, "groups": groups, "weights": weights}
             return self.calibrate(activations, **truth, **extras)
-        before, rows = self._calibration.reading(labels), Activations(activations, context)
+        before = self._calibration.reading(labels)
+        rows = before.rows(activations, context)
         check_truth_given(rows, concepts, labels, concept_mask)
         known = {"concepts": concepts is not None, "labels": labels is not None}
         growing = before.only(**known)
@@ -210,19 +211,19 @@ class ConformalPredictor:
             )
         names = _sized_names(self.concept_names, rows.n_concepts, "concept") or columns
         columns = columns or rows.header
-        check_columns(columns, names, "activations", "concept_names")
+        check_columns(columns, names, "activations", "concept_names", may_rename=True)
         for expected, source in (columns, "activations"), (names, "concept_names"):
             for option in "groups", "scale":
                 own = entry_names(getattr(concept_rule, option, None))
-                check_columns(own, expected, f"the rule's {option}", source)
+                check_columns(own, expected, f"the rule's {option}", source, may_rename=True)
             if labels:
                 check_ball_names(labels.ball, expected, source)
         if has_concepts:
             concepts = ConceptCalibration.unfitted(kind, concept_rule, seed, rows.sample())
         headers = tuple(rows.context.headers) if any(rows.context.headers) else ()
-        return Calibration(
-            rows.n_concepts, columns, names, label_names, concepts, labels, context_columns=headers
-        )
+        settings = rows.n_concepts, columns, names, label_names, concepts, labels
+        share = unit_share(rows.sample().values)
+        return Calibration(*settings, context_columns=headers, unit_share=share)
 
     def _head(self) -> Any:
         if self.head is None:
@@ -251,7 +252,19 @@ class ConformalPredictor:
         truth = None
         if concepts is not None:
             truth = settings.concept_target().truth(concepts, rows, names, concept_mask)
-        return settings.fit(rows, truth, labels, given, self.backend)
+        fitted = settings.fit(rows, truth, labels, given, self.backend)
+        self._check_labels_fit(settings, rows, labels)
+        return fitted
+
+    def _check_labels_fit(self, settings: Calibration, rows: Activations, labels: Array) -> None:
+        target = settings.labels
+        if labels is not None and target and not (settings.label_numbers or target.head.classes):
+            check_not_counted_from_1(target.prepared(self.backend), rows, labels)
+
+    def _expected_columns(self) -> Names:
+        """Return the names by which to choose a frame's columns, before any calibration."""
+        fitted = as_names(getattr(self.head, "feature_names_in_", None), "feature_names_in_")
+        return fitted or as_names(self.concept_names, "concept_names")
 
     def _adopt(self, calibration: Calibration) -> Calibration:
         calibration.check_has_scores()
@@ -295,7 +308,7 @@ class ConformalPredictor:
         A list of alphas gives a list of results, in that order.
         """
         calibration, (levels, are_several) = self._calibrated(), self._levels(alpha)
-        rows = calibration.check_input(Activations(activations, context))
+        rows = calibration.check_input(calibration.rows(activations, context))
         given = calibration.groups_and_weights(rows, groups, weights)
         head = calibration.labels.prepared(self.backend) if calibration.labels else None
         kept = KeptRows(rows)
@@ -325,7 +338,7 @@ class ConformalPredictor:
         """
         calibration = self._calibrated()
         rows = calibration.check_input(
-            Activations(activations, context), for_head=labels is not None
+            calibration.rows(activations, context), for_head=labels is not None
         )
         check_truth_given(rows, concepts, labels, concept_mask)
         head = true_concepts = true_labels = None
@@ -336,6 +349,7 @@ class ConformalPredictor:
         if labels is not None:
             head = calibration.label_target().prepared(self.backend)
             true_labels = calibration.reading(labels).label_indices(labels, rows)
+            self._check_labels_fit(calibration, rows, labels)
         alpha, own_groups = (
             self._alpha(alpha),
             groups if calibration.calibrator.is_grouped else None,
@@ -370,7 +384,7 @@ class ConformalPredictor:
                 "use 'radius', 'lac' or 'aps'"
             )
         head = target.prepared(self.backend)
-        rows = calibration.check_input(Activations(activations, context))
+        rows = calibration.check_input(calibration.rows(activations, context))
         given = calibration.groups_and_weights(rows, groups, weights)
         wanted = None if labels is None else calibration.reading(labels).label_indices(labels, rows)
         width = head.n_labels if wanted is None else 1
@@ -431,7 +445,7 @@ class ConformalPredictor:
 
         Args:
             head: needed if the head was not stored, as only a plain stack of layers and a
-                ``PerRowHead`` are. It is checked on stored rows.
+                ``PerRowHead`` are. It is checked on made-up rows.
             label_rule, concept_rule: likewise, for a score of your own.
             backend: by default the one that calibrated. Any other gives a warning.
         """
@@ -517,8 +531,9 @@ def _label_names(given: Names, head: BaseHead) -> Names:
     is_named = head.classes not in (None, tuple(range(head.n_labels)))
     own = as_names(head.classes, "classes_") if is_named else None
     names = _sized_names(given, head.n_labels, "label")
-    check_columns(names, own, "label_names", "the head's classes_")
-    check_columns(names, head.weight_rows, "label_names", "the rows of the head's weights")
+    check_columns(names, own, "label_names", "the head's classes_", may_rename=True)
+    weights = "the rows of the head's weights"
+    check_columns(names, head.weight_rows, "label_names", weights, may_rename=True)
     return names or own
 
 

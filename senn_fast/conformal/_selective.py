@@ -23,7 +23,7 @@ from senn_fast.conformal import _learn_then_test, _storage
 from senn_fast.conformal._calibration import Calibration
 from senn_fast.conformal._label_calibration import LabelCalibration
 from senn_fast.conformal._learn_then_test import PILOT, RIGHT, WRONG, RiskCoverageCurve
-from senn_fast.conformal._logits_check import warn_if_counted_from_1
+from senn_fast.conformal._logits_check import check_not_counted_from_1
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
 from senn_fast.conformal.calibrators._split import SplitCalibrator
@@ -99,7 +99,7 @@ class SelectivePredictor:
             self.head, label_rule="lac" if by_probability else score, **settings
         )
         calibration = sets._unfitted(rows, False, True).reading(labels, is_first=True)
-        calibration.warn_if_probabilities(rows)
+        calibration.check_not_probabilities(rows)
         target = calibration.label_target()
         if not target.rule._guaranteed:
             raise ValueError(f"score={score!r} cannot rank rows; use 'probability' or 'radius'")
@@ -112,16 +112,15 @@ class SelectivePredictor:
         def rank(batch: Batch) -> None:
             logits = to_numpy(head.logits(batch))
             bins[batch.rows] = np.where(logits.argmax(1) == truth[batch.rows], RIGHT, WRONG)
-            confidences[batch.rows] = (
-                _log_odds(logits)
-                if by_probability
-                else _of_others(to_numpy(target.scores(head, batch, None)), logits, np.inf).min(1)
-            )
+            if by_probability:
+                confidences[batch.rows] = _log_odds(logits)
+            else:
+                confidences[batch.rows] = _lowest_of_others(target, head, batch, logits)
 
-        passes = target.passes(head, head.n_labels)
+        passes = target.passes(head)
         head.for_each_batch(rank, rows, passes, "calibrate", threaded=not target.custom)
         if not (calibration.label_numbers or target.head.classes):
-            warn_if_counted_from_1(head, rows, labels)
+            check_not_counted_from_1(head, rows, labels)
         bins[_learn_then_test.pilot_rows(rows.n_rows)] = PILOT
         scores = SortedScores.of(BinnedScores(confidences, np.arange(len(bins)), bins, 3), None)
         target = target.with_calibrator(SplitCalibrator(target.rule, {None: scores}))
@@ -133,7 +132,7 @@ class SelectivePredictor:
     def predict(self, activations: Array, *, context: Array | None = None) -> Decisions:
         """Return each row's label, and whether it is accepted."""
         fit, threshold = self._calibrated(), self._threshold()
-        rows = fit.calibration.check_input(Activations(activations, context))
+        rows = fit.calibration.check_input(fit.calibration.rows(activations, context))
         head = fit.target.prepared(self.backend)
         labels, accepted = np.empty(rows.n_rows, np.int64), np.zeros(rows.n_rows, bool)
 
@@ -300,6 +299,27 @@ def _checked_score(score: Any) -> Any:
 def _of_others(table: np.ndarray, logits: np.ndarray, blank: float) -> np.ndarray:
     """Return a table of labels with ``blank`` in place of the head's choice."""
     return np.where(logits.argmax(1)[:, None] == np.arange(logits.shape[1]), blank, table)
+
+
+def _lowest_of_others(
+    target: LabelCalibration, head: PreparedHead, batch: Batch, logits: np.ndarray
+) -> np.ndarray:
+    """Return the lowest score among the labels that the head does not choose.
+
+    A search is spared the labels that cannot be nearer than the runner-up.
+    """
+    if target.custom or target.rule._search is None:
+        return _of_others(to_numpy(target.scores(head, batch, None)), logits, np.inf).min(1)
+    runners_up = _of_others(logits, logits, -np.inf).argmax(1)
+    lowest = to_numpy(target.scores(head, batch, runners_up))
+    nearer = _of_others(to_numpy(target.sets(head, batch, lowest[:, None])), logits, False)
+    nearer[np.arange(len(nearer)), runners_up] = False
+    rows, labels = nearer.nonzero()
+    for first in range(0, len(rows), step := len(lowest)):
+        own = slice(first, first + step)
+        pairs = batch.on_host().at(rows[own])
+        np.minimum.at(lowest, rows[own], to_numpy(target.scores(head, pairs, labels[own].copy())))
+    return lowest
 
 
 def _log_odds(logits: np.ndarray) -> np.ndarray:

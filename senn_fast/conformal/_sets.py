@@ -8,6 +8,7 @@ import numpy as np
 from senn_fast._core import tables
 from senn_fast._core.arrays import Array
 from senn_fast._core.devices import Values, to_numpy
+from senn_fast._core.text import printable_name
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.targets import position
 from senn_fast._search.prepared import PreparedHead
@@ -179,7 +180,9 @@ class PredictionSets:
 
         In every method, ``row`` is a position or, as a string, an id in a frame's index.
         """
-        row = self._kept.activations.position(row)
+        return printable_name(self._explained(self._kept.activations.position(row)))
+
+    def _explained(self, row: int) -> str:
         if self._calibration.labels is None and self.intervals is not None:
             names, ends = self._calibration.concept_names, enumerate(self.intervals[row].tolist())
             return ". ".join(

@@ -31,7 +31,7 @@ from senn_fast.conformal.scores import CONCEPT_RULES, LABEL_RULES
 from senn_fast.conformal.scores._base import BuiltIn, ConceptScore, LabelRule, LabelScore
 from senn_fast.conformal.scores._custom import CustomLabelRule, CustomScore, is_custom
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _Settings = dict[str, Any]
 _Arrays = dict[str, np.ndarray]
@@ -57,6 +57,8 @@ def parts(calibration: Calibration, alpha: float) -> tuple[_Settings, _Arrays]:
     }
     if calibration.mean_row:
         arrays["activation_sums"], settings["rows_summed"] = calibration.mean_row
+    if calibration.unit_share is not None:
+        settings["unit_share"] = calibration.unit_share
     return settings, arrays
 
 
@@ -87,6 +89,7 @@ def from_parts(
         context_columns=tuple(x and tuple(x) for x in settings.get("context_columns", ())),
         label_numbers=tuple(settings.get("label_numbers") or ()) or None,
         mean_row=MeanRow(arrays["activation_sums"], n_rows) if n_rows else None,
+        unit_share=settings.get("unit_share"),
     )
 
 

@@ -1,5 +1,6 @@
 """Evidence, why a label is not in a set, and the frame of all explanations."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +128,7 @@ def test_why_not_in_words():
         return predictor.predict([row]).why_not(0, label)
 
     assert str(why_not([5, 0], "mammal", ball=sf.Ball(cost=[np.inf, 1]))) == (
-        "mammal: only if dolphin 0.00 -> 5.00; its radius of 5 is 3 past the threshold of 2"
+        "mammal: only if dolphin 0.00 -> 5.01; its radius of 5 is 3 past the threshold of 2"
     )
     assert str(why_not([0.0, 0.0], "fish", label_rule="lac")) == (
         "fish: predicted; its score of 0.5 is 0.381 past the threshold of 0.119"
@@ -192,3 +193,26 @@ def test_why_not_says_when_patience_keeps_a_label_out():
     assert near.radius < near.threshold < near.score == far.radius
     assert repr(near).endswith("since the search ends after patience=1 likelier labels miss")
     assert "since" not in repr(far)
+
+
+@pytest.mark.parametrize("kind", ["linear", "sigmoid_linear", "mlp", "sigmoid_mlp"])
+def test_a_change_gives_its_label_as_it_is_printed(kind):
+    head, rows, _, labels = make_task(300, kind)
+    frame = sf.ConformalPredictor(head).calibrate(rows, labels=labels).predict(rows).to_frame()
+    frame = frame[frame["changes"] != ""]
+    changed = rows[frame["id"]].astype(np.float64)
+    for row, text in zip(changed, frame["changes"], strict=True):
+        for concept, value in re.findall(r"concept (\d+) \S+ -> (\S+)", text):
+            after = float(value)
+            row[int(concept)] = np.log(after / (1 - after)) if "sigmoid" in kind else after
+    assert len(frame) > 100
+    assert (logits_of(head, changed.astype(np.float32)).argmax(1) == frame["label"]).all()
+
+
+def test_names_reach_a_terminal_as_text():
+    head, rows, _, labels = make_task(100)
+    names = {"label_names": [f"\x1b[2J{x}" for x in "abcde"]}
+    predictor = sf.ConformalPredictor(head, 0.3, **names).calibrate(rows, labels=labels)
+    sets = predictor.predict(rows)
+    for text in sets.explain(0), str(sets.why_not(0, int(sets.labels[0].argmin()))):
+        assert text.startswith("\\x1b[2J")

@@ -41,8 +41,8 @@ def test_bad_rows_get_the_usual_errors_and_warnings():
         predictor.predict(NEW[:1, 1:])
     with pytest.raises(ValueError, match="had no groups"):
         predictor.predict(NEW[:1], groups=[0])
-    with pytest.warns(UserWarning, match="like probabilities"):
-        predictor.predict(np.full_like(NEW[:2], 0.5))
+    with pytest.raises(ValueError, match="like probabilities"):
+        predictor.predict(1 / (1 + np.exp(-NEW[:2])))
     for _ in range(2):
         with pytest.warns(UserWarning, match="are full"):
             predictor.predict(NEW[:1], alpha=1e-4)

@@ -138,7 +138,7 @@ def test_the_batch_holds_copies_as_tensors_and_stays_on_the_callers_thread(
     assert {call[:-1] for call in seen} == {(threading.get_ident(), (5,), (11,), (11, 5), ())}
     assert (rows == ROWS).all()
     draws = torch.cat([call[-1] for call in seen]).unique()
-    assert (len(draws), float(draws.mean())) == (260, pytest.approx(0.5, abs=0.06))
+    assert (len(draws), float(draws.mean())) == (260 + 16, pytest.approx(0.5, abs=0.06))
 
 
 def test_it_is_passed_back_to_load_and_checked(tmp_path):

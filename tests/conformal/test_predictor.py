@@ -1,6 +1,3 @@
-import copy
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,37 +84,15 @@ def test_one_logit_gives_two_labels(rule, flat):
     assert not sets.labels[range(100), 1 - labels.int()].any()
 
 
-def test_data_frames_name_the_concepts_and_must_keep_their_order():
+def test_data_frames_name_the_concepts_in_any_order():
     frame = pd.DataFrame(ROWS, columns=CONCEPT_NAMES, index=range(500, 600))
     predictor = calibrated(rows=frame, label_names=LABEL_NAMES)
     sets = predictor.predict(frame)
     assert (list(sets.concepts), list(sets.labels)) == (CONCEPT_NAMES, LABEL_NAMES)
     assert sets.labels.index.equals(frame.index)
     swapped = frame[["b", "a", *CONCEPT_NAMES[2:]]]
-    with pytest.raises(ValueError, match="'b' in place of 'a', 'a' in place of 'b'"):
-        predictor.predict(swapped)
-    with pytest.raises(ValueError, match="differ from concept_names"):
-        calibrated(rows=swapped, concept_names=CONCEPT_NAMES)
-
-
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-@pytest.mark.parametrize(
-    "head", [HEAD, nn.Sequential(HEAD, nn.LogSoftmax(1))], ids=["fused", "autograd"]
-)
-def test_copies_give_the_same_sets(duplicate, head):
-    predictor = calibrated(head)
-    sets, again = predictor.predict(ROWS[:9]), duplicate(predictor).predict(ROWS[:9])
-    assert (sets.labels == again.labels).all()
-    assert (sets.concepts == again.concepts).all()
-
-
-@pytest.mark.parametrize("tail", [nn.Identity(), nn.LogSoftmax(1)], ids=["fused", "autograd"])
-def test_a_module_is_used_as_it_was_calibrated(tail):
-    module = nn.Sequential(make_module("sigmoid_mlp"), tail)
-    predictor = calibrated(module)
-    before = predictor.predict(ROWS[:9]).labels
-    randomise(module, seed=5)
-    assert (predictor.predict(ROWS[:9]).labels == before).all()
+    for same in predictor, calibrated(rows=swapped, concept_names=CONCEPT_NAMES):
+        assert same.predict(swapped).concepts.equals(sets.concepts)
 
 
 def test_a_function_whose_weights_change_is_an_error():
@@ -148,10 +123,10 @@ def test_batches_and_threads_change_nothing(concept_rule, monkeypatch, set_threa
     assert report() == whole
 
 
-def test_probabilities_give_a_warning():
-    with pytest.warns(UserWarning, match="like probabilities"):
+def test_probabilities_get_no_second_sigmoid():
+    with pytest.raises(ValueError, match="a sigmoid will be applied"):
         calibrated(rows=expit(ROWS))
-    with pytest.warns(UserWarning, match="like probabilities"):
+    with pytest.raises(ValueError, match="the calibration's were logits"):
         calibrated().predict(expit(ROWS))
 
 

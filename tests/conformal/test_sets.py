@@ -22,7 +22,7 @@ def test_explain_gives_probabilities_behind_a_sigmoid():
     sets = aquarium(ball=ball, **NAMES).predict(logit([[0.58, 0.21], [0.01, 0.99]]))
     assert sets.explain(0) == (
         "fish: predicted; evidence dolphin 0.21 (+0.0295). mammal: evidence trout 0.58 (+0.0755); "
-        "if dolphin 0.21 -> 0.58"
+        "if dolphin 0.21 -> 0.59"
     )
     assert (
         sets.explain(1) == "mammal: predicted; evidence trout 0.01 (+0.361), dolphin 0.99 (+0.361)"

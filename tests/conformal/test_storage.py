@@ -63,9 +63,8 @@ def test_concepts_alone_and_unsenn(path):
 
 def test_the_columns_are_stored(path):
     frame = pd.DataFrame(ROWS, columns=list("abcdefghijk"))
-    saved(path, rows=frame)
-    with pytest.raises(ValueError, match="in place of"):
-        sf.ConformalPredictor.load(path).predict(frame.iloc[:, ::-1])
+    expected = saved(path, rows=frame).predict(frame).labels
+    assert sf.ConformalPredictor.load(path).predict(frame.iloc[:, ::-1]).labels.equals(expected)
 
 
 def test_a_function_is_not_stored_but_is_checked_when_it_comes_back(path):

@@ -54,7 +54,9 @@ def test_evaluate_counts_what_predict_returns():
     rows, truth = make_task(400)
     sets = (predictor := three_way(0.05, rows, truth)).predict(rows)
     result = predictor.evaluate(rows, concepts=truth, groups=np.arange(400) % 2)
-    assert result.concepts.precision == pytest.approx(1 - false_shares(sets.present, truth).mean())
+    assert result.concepts.precision == (sets.present & truth).sum() / sets.present.sum()
+    expected = false_shares(sets.present, truth).mean()
+    assert result.concepts.false_discovery_rate == pytest.approx(expected)
     assert result.concepts.unsure_rate == (sets.concepts & ~sets.present).mean() > 0
     assert result.groups[1].concepts.unsure_rate == (sets.concepts & ~sets.present)[1::2].mean()
     assert f"precision              {result.concepts.precision:.3f}" in str(result)

@@ -64,24 +64,23 @@ def test_later_labels_are_read_as_the_calibrations_were(names, tmp_path):
         calibrated(label_names=names).evaluate(ROWS, labels=LABELS + 1)
 
 
-def test_labels_that_can_be_read_both_ways_warn_and_strings_say_which():
+def test_labels_that_can_be_read_both_ways_are_refused_and_strings_say_which():
     rows, labels, names = ROWS[NOT_LAST], LABELS[NOT_LAST] + 1, range(1, M + 1)
-    with pytest.warns(UserWarning, match=r"both.*1 is the label named '2'.*astype\(str\)"):
-        predictor = calibrated(labels, rows, label_names=names)
-    as_indices = calibrated(np.take(predictor.label_names, labels), rows, label_names=names)
-    np.testing.assert_array_equal(predictor.p_values(ROWS), as_indices.p_values(ROWS))
+    with pytest.raises(ValueError, match=r"both.*1 is the label named '2'.*astype\(str\)"):
+        calibrated(labels, rows, label_names=names)
     as_names = calibrated(labels.astype(str), rows, label_names=names)
     np.testing.assert_array_equal(
         as_names.p_values(ROWS), calibrated(labels - 1, rows).p_values(ROWS)
     )
-    with pytest.warns(UserWarning, match="both"):
+    with pytest.raises(ValueError, match="both"):
         as_names.evaluate(rows, labels=labels)
 
 
-def test_labels_from_1_without_the_last_class_warn_by_the_heads_accuracy():
-    with pytest.warns(UserWarning, match="seems to count from 1"):
-        calibrated(LABELS[NOT_LAST] + 1, ROWS[NOT_LAST])
-    calibrated(LABELS[LABELS > 0], ROWS[LABELS > 0])
+def test_labels_from_1_without_the_last_class_are_told_by_the_heads_accuracy():
+    predictor = calibrated(LABELS[LABELS > 0], ROWS[LABELS > 0])
+    for call in sf.ConformalPredictor(HEAD).calibrate, predictor.update, predictor.evaluate:
+        with pytest.raises(ValueError, match="seems to count from 1"):
+            call(ROWS[NOT_LAST], labels=LABELS[NOT_LAST] + 1)
 
 
 def test_only_looking_up_a_name_that_two_classes_have_is_an_error(tmp_path):

@@ -46,23 +46,43 @@ def test_a_frame_gives_the_arrays_sets_and_names_the_concepts(frame):
     assert sets.explain(0) == calibrated(concept_names=NAMES).predict(ROWS).explain(0)
 
 
-def test_columns_in_another_order_are_refused_in_every_input(frame, tmp_path):
+@pytest.mark.parametrize("names", [NAMES, [f" {name.upper()}" for name in NAMES]])
+def test_names_choose_the_columns_in_any_order_and_case(frame, names):
+    rows, truth = (frame(x, BACKWARDS, names) for x in (ROWS, CONCEPTS))
+    known = np.random.default_rng(0).random(ROWS.shape) < 0.8
+    expected = sf.ConformalPredictor(HEAD, concept_rule="per_concept")
+    expected.calibrate(ROWS, concepts=CONCEPTS, labels=LABELS, concept_mask=known)
+    predictor = sf.ConformalPredictor(HEAD, concept_rule="per_concept", concept_names=NAMES)
+    mask = frame(known, BACKWARDS, names)
+    predictor.calibrate(rows, concepts=truth, labels=LABELS, concept_mask=mask)
+    wider = frame(np.hstack([ROWS, ROWS[:, :1]]), BACKWARDS, [*names, "age"])
+    for given in rows, wider:
+        sets = predictor.predict(given)
+        np.testing.assert_array_equal(sets.concepts, expected.predict(ROWS).concepts)
+        np.testing.assert_array_equal(predictor.p_values(given), expected.p_values(ROWS))
+    np.testing.assert_array_equal(sets.contains(truth), expected.predict(ROWS).contains(CONCEPTS))
+
+
+def test_another_variable_is_not_read_as_a_concept(frame):
+    other = frame(ROWS, names=[*NAMES[:-1], "age"])
+    for call in (
+        lambda: calibrated(concept_names=NAMES).predict(other),
+        lambda: calibrated(frame(ROWS)).predict(other),
+        lambda: sf.ConformalPredictor().calibrate(other, concepts=frame(CONCEPTS)),
+    ):
+        with pytest.raises(ValueError, match="'age'"):
+            call()
+    assert calibrated(other, concept_names=NAMES).predict(other).explain(0)  # renamed on purpose
+
+
+def test_columns_in_another_order_are_refused_where_they_are_matched_by_position(frame):
     rows, wrong, known = frame(ROWS), frame(ROWS, BACKWARDS), np.ones_like(CONCEPTS)
-    calibrated(pd.DataFrame(ROWS, columns=NAMES)).save(tmp_path / "cal")
-    predictor, new = sf.ConformalPredictor.load(tmp_path / "cal"), sf.ConformalPredictor()
+    new, mask = sf.ConformalPredictor(), frame(known, BACKWARDS)
     series = pd.Series(np.arange(1.0, C + 1), NAMES)[::-1]
     classifier = LogisticRegression().fit(pd.DataFrame(ROWS, columns=NAMES), LABELS)
     weights = sf.Head([frame(HEAD.weights[0])], [None])
-    mask = frame(known, BACKWARDS)
     for call in (
-        lambda: predictor.predict(wrong),
-        lambda: predictor.p_values(wrong),
-        lambda: predictor.update(wrong, labels=LABELS),
-        lambda: predictor.evaluate(ROWS, concepts=frame(CONCEPTS, BACKWARDS)),
-        lambda: predictor.predict(ROWS).contains(frame(CONCEPTS, BACKWARDS)),
-        lambda: new.calibrate(rows, concepts=CONCEPTS, concept_mask=mask),
         lambda: new.calibrate(ROWS, concepts=frame(CONCEPTS), concept_mask=mask),
-        lambda: calibrated(wrong, concept_names=NAMES),
         lambda: calibrated(rows, ball=sf.Ball(cost=series)),
         lambda: calibrated(concept_names=NAMES, ball=sf.Ball(bounds=(None, series))),
         lambda: calibrated(rows, concept_rule=sf.rules.Exclusive(series // 4)),
@@ -105,6 +125,9 @@ def test_numbered_columns_name_nothing_but_show_another_order():
         ("c1 c2 c3", "c0 c1 c2", False),
         ("2 7 9", "0 1 2", False),
         ("fur fur fins", "fur fur.1 fins", False),
+        ("FUR Fins", "fur fins", False),
+        ("fur fins age", "fur fins tail", True),
+        ("p_fur p_fins p_age", "fur fins tail", True),
         ("fins fur", "fur fins", True),
         ("fins legs", "fur fins", True),
         ("true_Fins true_Fur", "fur.logit fins.logit", True),
@@ -124,8 +147,6 @@ def test_what_is_wrong_with_a_frame_is_named(frame):
     predictor = calibrated(frame(ROWS))
     with pytest.raises(ValueError, match="It lacks 'a'"):
         predictor.predict(frame(ROWS, slice(1, None)))
-    with pytest.raises(ValueError, match="'A' in place of 'a'"):
-        predictor.predict(frame(ROWS, names=np.char.upper(NAMES).tolist()))
     with pytest.raises(TypeError, match="column 'a'"):
         predictor.predict(frame(ROWS.astype(str)))
 
@@ -167,9 +188,9 @@ def test_rows_in_another_order_are_refused_in_every_input():
         ([0, 1, 2], [7, 2, 5], None),  # a new frame, beside the labels of a split
         ([7, 2, 5], ["7", "2", "5"], None),
         ([0, 1, 0], [0, 1, 2], None),
-        ([0, 1, 2], [2, 0, 1], UserWarning),
-        ([3, 4, 5], [4, 5, 6], UserWarning),
-        (["a", "b", "c"], ["a.jpg", "b.jpg", "c.jpg"], UserWarning),
+        ([0, 1, 2], [2, 0, 1], ValueError),
+        ([3, 4, 5], [4, 5, 6], ValueError),
+        (["a", "b", "c"], ["a.jpg", "b.jpg", "c.jpg"], ValueError),
         ([7, 2, 5], [2, 5, 7], ValueError),
         ([7, 2, 5], ["2", "5", "7"], ValueError),
         (["a", "b", "c"], ["b", "c", "d"], ValueError),
@@ -181,8 +202,7 @@ def test_indexes_that_differ(ours, theirs, outcome):
     if outcome is None:
         assert sf.label_radius(HEAD, *given).index.equals(given[0].index)
         return
-    expecting = pytest.raises if outcome is ValueError else pytest.warns
-    with expecting(outcome, match="matched by position"):
+    with pytest.raises(outcome, match="matched by position"):
         sf.label_radius(HEAD, *given)
 
 

@@ -61,7 +61,6 @@ def test_bad_concepts(concepts, message):
         sf.topk_score(ROWS, concepts)
 
 
-def test_concept_columns_in_another_order_are_an_error():
+def test_concept_columns_in_another_order_are_read_by_name():
     frame = pd.DataFrame(ROWS, columns=list("abcdefghijk"))
-    with pytest.raises(ValueError, match="'k' in place of 'a'"):
-        sf.topk_score(frame, (frame > 0).iloc[:, ::-1])
+    assert sf.topk_score(frame, (frame > 0).iloc[:, ::-1]).equals(sf.topk_score(frame, frame > 0))

@@ -42,9 +42,14 @@ class Window:
     largest_batch: float = 0.0
 
     def after(
-        self, scores: np.ndarray, shares: np.ndarray, missed: np.ndarray, schedule: Schedule
+        self,
+        scores: np.ndarray,
+        shares: np.ndarray,
+        missed: np.ndarray,
+        schedule: Schedule,
+        delay: float,
     ) -> "Window":
-        """Return it after one batch."""
+        """Return it after one batch, which was served so many batches like it ago."""
         alpha, window, step_size, decay = schedule
         size = float(shares.sum())
         excess = self.excess + float(shares[missed].sum()) - alpha * size
@@ -52,8 +57,9 @@ class Window:
             # Sets cannot shrink, so credit would only build up, and delay the answer to a drift.
             excess = max(excess, min(self.excess, 0))
         n_rows, largest = self.n_rows + size, max(self.largest_batch, size)
-        # A batch that moved the level by more than half its miss rate would make it oscillate.
-        step = min(step_size * (1 + step_size * n_rows) ** -decay, 0.5 / largest)
+        # The level would oscillate if the rows under way moved it by half their miss rate.
+        under_way = max(largest, delay * size)
+        step = min(step_size * (1 + step_size * n_rows) ** -decay, 0.5 / under_way)
         scores, shares = np.append(self.scores, scores), np.append(self.shares, shares)
         n_kept = int(shares[::-1].cumsum().searchsorted(window + 1e-6))
         scores, shares = scores[-n_kept:].copy(), shares[-n_kept:].copy()
@@ -145,7 +151,7 @@ class OnlineCalibrator(Calibrator):
         return self._with(gathered=tuple(x for own in (self, *others) for x in own.gathered))
 
     def adapted(
-        self, n_rows: int, n_rates: int, served: np.ndarray | None
+        self, n_rows: int, n_rates: int, served: np.ndarray | None, n_late: float
     ) -> tuple[Self, np.ndarray]:
         """Take a step on the gathered rows, and count their misses and trials, ``(rates, N, 2)``.
 
@@ -153,6 +159,7 @@ class OnlineCalibrator(Calibrator):
             n_rates: 1 to count all thresholds together, or else their number.
             served: the thresholds above which a score is a miss, if not today's. They broadcast to
                 ``(N, windows)``.
+            n_late: how many other rows have been fed back since these were served.
         """
         by_group, counts = dict(self.by_group), np.zeros((n_rates, n_rows, 2))
         parts: dict[Group, list[BinnedScores]] = {}
@@ -173,7 +180,9 @@ class OnlineCalibrator(Calibrator):
                         if served is None
                         else np.broadcast_to(served, (n_rows, len(windows)))[at, code]
                     )
-                    windows[code] = window.after(scores, shares, misses, self.schedule)
+                    windows[code] = window.after(
+                        scores, shares, misses, self.schedule, n_late / n_rows
+                    )
                     np.add.at(counts[code % n_rates, :, 0], at, shares * misses)
                     np.add.at(counts[code % n_rates, :, 1], at, shares)
             by_group[group] = GroupWindows(tuple(windows), codes)

@@ -15,7 +15,7 @@ from senn_fast._core.devices import Values
 from senn_fast._heads import check_head
 from senn_fast._inputs.activations import Activations
 from senn_fast.conformal._calibration import Calibration
-from senn_fast.conformal._logits_check import check_logits, warn_if_counted_from_1
+from senn_fast.conformal._logits_check import check_logits, check_not_counted_from_1
 from senn_fast.conformal._predictor import ConformalPredictor, _draw_seed
 from senn_fast.conformal.interactive import _simulation, _storage
 from senn_fast.conformal.interactive._answers import RecordedAnswers
@@ -140,8 +140,9 @@ class InteractivePredictor:
         base = self._checked_settings(seed)._unfitted(rows, has_concepts=False, has_labels=True)
         target = replace(base.label_target(), seed=seed)
         base = replace(base, labels=target).reading(labels, is_first=True)
-        base.warn_if_probabilities(rows)
-        if logits is not None:
+        if logits is None:
+            base.check_not_probabilities(rows)
+        else:
             check_logits(target.prepared(self.backend), rows, logits, base.label_names)
         settings = [getattr(self, name) for name in _PER_CONCEPT]
         for name, given in zip(_PER_CONCEPT, settings, strict=True):
@@ -152,7 +153,7 @@ class InteractivePredictor:
         fitted = unfitted.fit(rows, *_truth(base, rows, concepts, labels), alpha, self.backend)
         fitted.thresholds(alpha, rows)  # warns now of too few rows
         if not (base.label_numbers or target.head.classes):
-            warn_if_counted_from_1(target.prepared(self.backend), rows, labels)
+            check_not_counted_from_1(target.prepared(self.backend), rows, labels)
         self._calibration = fitted
         return self
 
@@ -161,7 +162,7 @@ class InteractivePredictor:
     ) -> Dialogue:
         """Return the dialogues of new rows, each at its first question."""
         calibration = self._calibrated()
-        rows = calibration.base.check_input(Activations(activations, context))
+        rows = calibration.base.check_input(calibration.base.rows(activations, context))
         return Dialogue(calibration, rows, self._alpha(alpha), self.backend)
 
     def resume(self, path: str | os.PathLike[str], activations: Array | None = None) -> Dialogue:

@@ -26,6 +26,9 @@ WHOLE_VECTORS = (
     "WeightedL1 scores a row's whole vector of concepts, not each one. Subclass ConceptScore"
 )
 
+_SINGLE_ROUNDING = 2.0**-22
+"""How far float32 may put a difference of two activations off, relative to the larger."""
+
 
 class ConceptRule(BuiltIn, ConceptScore):
     """A concept score, and the guarantee that its calibration gives.
@@ -54,6 +57,13 @@ class ConceptRule(BuiltIn, ConceptScore):
     def _by_concept(self, threshold: Values, n_concepts: int) -> Values:
         """Return thresholds that broadcast to ``(N, C)``."""
         return threshold
+
+    def _for_precision(self, threshold: Values, activations: Values) -> Values:
+        """Keep a value that ties with a threshold inside, if just one of the two is float32."""
+        if threshold.itemsize == activations.itemsize:
+            return threshold
+        sizes = namespace(activations).amax(abs(activations), 1)[:, None]
+        return converted(threshold, np.float64) + _SINGLE_ROUNDING * converted(sizes, np.float64)
 
     def _sets(self, activations: Values, threshold: Values, one_per_row: bool) -> Values:
         return activations >= -threshold
@@ -272,6 +282,9 @@ class WeightedL1(ConceptRule):
     def scores(self, batch: ScoreBatch) -> torch.Tensor:
         """Raise: this rule scores a row's whole vector of concepts."""
         raise TypeError(WHOLE_VECTORS)
+
+    def _for_precision(self, threshold: Values, activations: Values) -> Values:
+        return threshold  # its scores are float64, whatever the activations are
 
     def _scores(self, activations: Values) -> Values:
         return activations  # which are scored once the truth is known

@@ -43,7 +43,7 @@ class CustomScore:
 
     Attributes:
         noun: ``"label"`` or ``"concept"``.
-        probe_scores: its scores of a few calibration rows.
+        probe_scores: its scores of a few made-up rows.
     """
 
     rule: Score
@@ -101,7 +101,7 @@ class CustomScore:
         if expected is not None and not self._agree(self.scores(probe), expected):
             raise ValueError(
                 f"the {self.noun}_rule, a {self.name}, is not the one that was calibrated: its "
-                "scores of the stored rows differ. Restore its settings, or calibrate again"
+                "scores of the trial rows differ. Restore its settings, or calibrate again"
             )
 
     def _agree(self, scores: Values, expected: np.ndarray) -> bool:

@@ -92,7 +92,7 @@ def test_bad_input(tmp_path):
             "nan in row 0.*concept_mask=",
         ),
         (lambda: calibrated(grades=GRADES[:, 0]), r"must have shape \(rows, 3\)"),
-        (lambda: calibrated(rows=frame, grades=frame[NAMES[::-1]]), "'density' in place of 'size'"),
+        (lambda: calibrated(rows=frame, grades=frame.rename(columns={"size": "age"})), "'age' in"),
         (lambda: calibrated(sf.rules.Interval(scale=scale), frame), "the rule's scale differ"),
         (lambda: calibrated(sf.rules.Interval(scale=[1, 2])), "scale has 2 concepts"),
         (lambda: sf.rules.Interval(scale=[1, 0]), "from 1e-30 to 1e30"),

@@ -141,10 +141,12 @@ def test_each_class_and_group_keeps_its_own_rate_through_restarts(by_class, tmp_
     cp, sets = calibrated(sites[HELD], class_conditional=by_class, alpha=0.2), []
     online, restarted = (sf.OnlinePredictor(cp, window=300, step_size=0.02) for _ in range(2))
     first = cp.predict(rows[HELD], groups=sites[HELD]).labels
-    assert np.array_equal(online.predict(rows[HELD], groups=sites[HELD]).labels, first)
+    for one in online, restarted:
+        assert np.array_equal(one.predict(rows[HELD], groups=sites[HELD]).labels, first)
     np.testing.assert_equal(online.thresholds(group="noisy"), cp.thresholds(group="noisy"))
     for own in batches(1500, 6000, 150):
         sets.append(online.predict(rows[own], groups=sites[own]).labels)
+        assert np.array_equal(restarted.predict(rows[own], groups=sites[own]).labels, sets[-1])
         for one in online, restarted:
             one.update(rows[own], labels=LABELS[own], groups=sites[own])
         if own.start % 1500 == 0:
@@ -160,6 +162,36 @@ def test_each_class_and_group_keeps_its_own_rate_through_restarts(by_class, tmp_
     assert table.groupby(["site", "code"]).excess.sum().abs().max() < 30
 
 
+@pytest.mark.filterwarnings(FULL_SETS)
+@pytest.mark.parametrize("options", [{}, {"class_conditional": True}, {"concept_rule": "joint"}])
+@pytest.mark.parametrize("are_rounded", [False, True])
+def test_late_truth_is_judged_by_the_sets_that_were_served(options, are_rounded, tmp_path):
+    rows = np.where(np.arange(6000)[:, None] // 500 % 2, NOISY, ROWS)
+    rows = np.sign(rows) * (np.arange(11) < 3) if are_rounded else rows  # then most rows repeat
+    online, waiting, covered = sf.OnlinePredictor(calibrated(**options)), [], []
+    for own in batches(0, 6000, 50):
+        waiting.append((own, online.predict(rows[own])))
+        if own.start == 3000:
+            online.save(tmp_path / "online")
+            online = sf.OnlinePredictor.load(tmp_path / "online")
+        if len(waiting) > 15:
+            own, sets = waiting.pop(0)
+            online.update(rows[own], concepts=CONCEPTS[own], labels=LABELS[own])
+            covered.append(hits(sets.labels, LABELS[own]))
+    assert online.coverage["labels"] == pytest.approx(np.mean(covered))
+    assert np.mean(covered) > 0.87
+
+
+def test_rows_that_were_forgotten_need_their_sets(monkeypatch):
+    monkeypatch.setattr("senn_fast.conformal._served.MOST_ROWS", 100)
+    online = sf.OnlinePredictor(calibrated())
+    first, *_ = [online.predict(ROWS[own]) for own in batches(0, 200, 50)]
+    online.update(ROWS[150:200], labels=LABELS[150:200])
+    with pytest.raises(ValueError, match="Pass them as sets="):
+        online.update(ROWS[:50], labels=LABELS[:50])
+    online.update(ROWS[:50], labels=LABELS[:50], sets=first)
+
+
 def test_its_state_does_not_grow(tmp_path):
     online, sizes = sf.OnlinePredictor(calibrated(), window=200), []
     for _ in range(3):
@@ -172,18 +204,18 @@ def test_its_state_does_not_grow(tmp_path):
 
 def test_a_bad_batch_leaves_the_state_as_it_was(tmp_path):
     online = sf.OnlinePredictor(cp := calibrated(concept_names=[f"c{j}" for j in range(11)]))
-    online.update(ROWS[:50], labels=LABELS[:50]).save(tmp_path / "before")
     late_nan, sets = ROWS.copy(), online.predict(ROWS[:3])
+    online.update(ROWS[3:50], labels=LABELS[3:50]).save(tmp_path / "before")
     late_nan[-1, 2] = np.nan
     joint = calibrated(concept_rule="joint").predict(ROWS[:3])
-    swapped = pd.DataFrame(ROWS, columns=cp.concept_names[::-1])
+    other = pd.DataFrame(ROWS, columns=["age", *cp.concept_names[1:]])
     weighted = sf.ConformalPredictor(HEAD).calibrate(
         ROWS[HELD], labels=LABELS[HELD], weights=np.ones(1500)
     )
     for call, message in [
         (lambda: online.update(late_nan, labels=LABELS), "nan in row 5999"),
         (lambda: online.update(ROWS[:, 1:], labels=LABELS), "has 10 concepts"),
-        (lambda: online.update(swapped, labels=LABELS), "'c10' in place of 'c0'"),
+        (lambda: online.update(other, labels=LABELS), "'age' in place of 'c0'"),
         (lambda: online.update(ROWS, concepts=CONCEPTS, labels=LABELS + 1), "there are 5 labels"),
         (lambda: online.update(ROWS, labels=LABELS, sets=sets), "sets has 3 rows"),
         (lambda: online.update(ROWS, labels=LABELS, sets=sets.labels), r"shape \(6000, 5\)"),

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 import senn_fast as sf
 from senn_fast.conformal import _learn_then_test as ltt
 from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
-from tests.support import C, logits_of, make_deep_module, make_module, make_rows
+from tests.support import C, logits_of, make_deep_module, make_module, make_rows, make_task
 
 
 def confident_labels(logits):
@@ -148,7 +148,10 @@ def test_bad_input_leaves_the_calibration():
         (lambda: gate.calibrate(frame.shift(), labels=LABELS), "nan in row 0, concept c0"),
         (lambda: gate.calibrate(frame, labels=LABELS + 9), "there are 5 labels"),
         (lambda: gate.calibrate(frame[::-1], labels=shuffled), "another order"),
-        (lambda: gate.predict(frame.iloc[:, ::-1]), "columns of activations differ"),
+        (
+            lambda: gate.predict(frame.rename(columns={"c0": "age"})),
+            "columns of activations differ",
+        ),
         (lambda: gate.predict(NEW[:, 1:]), "has 10 concepts"),
         (lambda: sf.SelectivePredictor(HEAD, 5), "max_error must lie strictly between"),
         (lambda: sf.SelectivePredictor(HEAD, confidence=95), "confidence must lie"),
@@ -158,3 +161,11 @@ def test_bad_input_leaves_the_calibration():
         with pytest.raises(ValueError, match=message):
             call()
     assert gate.summary() == before
+
+
+@pytest.mark.parametrize("kind", ["linear", "sigmoid_mlp"])
+def test_the_nearest_other_label_is_that_of_a_search_of_all(kind):
+    head, rows, _, labels = make_task(300, kind)
+    gate = sf.SelectivePredictor(head, 0.6, score="radius").calibrate(rows, labels=labels)
+    nearest = np.sort(sf.label_radius(head, rows), axis=1)[:, 1]
+    np.testing.assert_array_equal(np.sort(gate._fit.scores.values), np.sort(nearest))

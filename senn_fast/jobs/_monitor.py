@@ -1,28 +1,25 @@
 """The monitoring job: files pass through a ``DriftMonitor``, in order."""
 
-import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from senn_fast._core import options
-from senn_fast._inputs.activations import Activations
+from senn_fast._core import files, options
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal.drift._monitor import DriftMonitor
-from senn_fast.jobs import _truth, _workspace
-from senn_fast.jobs._formats.options import ByInput, ReadOptions, options_by_input
+from senn_fast.conformal.drift._seen_rows import row_hashes, run_length
+from senn_fast.jobs import _workspace
+from senn_fast.jobs._formats.options import ByInput, options_by_input
 from senn_fast.jobs._given_head import GivenHead
 from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._report import LOGGER, counted
-from senn_fast.jobs._runners import Runner, runner
+from senn_fast.jobs._runners import runner
 from senn_fast.jobs._source import PathLike, Paths, local_path
-from senn_fast.jobs._start import claimed, started
-from senn_fast.jobs._survey import Survey
+from senn_fast.jobs._start import claimed
+from senn_fast.jobs._stream import Stream, checked_chunks
 
 _MOST_REFERENCE_VALUES, _FEWEST_REFERENCE_ROWS = 2**24, 6000
-_ROWS_SIGNED = 16
 
 
 def monitor(
@@ -40,7 +37,7 @@ def monitor(
     relu: bool = False,
     label_rule: Any = None,
     concept_names: Sequence[str] | None = None,
-    random_state: int = 0,
+    random_state: int | None = None,
     id_column: ByInput[str | bool] = None,
     sep: ByInput[str] = None,
     decimal: ByInput[str] = None,
@@ -53,9 +50,11 @@ def monitor(
         reference: held-out activations to fit it on, which are read as ``activations`` are. Of
             more than 2**24 values, a random sample of rows is taken.
         state: where the monitor is saved. If that file exists, the job goes on from it, and skips
-            the rows of files that it has read before. The arguments that fit one are then unused.
-        false_alarm: by default 0.01.
-        calibration: the predictor whose misses it watches, given ``labels``.
+            the rows and labels that it has read before, in whichever file. The arguments that fit
+            one may then be left out, and must otherwise be its own.
+        false_alarm, random_state: by default 0.01 and 0.
+        calibration: the predictor whose misses it watches, given ``labels``. A row may lack its
+            label, and get it in a later run.
 
     The other arguments are those of ``calibrate`` and ``predict``.
 
@@ -70,49 +69,45 @@ def monitor(
         GivenHead.of(head, sigmoid, relu),
         None if state is None else _workspace.resolved(state),
     )
-    with claimed(path):
+    seed = None if random_state is None else options.integer(random_state, "random_state")
+    with claimed(path) as scratch, runner(None, None) as tasks:
         try:
+            predictor = None
+            if calibration is not None:
+                file = local_path(calibration)
+                predictor = ConformalPredictor.load(file, given.head, label_rule=label_rule)
+            watcher = DriftMonitor(
+                **({} if false_alarm is None else {"false_alarm": false_alarm}),
+                predictor=predictor,
+                concept_names=concept_names,
+                random_state=seed or 0,
+            )
             if path and path.exists():
-                watcher = DriftMonitor.load(path, given.head, label_rule=label_rule)
-                LOGGER.info(f"going on from {path}, with the reference that it was fitted on")
-            else:
-                predictor = (
-                    None if calibration is None else _predictor(calibration, given, label_rule)
-                )
-                settings = {} if false_alarm is None else {"false_alarm": false_alarm}
-                watcher = DriftMonitor(
-                    **settings,
-                    predictor=predictor,
-                    concept_names=concept_names,
-                    random_state=random_state,
-                )
+                asked, watcher = watcher, DriftMonitor.load(path, given.head, label_rule=label_rule)
         except ValueError as error:
             raise ValueError(
                 str(error).replace("load(path, head=...)", "--head module:factory")
             ) from error
-        if false_alarm is not None and DriftMonitor(false_alarm).false_alarm != watcher.false_alarm:
-            raise ValueError(
-                f"{path} has false_alarm={watcher.false_alarm}; remove it to change that"
-            )
         if labels is not None and watcher.predictor is None:
             raise ValueError("labels need a calibration, from the monitor's first run on")
+        held = None if reference is None else Inputs(tasks, {"activations": reference}, {}, reading)
         if watcher._state is None:
-            watcher._fit(_reference_rows(reference, reading, random_state))
+            _fit(watcher, held, seed or 0)
+        elif other := _other_setting(watcher, asked, false_alarm, seed, held):
+            raise ValueError(
+                f"{path} has {other}. Leave that argument out to go on from it, or name a new "
+                "state to start afresh"
+            )
         paths = {"activations": activations, "labels": labels} | side_paths(context, groups, None)
-        with started(None, paths, _names(watcher), reading, None, None) as (inputs, tasks):
-            inputs.check_has_rows()  # or a failed export would pass as "no alarm"
-            n_before = watcher.n_rows
-            _watch(watcher, inputs, tasks)
-            inputs.check_unchanged()
+        inputs = Inputs(tasks, paths, _names(watcher), reading, scratch)
+        inputs.check_has_rows()  # or a failed export would pass as "no alarm"
+        n_before = watcher.n_rows
+        Stream(watcher, inputs, tasks, _names(watcher)).read(remembers=path is not None)
         if path:
             watcher.save(path)
     names = "alarm", "n_rows", "alarm_row", "since", "moved", "suspects"
     report = {name: getattr(watcher, name) for name in names}
     return report | {"n_new_rows": watcher.n_rows - n_before, "summary": watcher.summary()}
-
-
-def _predictor(path: PathLike, given: GivenHead, label_rule: Any) -> ConformalPredictor:
-    return ConformalPredictor.load(local_path(path), given.head, label_rule=label_rule)
 
 
 def _names(watcher: DriftMonitor) -> dict[str, Any]:
@@ -123,61 +118,69 @@ def _names(watcher: DriftMonitor) -> dict[str, Any]:
     return {"labels": misses.calibration.label_names or (), "groups": groups}
 
 
-def _reference_rows(
-    reference: Paths | None, reading: Mapping[str, ReadOptions], seed: int
-) -> Activations:
+def _fit(watcher: DriftMonitor, reference: Inputs | None, seed: int) -> None:
     if reference is None:
         raise ValueError("pass reference, the held-out rows to compare with, or a saved state")
-    with runner(None, None) as tasks:
-        inputs = Inputs(tasks, {"activations": reference}, {}, reading)
-    inputs.check_has_rows()
-    source, parts = inputs.activations, []
+    reference.check_has_rows()
+    source, parts, total = reference.activations, [], 0
+    shard = reference.shard(0, 0, source.n_rows)
     most = max(_FEWEST_REFERENCE_ROWS, _MOST_REFERENCE_VALUES // source.width)
     rng = np.random.default_rng(options.seeds(seed, "reference"))
-    for chunk in (shard := inputs.shard(0, 0, source.n_rows)).chunks({}):
-        with shard.locating_errors(chunk.first):
-            values = chunk.activations.read(slice(0, chunk.activations.n_rows)).values
+    for _, values in checked_chunks(shard, {}):
         parts.append(values[rng.random(len(values)) < most / source.n_rows])
-    rows = shard.named(np.concatenate(parts), ())
-    LOGGER.info(f"those are the reference, and {counted(rows.n_rows, 'row')} fit the monitor")
-    return rows
+        total += int(row_hashes(values).sum())
+    values = np.concatenate(parts)
+    LOGGER.info(f"those are the reference, and {counted(len(values), 'row')} fit the monitor")
+    watcher._fit(shard.named(values, ()))._fitted().job.update(
+        seed=seed,
+        reference=total % 2**64,
+        reference_files=_workspace.digest(reference.stamps),
+        run_length=run_length(values),
+    )
 
 
-def _watch(watcher: DriftMonitor, inputs: Inputs, tasks: Runner) -> None:
-    state = watcher._fitted()
-    if misses := state.misses:
-        inputs.match_context(misses.calibration.label_target().probe.context)
-        read = _truth.reading_labels(misses.calibration, inputs, tasks, is_first=False)
-        misses = replace(misses, calibration=read)
-    survey = Survey.of(inputs, tasks, misses.calibration.calibrator.groups if misses else ())
-    watcher._state = state._replace(misses=misses, files=dict(state.files))
-    for start, stop in _unread(inputs, watcher._state.files):
-        for chunk in (shard := inputs.shard(0, start, stop)).chunks(_names(watcher)):
-            with shard.locating_errors(chunk.first):
-                given = survey.groups_and_weights(chunk)
-                groups = None if given.codes is None else np.array(given.groups)[given.codes]
-                watcher._update(chunk.activations, chunk.labels, groups)
+def _other_setting(
+    saved: DriftMonitor,
+    asked: DriftMonitor,
+    false_alarm: float | None,
+    seed: int | None,
+    reference: Inputs | None,
+) -> str | None:
+    """Return, in words, a setting in which a saved monitor differs from those that were given."""
+    if false_alarm is not None and asked.false_alarm != saved.false_alarm:
+        return f"false_alarm={saved.false_alarm}"
+    if seed is not None and saved._fitted().job.get("seed", seed) != seed:
+        return "another seed"
+    if asked.concept_names and asked.concept_names != saved.concept_names:
+        return "other concept names"
+    if asked.predictor and _label_scores(asked.predictor) != _label_scores(saved.predictor):
+        return "another calibration" if saved.predictor else "no calibration"
+    if reference and not _was_fitted_on(saved, reference):
+        return "another reference"
+    return None
 
 
-def _unread(inputs: Inputs, read: dict[str, Any]) -> Iterator[tuple[int, int]]:
-    """Yield the new rows of each file, and enter them in ``read``.
+def _label_scores(predictor: ConformalPredictor | None) -> str | None:
+    """Return a digest of them, and of the ``alpha`` at which misses are counted."""
+    if predictor is None:
+        return None
+    settings, arrays = predictor._calibrated().label_target().calibrator.state()
+    return files.digest(settings | {"alpha": predictor.alpha}, arrays)
 
-    A file that opens with the rows that it had before has only grown. Any other is new.
-    """
-    source, n_skipped = inputs.activations, 0
 
-    def signature(start: int, n_rows: int) -> str:
-        chunks = source.chunks(start, start + min(n_rows, _ROWS_SIGNED))
-        rows = (Activations(x).unchecked(slice(None), np.dtype("<f8"), None) for x in chunks)
-        return hashlib.sha256(b"".join(x.tobytes() for x in rows)).hexdigest()[:16]
-
-    for table, start in zip(source.tables, source.starts, strict=False):
-        n_rows, (n_read, earlier) = table.shape[0], read.get(str(table.path), (0, ""))
-        if not (0 < n_read <= n_rows and earlier == signature(start, n_read)):
-            n_read = 0
-        n_skipped += n_read
-        if n_read < n_rows:
-            read[str(table.path)] = n_rows, signature(start, n_rows)
-            yield start + n_read, start + n_rows
-    if n_skipped:
-        LOGGER.info(f"skipped {counted(n_skipped, 'row')} that the monitor had read before")
+def _was_fitted_on(watcher: DriftMonitor, reference: Inputs) -> bool:
+    """A monitor that no job of this format fitted has no hash, but its bins show its rows."""
+    state, stamps = watcher._fitted(), _workspace.digest(reference.stamps)
+    if state.job.get("reference_files") == stamps:
+        return True
+    reference.check_has_rows()
+    total, edges = 0, []
+    for chunk, values in checked_chunks(reference.shard(0, 0, reference.activations.n_rows), {}):
+        state.activations.check(chunk.activations)
+        total += int(row_hashes(values).sum())
+        if "reference" not in state.job:
+            edges.append(state.activations.edges_among(values))
+    if edges and np.any(edges, axis=0).all():
+        state.job["reference"] = total % 2**64
+    state.job["reference_files"] = stamps
+    return state.job.get("reference") == total % 2**64

@@ -151,6 +151,42 @@ def test_a_question_about_a_group(typing, text, present):
     assert answers["concept"][answers["answer"] == "present"].tolist() == present
 
 
+@pytest.mark.parametrize(
+    ("text", "present"),
+    [("2", [0]), ("4, 2", [0, 1]), ("#2", [1]), ("1\nu\nnone\n#3", [2]), ("0", [4]), ("#0", [])],
+)
+def test_a_name_is_never_taken_for_a_number_or_a_key(typing, text, present):
+    names = ["2", "4", "u", "none", "0", *"fghijk"]
+    pd.DataFrame(NEW.rows, IDS, names).to_csv("new.csv")
+    calibrated(HELD, concept_names=names, concept_groups=[0] * 11).save("asker.safetensors")
+    assert typing(f"{text}\n") == 0
+    answers = table("answers")
+    assert len(answers) == 11
+    assert answers["concept"][answers["answer"] == "present"].tolist() == present
+
+
+def test_the_last_answer_can_be_undone(typing, answering):
+    saved()
+    n_questions = answering()
+    assert typing("u\nq\n") == 0
+    assert len(table("answers")) == n_questions - 1
+
+
+@pytest.mark.parametrize("name", ["answers", "sets"])
+def test_an_edited_table_is_kept(typing, capsys, name):
+    saved()
+    assert typing("y\nn\n") == 0
+    table(name).assign(note="checked").to_csv(f"out/{name}.csv")
+    assert typing("y\n") == 1
+    assert f"{name}.csv exists, and is not as a job wrote it" in capsys.readouterr().err
+    assert "note" in table(name)
+    Path(f"out/{name}.csv").rename("out/mine.csv")
+    Path(f"out/.{'0' * 32}.part").touch()  # as a killed run leaves
+    assert typing("y\n") == 0
+    assert len(table("answers")) == 3
+    assert not list(Path("out").glob(".*"))
+
+
 def test_the_reading_flags_and_context(answering):
     theta = make_theta(12, seed=1)[0]
     asker = saved(head=sf.PerRowHead("sigmoid"), alpha=0.5, context=make_theta(200)[0])
@@ -191,10 +227,11 @@ def test_what_it_refuses(typing, capsys, monkeypatch):
     assert len(table("answers")) == 1
 
 
-def test_answers_of_format_1_are_taken_up(typing):
+@pytest.mark.parametrize("name", ["v1-answers", "v2-answers"])
+def test_saved_answers_are_taken_up(typing, name):
     stored = Path(__file__).parent.parent / "conformal" / "saved"
     expected = safetensors.numpy.load_file(stored / "v1-expected-dialogues.safetensors")
-    shutil.copytree(Path(__file__).parent / "saved" / "v1-answers", "out")
+    shutil.copytree(Path(__file__).parent / "saved" / name, "out")
     np.save("new.npy", expected["rows"])
     calibration = str(stored / "v1-interactive-margin.safetensors")
     assert typing("", "--activations", "new.npy", "--calibration", calibration) == 0

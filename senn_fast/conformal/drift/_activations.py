@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from senn_fast._core.arrays import unless_positions
 from senn_fast._core.batches import batch_size
 from senn_fast._core.columns import Names, check_columns
 from senn_fast._core.devices import to_numpy
@@ -64,6 +65,11 @@ class ActivationWatch:
         martingales = Martingales.start(bag, levels, [0, size], int(rng.integers(2**63)))
         return cls(rows.header, names or rows.columns, measures, martingales, np.zeros(size))
 
+    @property
+    def expected_columns(self) -> Names:
+        """The names that choose a table's columns."""
+        return unless_positions(self.columns) or self.names
+
     def check(self, rows: Activations) -> None:
         earlier, size = "those at fit", len(self.residual_sums)
         check_columns(rows.header, self.columns, "activations", earlier, same_input=True)
@@ -87,6 +93,11 @@ class ActivationWatch:
 
         rows.for_each_batch(watch, "monitor", batch_size(4 * rows.n_concepts), threaded=False)
         return replace(self, martingales=martingales, residual_sums=sums)
+
+    def edges_among(self, values: np.ndarray) -> np.ndarray:
+        """Return which edges of the concepts' bins these rows have. The reference rows have all."""
+        edges = self.martingales.bag.edges[:, :-2]
+        return np.array([np.isclose(values, x, 1e-5, 1e-20).any(axis=0) for x in edges])
 
     def moved(self) -> np.ndarray:
         """Return the concepts whose own martingales have rung, earliest first."""

@@ -1,12 +1,14 @@
 """The watch on a predictor's misses, through the scores of true labels."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from senn_fast._core.arrays import Array
+from senn_fast._core.arrays import Array, flattened
 from senn_fast._core.devices import to_numpy
+from senn_fast._core.row_ids import check_same_rows
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast.conformal import _storage
 from senn_fast.conformal._calibration import Calibration
@@ -60,24 +62,27 @@ class MissWatch:
     def after(self, rows: Activations, labels: Array, groups: Array | None, backend: str) -> Self:
         calibration, target = self.calibration, self.calibration.label_target()
         given = calibration.groups_and_weights(calibration.check_input(rows), groups, None)
-        truth, head = (
-            calibration.reading(labels).label_indices(labels, rows),
-            target.prepared(backend),
-        )
-        if not rows.n_rows:
+        labels, has_label = _filled(labels, rows)
+        if len(has_label) == rows.n_rows and not has_label.any():
             return self
-        thresholds = target.calibrator.thresholds(self.alpha, given)
+        truth = calibration.reading(labels).label_indices(labels, rows)
+        head, thresholds = target.prepared(backend), target.calibrator.thresholds(self.alpha, given)
         scores, missed = np.empty(rows.n_rows), np.empty(rows.n_rows, bool)
 
         def score(batch: Batch) -> None:
-            own = truth[batch.rows]
-            scores[batch.rows] = to_numpy(target.scores(head, batch, own))
-            table = np.broadcast_to(thresholds.at(batch.rows), (len(own), head.n_labels))
-            missed[batch.rows] = scores[batch.rows] > table[np.arange(len(own)), to_numpy(own)]
+            places = np.flatnonzero(has_label[batch.rows])
+            if not len(places):
+                return
+            table = np.broadcast_to(thresholds.at(batch.rows), (len(batch.values), head.n_labels))
+            positions = batch.rows.start + places
+            own = truth[positions]
+            scores[positions] = to_numpy(target.scores(head, batch.at(places), own))
+            missed[positions] = scores[positions] > table[places, to_numpy(own)]
 
         head.for_each_batch(
             score, rows, target.passes(head, 1), "monitor", threaded=not target.custom
         )
+        scores, missed = scores[has_label], missed[has_label]
         misses = self.misses.extended(self.misses.last + missed.cumsum()[:, None])
         return replace(self, martingales=self.martingales.after(scores[:, None]), misses=misses)
 
@@ -100,3 +105,31 @@ class MissWatch:
         return cls(
             calibration, settings["alpha"], martingales, History.from_state(arrays, "misses")
         )
+
+
+def are_given(labels: np.ndarray) -> np.ndarray:
+    """Return which labels are not NaN, ``None`` or pandas' ``NA``."""
+    if labels.dtype.kind == "f":
+        return ~np.isnan(labels)
+    if labels.dtype.kind != "O":
+        return np.ones(len(labels), bool)
+    missing = None, getattr(sys.modules.get("pandas"), "NA", None)
+    # Only NaN differs from itself.
+    return np.array([not any(x is y for y in missing) and x == x for x in labels], bool)
+
+
+def _filled(labels: Array, rows: Activations) -> tuple[Array, np.ndarray]:
+    """Return labels in which a missing one is a copy of another, and which are not missing.
+
+    So an error about a label gives the number of its row among all.
+    """
+    # In a list of names, NumPy would turn NaN into one more.
+    listed = np.array(labels, object) if isinstance(labels, list | tuple) else labels
+    values = to_numpy(flattened(listed, "labels"))
+    if values.ndim != 1 or (has_label := are_given(values)).all():
+        return labels, np.ones(rows.n_rows, bool)
+    check_same_rows(rows.kind, labels, "labels", is_truth=True)
+    filled = np.where(has_label, values, values[has_label.argmax()])
+    if filled.dtype.kind == "O" and not any(isinstance(x, str) for x in filled):
+        filled = np.array(filled.tolist())
+    return filled, has_label

@@ -10,6 +10,7 @@ import numpy as np
 from senn_fast._core import files, options
 from senn_fast._core.arrays import Array
 from senn_fast._core.locks import lock_of
+from senn_fast._core.text import printable_name
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import as_names
 from senn_fast.conformal._explain import name_of
@@ -18,7 +19,7 @@ from senn_fast.conformal.drift._activations import ActivationWatch
 from senn_fast.conformal.drift._misses import MissWatch
 from senn_fast.conformal.scores._base import LabelScore
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KIND = "drift_monitor"
 _MOST_NAMED = 20
 
@@ -27,13 +28,14 @@ class _State(NamedTuple):
     """All that changes. An update replaces it whole, or not at all.
 
     Attributes:
-        files: what ``senn-fast monitor`` has read.
+        job, job_arrays: what ``senn-fast monitor`` was given, and what it has read.
     """
 
     false_alarm: float
     activations: ActivationWatch
     misses: MissWatch | None
-    files: dict[str, Any]
+    job: dict[str, Any]
+    job_arrays: dict[str, np.ndarray]
 
 
 class DriftMonitor:
@@ -75,7 +77,10 @@ class DriftMonitor:
 
         They need no labels, and may be the calibration rows.
         """
-        return self._fit(Activations(activations))
+        names = as_names(self.concept_names, "concept_names")
+        if self.predictor is not None:
+            names = self.predictor._expected_columns() or names
+        return self._fit(Activations(activations, None, names))
 
     def _fit(self, rows: Activations) -> Self:
         false_alarm = _checked_level(self.false_alarm)
@@ -86,7 +91,8 @@ class DriftMonitor:
             misses = MissWatch.fit(calibration, alpha, false_alarm / 3, rng)
             misses.calibration.check_input(rows, for_head=False)
             names, level = names or calibration.concept_names, 2 * false_alarm / 3
-        self._state = _State(false_alarm, ActivationWatch.fit(rows, names, level, rng), misses, {})
+        watch = ActivationWatch.fit(rows, names, level, rng)
+        self._state = _State(false_alarm, watch, misses, {}, {})
         return self
 
     def update(
@@ -102,7 +108,7 @@ class DriftMonitor:
         ``labels``, ``context`` and ``groups`` are as in ``update_labels``. A bad batch raises,
         and changes nothing.
         """
-        return self._update(Activations(activations, context), labels, groups)
+        return self._update(self._rows(activations, context), labels, groups)
 
     def _update(self, rows: Activations, labels: Array | None, groups: Array | None) -> Self:
         with lock_of(self):
@@ -121,13 +127,19 @@ class DriftMonitor:
     ) -> Self:
         """Watch the predictor's misses alone, on rows whose labels came late. Return ``self``.
 
-        Which rows get labels, and in which order, must not depend on the rows. ``context`` and
-        ``groups`` are needed if the predictor's calibration had them.
+        A label that is NaN or ``None`` has not come yet, and its row is left out. Which rows get
+        labels, and in which order, must not depend on the rows. ``context`` and ``groups`` are
+        needed if the predictor's calibration had them.
         """
-        rows = Activations(activations, context)
+        return self._update_labels(self._rows(activations, context), labels, groups)
+
+    def _update_labels(self, rows: Activations, labels: Array, groups: Array | None) -> Self:
         with lock_of(self):
             self._state = self._fitted()._replace(misses=self._misses_after(rows, labels, groups))
         return self
+
+    def _rows(self, activations: Array, context: Array | None) -> Activations:
+        return Activations(activations, context, self._fitted().activations.expected_columns)
 
     def _misses_after(self, rows: Activations, labels: Array, groups: Array | None) -> MissWatch:
         if (misses := self._fitted().misses) is None:
@@ -180,7 +192,7 @@ class DriftMonitor:
 
     def summary(self) -> str:
         """Say whether the alarm has rung, which concepts moved, and since about which row."""
-        false_alarm, watch, misses, _ = self._fitted()
+        false_alarm, watch, misses, *_ = self._fitted()
         verdict = "Drift" if self.alarm else "No alarm"
         lines = [f"{verdict} in {self.n_rows} rows, at false_alarm={false_alarm}."]
         if self.alarm_row is not None:
@@ -207,17 +219,17 @@ class DriftMonitor:
     def _listed(self, concepts: np.ndarray) -> str:
         names = self._fitted().activations.names
         more = f" and {len(concepts) - _MOST_NAMED} more" * (len(concepts) > _MOST_NAMED)
-        return ", ".join(name_of(j, "concept", names) for j in concepts[:_MOST_NAMED]) + more
+        listed = ", ".join(name_of(j, "concept", names) for j in concepts[:_MOST_NAMED])
+        return printable_name(listed) + more
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write its whole state as a safetensors file. If that fails, an old file stays whole."""
         state = self._fitted()
         settings, arrays = state.activations.state()
         calibration, own = state.misses.state() if state.misses else (None, {})
-        settings |= {"false_alarm": state.false_alarm, "calibration": calibration}
-        files.write(
-            Path(path), _KIND, FORMAT_VERSION, settings | {"files": state.files}, arrays | own
-        )
+        settings |= {"false_alarm": state.false_alarm, "calibration": calibration, "job": state.job}
+        arrays |= own | {f"job.{name}": values for name, values in state.job_arrays.items()}
+        files.write(Path(path), _KIND, FORMAT_VERSION, settings, arrays)
 
     @classmethod
     def load(
@@ -238,7 +250,9 @@ class DriftMonitor:
             misses = MissWatch.from_state(settings["calibration"], arrays, head, label_rule)
             predictor = ConformalPredictor._of(misses.calibration, misses.alpha, head, backend)
         monitor = cls(settings["false_alarm"], predictor=predictor, concept_names=watch.names)
-        monitor._state = _State(settings["false_alarm"], watch, misses, settings["files"])
+        job = settings["job"] if "job" in settings else _job_of_format_1(settings["files"], misses)
+        job_arrays = {x.removeprefix("job."): arrays[x] for x in arrays if x.startswith("job.")}
+        monitor._state = _State(settings["false_alarm"], watch, misses, job, job_arrays)
         return monitor
 
     def _fitted(self) -> _State:
@@ -249,6 +263,14 @@ class DriftMonitor:
     def __repr__(self) -> str:
         state = f"{self.n_rows} rows, alarm={self.alarm}" if self._state else "not fitted"
         return f"{type(self).__name__}(false_alarm={self.false_alarm}, {state})"
+
+
+def _job_of_format_1(read: dict[str, Any], misses: MissWatch | None) -> dict[str, Any]:
+    """Return the paths and the numbers of rows read, by the hash of the files' first rows."""
+    by_signature: dict[str, list[Any]] = {}
+    for path, (n_rows, signature) in read.items():
+        by_signature.setdefault(signature, []).append([path, n_rows])
+    return {"files": by_signature, "files_had_labels": bool(misses and misses.martingales.n_rows)}
 
 
 def _checked_level(false_alarm: Any) -> float:

@@ -161,6 +161,17 @@ def test_labels_show_a_drift_that_the_activations_do_not(options, tmp_path):
     assert float(rate) > 20
 
 
+def test_names_choose_the_columns_of_a_frame():
+    frame = pd.DataFrame(make_task(300)[1], columns=NAMES[:11])
+    other = frame.iloc[:, ::-1].rename(columns=str.upper).assign(age=40)
+    first, second = (sf.DriftMonitor(random_state=0).fit(frame[:200]) for _ in range(2))
+    first.update(frame[200:])
+    second.update(other[200:])
+    np.testing.assert_array_equal(
+        *(x._state.activations.martingales.wealth for x in (first, second))
+    )
+
+
 def test_a_bad_batch_leaves_the_state_as_it_was(tmp_path):
     head, rows, _, labels = make_task(7000)
     frame = pd.DataFrame(rows, columns=NAMES[:11])
@@ -171,7 +182,7 @@ def test_a_bad_batch_leaves_the_state_as_it_was(tmp_path):
     for call, message in [
         (lambda: monitor.update(late_nan), "nan in row 6999"),
         (lambda: monitor.update(rows[:, 1:]), "has 10 concepts, but the monitor was fitted on 11"),
-        (lambda: monitor.update(frame.iloc[:, ::-1]), "'c10' in place of 'c0'"),
+        (lambda: monitor.update(frame.rename(columns={"c0": "age"})), "'age' in place of 'c0'"),
         (lambda: monitor.update(rows, labels=labels + 3), "there are 5 labels"),
         (lambda: monitor.update(rows[:2], labels=["cat", "dog"]), "'cat' in row 0"),
         (lambda: monitor.update_labels(rows, labels[1:]), "labels has 6999 rows"),

@@ -1,0 +1,154 @@
+"""Gives a monitor those rows and labels of some files that it has not had before."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from senn_fast._inputs.targets import Names
+from senn_fast.conformal.drift._misses import are_given
+from senn_fast.conformal.drift._monitor import DriftMonitor
+from senn_fast.conformal.drift._seen_rows import ROWS_COMPARED, SeenRows, row_hashes, run_length
+from senn_fast.jobs import _truth, _workspace
+from senn_fast.jobs._formats.table import Table
+from senn_fast.jobs._inputs import Inputs
+from senn_fast.jobs._report import LOGGER, counted
+from senn_fast.jobs._runners import Runner
+from senn_fast.jobs._shards import Chunk, Shard
+from senn_fast.jobs._survey import Survey
+
+_MOST_VALUES_HELD = 2**24
+"""A larger file is read twice: to find its new rows, and to watch them."""
+
+_ROWS_SIGNED = 16
+
+
+def checked_chunks(shard: Shard, names: Mapping[str, Names]) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Yield each chunk, with the values of its activations."""
+    for chunk in shard.chunks(names):
+        with shard.locating_errors(chunk.first):
+            values = chunk.activations.read(slice(0, chunk.activations.n_rows)).values
+        yield chunk, values
+
+
+class Stream:
+    """A job's inputs, on their way to a monitor. ``names`` are those that labels may use."""
+
+    def __init__(
+        self, watcher: DriftMonitor, inputs: Inputs, tasks: Runner, names: Mapping[str, Names]
+    ) -> None:
+        state, groups = watcher._fitted(), []
+        if state.misses:
+            calibration = state.misses.calibration
+            inputs.match_context(calibration.label_target().probe.context)
+            calibration = _truth.reading_labels(calibration, inputs, tasks, is_first=False)
+            watcher._state = state._replace(misses=replace(state.misses, calibration=calibration))
+            groups = calibration.calibrator.groups
+        self._watcher, self._inputs, self._names = watcher, inputs, names
+        self._survey = Survey.of(inputs, tasks, groups)
+
+    def read(self, *, remembers: bool) -> None:
+        """Watch all rows or, if the monitor ``remembers`` them from run to run, the new ones."""
+        inputs, n_before = self._inputs, self._watcher.n_rows
+        if remembers:
+            self._read_new()
+        else:
+            shard = inputs.shard(0, 0, inputs.activations.n_rows)
+            for chunk, values in checked_chunks(shard, self._names):
+                self._watch(shard, chunk, values, np.ones(len(values), bool), _has_label(chunk))
+        for stamp in inputs.stamps:
+            if Path(stamp.path).is_file() and Path(stamp.path).stat().st_size > stamp.size:
+                continue  # a service has appended to it
+            stamp.check_unchanged()
+        if n_skipped := inputs.activations.n_rows - (self._watcher.n_rows - n_before):
+            LOGGER.info(f"skipped {counted(n_skipped, 'row')} that the monitor had read before")
+
+    def _read_new(self) -> None:
+        inputs, (*_, job, arrays) = self._inputs, self._watcher._fitted()
+        if "run_length" not in job:
+            job["run_length"] = run_length(
+                self._values(0, inputs.activations.n_rows, ROWS_COMPARED)
+            )
+        seen = SeenRows(arrays.get("rows", np.empty(0, np.uint64)), job["run_length"])
+        unchanged, digests = set(job.get("unchanged", ())), []
+        source = inputs.activations
+        for table, start in zip(source.tables, source.starts, strict=False):
+            if table.shape[0]:
+                shard = inputs.shard(0, start, start + table.shape[0])
+                first_rows = self._values(start, table.shape[0], _ROWS_SIGNED)
+                digests.append(_digest_of_files(shard, first_rows))
+                if digests[-1] not in unchanged:
+                    self._read_file(table, shard, seen, _n_read_in_format_1(job, table, first_rows))
+        job["unchanged"], arrays["rows"] = digests, seen.hashes()
+
+    def _values(self, start: int, n_rows: int, most: int) -> np.ndarray:
+        shard = self._inputs.shard(0, start, start + min(n_rows, most), ["activations"])
+        return np.vstack([values for _, values in checked_chunks(shard, {})])
+
+    def _read_file(self, table: Table, shard: Shard, seen: SeenRows, n_known: int) -> None:
+        width = sum(source.width for source in shard.sources.values())
+        is_held = table.shape[0] * width <= _MOST_VALUES_HELD
+        held, hashes, marks = [], [], []
+        for chunk, values in checked_chunks(shard, self._names):
+            hashes.append(row_hashes(values))
+            marks.append(_has_label(chunk))
+            if is_held:
+                held.append((chunk, values))
+        rows, has_label = np.concatenate(hashes), np.concatenate(marks)
+        n_labelled = n_known if self._watcher._fitted().job.get("files_had_labels") else 0
+        has_label[:n_labelled] = True
+        is_new, has_new_label = seen.enter(
+            table.path, rows, has_label, n_known, is_text=table.is_text
+        )
+        has_new_label[:n_labelled] = False
+        if is_new.any() or has_new_label.any():
+            for chunk, values in held or checked_chunks(shard, self._names):
+                first = chunk.first - shard.start
+                own = slice(first, first + len(values))
+                self._watch(shard, chunk, values, is_new[own], has_new_label[own])
+
+    def _watch(
+        self,
+        shard: Shard,
+        chunk: Chunk,
+        values: np.ndarray,
+        is_new: np.ndarray,
+        has_new_label: np.ndarray,
+    ) -> None:
+        with shard.locating_errors(chunk.first):
+            self._watcher._update(shard.named(values[is_new], ()), None, None)
+            if has_new_label.any():
+                given = self._survey.groups_and_weights(chunk)
+                groups = None if given.codes is None else np.array(given.groups)[given.codes]
+                labels: Any = chunk.labels
+                if not has_new_label.all():
+                    labels = np.where(has_new_label, labels, None)  # type: ignore[call-overload]
+                self._watcher._update_labels(chunk.activations, labels, groups)
+
+
+def _has_label(chunk: Chunk) -> np.ndarray:
+    if chunk.labels is None:
+        return np.zeros(chunk.activations.n_rows, bool)
+    return are_given(chunk.labels)
+
+
+def _digest_of_files(shard: Shard, first_rows: np.ndarray) -> str:
+    """Return what stays the same for as long as a shard's files do, and so need no reading."""
+    stamps = [table.stamps for source in shard.sources.values() for table in source.tables]
+    return _workspace.digest([stamps, shard.stop - shard.start, row_hashes(first_rows).tolist()])
+
+
+def _n_read_in_format_1(job: dict[str, Any], table: Table, first_rows: np.ndarray) -> int:
+    """That format knew a file by its path and first rows. One with enough rows may have moved."""
+    if not job.get("files"):
+        return 0
+    values = first_rows.astype(np.float32 if table.is_text else "<f8").astype("<f8")
+    for n_signed in range(len(values), 0, -1):
+        signature = hashlib.sha256(values[:n_signed].tobytes()).hexdigest()[:16]
+        for path, n_read in job["files"].get(signature, ()):
+            if n_read >= _ROWS_SIGNED or Path(path).resolve() == table.path.resolve():
+                return n_read
+    return 0

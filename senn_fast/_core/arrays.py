@@ -19,6 +19,7 @@ _FAMILIES = {
     "frame": ("pandas", "DataFrame"),
     "series": ("pandas", "Series"),
     "sparse": ("scipy.sparse", "sparray", "spmatrix"),
+    "chunked": ("pyarrow", "ChunkedArray"),
     "masked": ("numpy.ma", "MaskedArray"),
 }
 
@@ -95,6 +96,8 @@ def sliceable(array: Array, name: str) -> Values:
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if family == "masked" and np.ma.is_masked(array):
         raise ValueError(f"{name} has masked entries; drop their rows or fill them")
+    if family == "chunked" and array.null_count:
+        array = array.combine_chunks()  # in chunks, a dictionary's null reads as its last value
     try:
         return np.asarray(array)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -113,7 +116,7 @@ def flattened(array: Array, name: str) -> Values:
         column = array.iloc[:, 0]
         array = array if column.dtype.kind in "biuf" else column
     elif family == "table" and getattr(frame := frames.as_narwhals(array), "shape", ())[1:] == (1,):
-        array = frame[:, 0].to_numpy()
+        array = frame[:, 0].to_native()
     values = sliceable(array, name)
     return values[:, 0] if values.shape[1:] == (1,) else values
 

@@ -8,11 +8,11 @@ some of its code raises if the two disagree, so both are changed.
 import contextlib
 import functools
 import operator
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from senn_fast._core.lazy import torch
+from senn_fast._core.locks import lock_of
 
 
 class _FullPrecision:
@@ -27,7 +27,7 @@ class _FullPrecision:
         self, read: Callable[[], Any], write: Callable[[Any], None], full: Any, *operations: str
     ) -> None:
         self._read, self._write, self._full, self._names = read, write, full, operations
-        self._lock, self._n_inside = threading.Lock(), 0
+        self._n_inside = 0
         self._before: tuple[Any, list[str]] | None = None
 
     @functools.cached_property
@@ -37,13 +37,13 @@ class _FullPrecision:
         return [operator.attrgetter(name)(torch.backends) for name in self._names]
 
     def __enter__(self) -> None:
-        with self._lock:
+        with lock_of(self):
             if not self._n_inside:
                 self._change()
             self._n_inside += 1
 
     def __exit__(self, *_: object) -> None:
-        with self._lock:
+        with lock_of(self):
             self._n_inside -= 1
             if not self._n_inside and self._before:
                 self._restore(*self._before)

@@ -51,7 +51,7 @@ class Grouping:
 
 def check_names(X: Array, y: Array, groups: Array | None) -> None:
     """Raise if a pandas index shows that y is not for X's rows, or groups not for its columns."""
-    check_same_rows(Kind.of(X), y, "y", "X", is_truth=True)
+    check_same_rows(Kind.of(X), y, "y", "X")
     check_columns(entry_names(groups), header(X), "groups", "X")
 
 

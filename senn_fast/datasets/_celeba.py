@@ -107,7 +107,7 @@ def read_attributes(path: Path) -> tuple[list[str], dict[str, list[bool]]]:
         if place is None or len(words) != width or not _VALUES.keys() >= set(words):
             raise ValueError(
                 f"line {number} of {path} must be an image's name and then {width} values of 1, "
-                f"and -1 or 0; it starts {line[:60]!r}"
+                f"and -1 or 0, if the first row has the right number; it starts {line[:60]!r}"
             )
         if (file := cells[place].lower()) in rows:
             raise ValueError(f"line {number} of {path} names {cells[place]} a second time")

@@ -9,11 +9,12 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import senn_fast as sf
 from senn_fast._core import machine
 from senn_fast._core.batches import thread_count
-from senn_fast._core.torch_threads import one_thread
+from senn_fast._core.threads import ONE_BLAS_THREAD, one_thread
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
 
@@ -99,3 +100,15 @@ def test_a_thread_that_starts_during_a_call_keeps_all_cores(set_threads):
             assert thread_counts() == {"1"}
             assert server.submit(thread_counts).result() == {"3"}
         assert thread_counts() == server.submit(thread_counts).result() == {"3"}
+
+
+def test_jobs_that_overlap_leave_blas_its_threads():
+    def counts():
+        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        with ONE_BLAS_THREAD:
+            with ONE_BLAS_THREAD:
+                assert counts() == {1}
+            assert counts() == {1}
+        assert counts() == {2}

@@ -16,7 +16,7 @@ import numpy as np
 from senn_fast._core.devices import Values
 from senn_fast._core.lazy import torch
 from senn_fast._core.precision import FULL_CUDNN, FULL_PRODUCTS
-from senn_fast._core.torch_threads import one_thread
+from senn_fast._core.threads import one_thread
 
 TILE = 192
 """Rows in a tile: a multiple of the block sizes of BLAS kernels, so that no row is a remainder."""

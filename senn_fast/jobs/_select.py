@@ -11,6 +11,7 @@ from senn_fast._core import categories, files, options
 from senn_fast._core.arrays import unless_positions
 from senn_fast._core.lazy import torch
 from senn_fast._core.rows import RowError
+from senn_fast._core.threads import ONE_BLAS_THREAD
 from senn_fast._core.tiles import repeatable
 from senn_fast.jobs import _workspace
 from senn_fast.jobs._formats.options import ByInput, options_by_input
@@ -242,7 +243,5 @@ def _add(totals: dict[str, np.ndarray], part: dict[str, np.ndarray]) -> None:
 @contextlib.contextmanager
 def _single_threaded() -> Iterator[None]:
     """Limit torch and BLAS to one thread, so that rounding does not depend on the machine."""
-    from threadpoolctl import threadpool_limits
-
-    with repeatable(torch.device("cpu")), threadpool_limits(1):
+    with repeatable(torch.device("cpu")), ONE_BLAS_THREAD:
         yield

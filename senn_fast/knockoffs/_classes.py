@@ -60,7 +60,8 @@ def check_none_missing(labels: np.ndarray, name: str, y_type: str) -> None:
             )
         else:
             continue
-        raise RowError(name, f"{name} has {label!r} in row ", np.argmax(labels == label), advice)
+        row = int(np.argmax(labels == label))
+        raise RowError(name, f"{name} has {label!r} in row ", row, advice)
 
 
 def in_one_spelling(labels: np.ndarray, y_type: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Keeps torch to one core on the calling thread, and on no other.
+"""Keeps torch and BLAS to one core for a while, and leaves no thread of the process so.
 
 ``torch.set_num_threads`` sets OpenMP's and MKL's counts for the calling thread, but also records
 the number for the process. Any thread that first uses torch in the meantime takes that number, for
@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Iterator
 
 from senn_fast._core.lazy import torch
+from senn_fast._core.locks import lock_of
 
 
 @contextlib.contextmanager
@@ -41,3 +42,33 @@ def _setters() -> list[Callable[[int], object]]:
     if all(hasattr(libraries, name) for name in names):
         return [libraries[name] for name in names]
     return [torch.set_num_threads]
+
+
+class _OneBlasThread:
+    """A context manager that any number of threads may be in.
+
+    BLAS has one count for the process, so the first to enter sets it and the last to leave restores
+    it. Each on its own might restore the 1 that it found.
+    """
+
+    def __init__(self) -> None:
+        self._n_inside = 0
+        self._limit = contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        with lock_of(self):
+            if not self._n_inside:
+                blas = ThreadpoolController().select(user_api="blas")
+                self._limit.enter_context(blas.limit(limits=1))
+            self._n_inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with lock_of(self):
+            self._n_inside -= 1
+            if not self._n_inside:
+                self._limit.close()
+
+
+ONE_BLAS_THREAD = _OneBlasThread()

@@ -78,6 +78,21 @@ def test_names_that_may_be_classes_of_their_own_need_y_type():
         assert classes_of(names, "classes") == names
 
 
+@pytest.mark.parametrize("values", [["a", "b"], [0, 1]])
+@pytest.mark.parametrize("form", [pa.chunked_array, lambda parts: pa.table({"y": parts[0]})])
+def test_a_null_in_an_arrow_dictionary_is_no_category(values, form):
+    column = form([pa.array([*values * 149, None, values[0]]).dictionary_encode()])
+    predictor = sf.ConformalPredictor(
+        sf.Head([np.eye(2, 6)], [np.zeros(2)]), label_names=["a", "b"]
+    )
+    with pytest.raises(ValueError, match=r"y has .* 298"):
+        fit(y=column)
+    with pytest.raises(ValueError, match=r"labels has .* 298"):
+        predictor.calibrate(X, labels=column)
+    with pytest.raises(ValueError, match=r"groups has .* 298"):
+        predictor.calibrate(X, labels=np.arange(300) % 2, groups=column)
+
+
 def test_many_whole_numbers_are_classes_only_if_they_count():
     rng = np.random.default_rng(0)
     assert len(classes_of(rng.integers(0, 100, 1000))) == 100

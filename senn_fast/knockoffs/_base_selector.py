@@ -14,7 +14,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from senn_fast._core import options, tables
-from senn_fast._core.arrays import Array, Kind, flattened, header, sliceable
+from senn_fast._core.arrays import Array, Kind, flattened, header, sliceable, unless_positions
 from senn_fast._core.columns import check_columns, positions_by_name
 from senn_fast._core.devices import to_numpy
 from senn_fast._core.quantile import as_fraction
@@ -118,9 +118,9 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         return (X.iloc if library == "pandas" else X)[:, selected.tolist()]
 
     def _places_in(self, X: Array) -> np.ndarray:
-        """Return where X has each column of the fit, or raise if it has other columns."""
+        """Return where X has each column of the fit, or raise if it lacks one."""
         names, fitted = header(X), getattr(self, "_header", None)
-        if names and fitted and names != fitted and len(names) == len(fitted):
+        if names and fitted and names != fitted and unless_positions(fitted):
             places = positions_by_name(names, fitted)
             if places is not None:
                 return np.array(places)

@@ -116,7 +116,8 @@ def test_the_job_takes_the_flag_that_it_asked_for(tmp_path):
 def test_transform_finds_columns_by_name(selector, kind):
     expected = X[:, selector.get_support()]
     assert 0 < expected.shape[1] < 6
-    for frame in FRAME.iloc[:, ::-1], FRAME.iloc[:, [2, 0, 1, 5, 3, 4]].rename(columns=str.upper):
+    shuffled = FRAME.iloc[:, [2, 0, 1, 5, 3, 4]].rename(columns=str.upper)
+    for frame in shuffled, FRAME.assign(age=1.0).iloc[:, ::-1]:
         assert (np.asarray(selector.transform(kind(frame))) == expected).all()
     with pytest.raises(ValueError, match="age"):
         selector.transform(kind(FRAME.rename(columns={"beak": "age"})))

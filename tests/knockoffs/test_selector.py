@@ -103,8 +103,8 @@ def test_a_concept_that_lowers_y_has_a_sign_of_minus_one():
     assert (fit(y=X[:, :3].argmax(1)).signs_[:, :3] == 2 * np.eye(3) - 1).all()
 
 
-def test_a_y_whose_index_is_in_another_order_gives_a_warning():
-    with pytest.warns(UserWarning, match="y has the index of X in another order"):
+def test_a_y_whose_index_is_in_another_order_is_refused():
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
         fit(FRAME, pd.Series(NUMBERS)[::-1], statistic="lasso")
 
 

@@ -254,8 +254,8 @@ def _merged(unfitted: Calibration, results: list[Path], folder: Path) -> Calibra
                 weights, groups = arrays.get(f"{name}.weights"), facts.get(f"{name}.groups")
                 own.append(_sorting.Binned.of(values, offsets, weights, groups or [None]))
     calibrators = {}
-    for name, own in split_calibrators(unfitted).items():
+    for name, empty in split_calibrators(unfitted).items():
         scores = _sorting.merge_to_files(parts[name], folder / f"_merged-{name}.scores")
-        calibrators[name] = SplitCalibrator(own.rule, scores)
+        calibrators[name] = SplitCalibrator(empty.rule, scores)
     merged = unfitted.with_calibrators(calibrators, facts["one_per_row"])
     return replace(merged, mean_row=MeanRow.merge(means))

@@ -150,7 +150,9 @@ def _counts_of(facts: dict[str, Any], arrays: dict[str, Any]) -> list[GroupCount
     def counts(place: int, name: str) -> CoverageCounts | None:
         if (numbers := facts["groups"][place].get(name)) is None:
             return None
-        fields = {key: Fraction(x) if isinstance(x, str) else x for key, x in numbers.items()}
+        fields: dict[str, Any] = {
+            key: Fraction(x) if isinstance(x, str) else x for key, x in numbers.items()
+        }
         for field in set(CoverageCounts._fields) - set(numbers):
             fields[field] = arrays[f"{name}.{field}"][place]
         return CoverageCounts(**fields)

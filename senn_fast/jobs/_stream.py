@@ -40,13 +40,13 @@ class Stream:
     def __init__(
         self, watcher: DriftMonitor, inputs: Inputs, tasks: Runner, names: Mapping[str, Names]
     ) -> None:
-        state, groups = watcher._fitted(), []
+        state, groups = watcher._fitted(), list[Any]()
         if state.misses:
             calibration = state.misses.calibration
             inputs.match_context(calibration.label_target().probe.context)
             calibration = _truth.reading_labels(calibration, inputs, tasks, is_first=False)
             watcher._state = state._replace(misses=replace(state.misses, calibration=calibration))
-            groups = calibration.calibrator.groups
+            groups += calibration.calibrator.groups
         self._watcher, self._inputs, self._names = watcher, inputs, names
         self._survey = Survey.of(inputs, tasks, groups)
 
@@ -69,26 +69,34 @@ class Stream:
     def _read_new(self) -> None:
         inputs, (*_, job, arrays) = self._inputs, self._watcher._fitted()
         if "run_length" not in job:
-            job["run_length"] = run_length(
-                self._values(0, inputs.activations.n_rows, ROWS_COMPARED)
-            )
+            whole = inputs.shard(0, 0, inputs.activations.n_rows)
+            job["run_length"] = run_length(self._first_rows(whole, ROWS_COMPARED))
         seen = SeenRows(arrays.get("rows", np.empty(0, np.uint64)), job["run_length"])
-        unchanged, digests = set(job.get("unchanged", ())), []
+        earlier, unchanged = job.get("unchanged", {}), {}
         source = inputs.activations
         for table, start in zip(source.tables, source.starts, strict=False):
-            if table.shape[0]:
-                shard = inputs.shard(0, start, start + table.shape[0])
-                first_rows = self._values(start, table.shape[0], _ROWS_SIGNED)
-                digests.append(_digest_of_files(shard, first_rows))
-                if digests[-1] not in unchanged:
-                    self._read_file(table, shard, seen, _n_read_in_format_1(job, table, first_rows))
-        job["unchanged"], arrays["rows"] = digests, seen.hashes()
+            if not table.shape[0]:
+                continue
+            shard = inputs.shard(0, start, start + table.shape[0])
+            stamps = [own.stamps for part in shard.sources.values() for own in part.tables]
+            key = _workspace.digest([stamps, table.shape[0]])
+            # A coarse clock may give a file's next content the same time.
+            if key in earlier and earlier[key] == _signature(row_hashes(self._first_rows(shard))):
+                unchanged[key] = earlier[key]
+            else:
+                unchanged[key] = _signature(self._read_file(table, shard, seen))
+        job["unchanged"], arrays["rows"] = unchanged, seen.hashes()
 
-    def _values(self, start: int, n_rows: int, most: int) -> np.ndarray:
-        shard = self._inputs.shard(0, start, start + min(n_rows, most), ["activations"])
-        return np.vstack([values for _, values in checked_chunks(shard, {})])
+    def _first_rows(self, shard: Shard, most: int = _ROWS_SIGNED) -> np.ndarray:
+        stop = min(shard.start + most, shard.stop)
+        first = self._inputs.shard(0, shard.start, stop, ["activations"])
+        return np.vstack([values for _, values in checked_chunks(first, {})])
 
-    def _read_file(self, table: Table, shard: Shard, seen: SeenRows, n_known: int) -> None:
+    def _read_file(self, table: Table, shard: Shard, seen: SeenRows) -> np.ndarray:
+        """Watch what is new in a file, and return the hashes of all its rows."""
+        job, n_known = self._watcher._fitted().job, 0
+        if job.get("files"):
+            n_known = _n_read_in_format_1(job["files"], table, self._first_rows(shard))
         width = sum(source.width for source in shard.sources.values())
         is_held = table.shape[0] * width <= _MOST_VALUES_HELD
         held, hashes, marks = [], [], []
@@ -98,7 +106,7 @@ class Stream:
             if is_held:
                 held.append((chunk, values))
         rows, has_label = np.concatenate(hashes), np.concatenate(marks)
-        n_labelled = n_known if self._watcher._fitted().job.get("files_had_labels") else 0
+        n_labelled = n_known if job.get("files_had_labels") else 0
         has_label[:n_labelled] = True
         is_new, has_new_label = seen.enter(
             table.path, rows, has_label, n_known, is_text=table.is_text
@@ -109,6 +117,7 @@ class Stream:
                 first = chunk.first - shard.start
                 own = slice(first, first + len(values))
                 self._watch(shard, chunk, values, is_new[own], has_new_label[own])
+        return rows
 
     def _watch(
         self,
@@ -125,7 +134,7 @@ class Stream:
                 groups = None if given.codes is None else np.array(given.groups)[given.codes]
                 labels: Any = chunk.labels
                 if not has_new_label.all():
-                    labels = np.where(has_new_label, labels, None)  # type: ignore[call-overload]
+                    labels = np.where(has_new_label, labels, None)
                 self._watcher._update_labels(chunk.activations, labels, groups)
 
 
@@ -135,20 +144,16 @@ def _has_label(chunk: Chunk) -> np.ndarray:
     return are_given(chunk.labels)
 
 
-def _digest_of_files(shard: Shard, first_rows: np.ndarray) -> str:
-    """Return what stays the same for as long as a shard's files do, and so need no reading."""
-    stamps = [table.stamps for source in shard.sources.values() for table in source.tables]
-    return _workspace.digest([stamps, shard.stop - shard.start, row_hashes(first_rows).tolist()])
+def _signature(hashes: np.ndarray) -> str:
+    return _workspace.digest(hashes[:_ROWS_SIGNED].tolist())
 
 
-def _n_read_in_format_1(job: dict[str, Any], table: Table, first_rows: np.ndarray) -> int:
+def _n_read_in_format_1(files: dict[str, Any], table: Table, first_rows: np.ndarray) -> int:
     """That format knew a file by its path and first rows. One with enough rows may have moved."""
-    if not job.get("files"):
-        return 0
     values = first_rows.astype(np.float32 if table.is_text else "<f8").astype("<f8")
     for n_signed in range(len(values), 0, -1):
         signature = hashlib.sha256(values[:n_signed].tobytes()).hexdigest()[:16]
-        for path, n_read in job["files"].get(signature, ()):
+        for path, n_read in files.get(signature, ()):
             if n_read >= _ROWS_SIGNED or Path(path).resolve() == table.path.resolve():
                 return n_read
     return 0

@@ -97,6 +97,8 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
     with contextlib.suppress(ValueError, TypeError, KeyError):
         found = json.loads(path.read_text("utf-8"))
         if found["format"] == _FORMAT and isinstance(found["settings"], dict):
+            if found["format_version"] == 1:  # which has the same keys
+                found["format_version"] = _FORMAT_VERSION
             return found
     raise FileExistsError(f"{path} is not a job's manifest. {ELSEWHERE}")
 
@@ -120,8 +122,6 @@ def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
 
 def check_same_job(path: Path, found: dict[str, Any], manifest: dict[str, Any]) -> None:
     """Raise unless the manifest that was found at a path has all the values of this one."""
-    if found.get("format_version") == 1:  # which has the same keys
-        found = found | {"format_version": _FORMAT_VERSION}
     if differing := [key for key in manifest if found.get(key) != manifest[key]]:
         if differing[0] == "settings":
             own, other = manifest["settings"], found["settings"]

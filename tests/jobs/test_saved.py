@@ -37,6 +37,16 @@ def test_todays_sets_are_written_as_those_of_format_1(predict, tmp_path):
     assert (ours["format"], ours["command"]) == (theirs["format"], theirs["command"])
 
 
+@pytest.mark.parametrize(
+    ("out", "manifest"), [("sets", "sets/_manifest.json"), ("sets.csv", ".sets.csv.json")]
+)
+def test_finished_sets_of_format_1_are_finished(predict, tmp_path, out, manifest):
+    predict(out=tmp_path / out)
+    path = tmp_path / manifest
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1}))
+    assert predict(out=tmp_path / out)["n_reused"] == 1
+
+
 def test_sets_of_format_1_are_known_as_another_jobs(predict, tmp_path):
     with pytest.raises(FileExistsError, match="another job, with other inputs"):
         predict(out=shutil.copytree(SAVED / "v1-sets", tmp_path / "old"))

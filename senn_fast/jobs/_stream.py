@@ -67,18 +67,21 @@ class Stream:
             LOGGER.info(f"skipped {counted(n_skipped, 'row')} that the monitor had read before")
 
     def _read_new(self) -> None:
-        inputs, (*_, job, arrays) = self._inputs, self._watcher._fitted()
+        inputs, state = self._inputs, self._watcher._fitted()
+        job, arrays = state.job, state.job_arrays
         if "run_length" not in job:
             whole = inputs.shard(0, 0, inputs.activations.n_rows)
             job["run_length"] = run_length(self._first_rows(whole, ROWS_COMPARED))
         seen = SeenRows(arrays.get("rows", np.empty(0, np.uint64)), job["run_length"])
         earlier, unchanged = job.get("unchanged", {}), {}
+        tables = [table for source in inputs.sources.values() for table in source.tables]
+        digests = {id(table): _workspace.digest(table.stamps) for table in tables}
         source = inputs.activations
         for table, start in zip(source.tables, source.starts, strict=False):
             if not table.shape[0]:
                 continue
             shard = inputs.shard(0, start, start + table.shape[0])
-            stamps = [own.stamps for part in shard.sources.values() for own in part.tables]
+            stamps = [digests[id(own)] for part in shard.sources.values() for own in part.tables]
             key = _workspace.digest([stamps, table.shape[0]])
             # A coarse clock may give a file's next content the same time.
             if key in earlier and earlier[key] == _signature(row_hashes(self._first_rows(shard))):

@@ -108,6 +108,15 @@ def test_a_service_that_is_stuck_on_one_row_rings(grows):
     assert (report["n_rows"], report["alarm"]) == (30, True)
 
 
+def test_a_row_that_keeps_coming_among_new_ones_counts():
+    rows, _ = start(n_rows=30)
+    rows[2::5] = 0
+    for day, part in enumerate(np.split(rows, 6)):
+        np.save(f"new/{day}.npy", part)
+        run()
+    assert_has_had(rows)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n_rows", [6, 300])
 def test_labels_count_once_whenever_they_come(kind, n_rows):

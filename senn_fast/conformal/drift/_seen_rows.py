@@ -66,11 +66,10 @@ class SeenRows:
         before_last = _mixed(beginnings[:-1], f"before the last of {places[0]}")
 
         is_old, had_label = np.arange(n_rows) < n_known, np.zeros(n_rows, bool)
-        if not is_known_by_place:
-            starts = np.flatnonzero(self._has(runs))
-            for offset in range(length):
-                is_old[starts + offset] = True
-                had_label[starts + offset] |= self._has(_labelled(runs[starts], offset))
+        starts = np.empty(0, np.intp) if is_known_by_place else self._known_runs(rows, runs)
+        for offset in range(length):
+            is_old[starts + offset] = True
+            had_label[starts + offset] |= self._has(_labelled(runs[starts], offset))
         for own in openings:
             n_read = np.flatnonzero(self._has(own)).max(initial=-1) + 1
             is_old[:n_read] = True
@@ -91,6 +90,16 @@ class SeenRows:
 
     def hashes(self) -> np.ndarray:
         return np.sort(np.concatenate([_count(0), *self._levels]))
+
+    def _known_runs(self, rows: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        """Return where they start.
+
+        One known row in the midst of new ones has come again, as a failing service's zeros do.
+        """
+        starts = np.flatnonzero(self._has(runs))
+        if self.run_length == 1 and len(np.unique(rows[starts])) == 1 and starts[0] > 0:
+            return starts[:0]
+        return starts
 
     def _has(self, hashes: np.ndarray) -> np.ndarray:
         found = np.zeros(len(hashes), bool)

@@ -8,7 +8,7 @@ from senn_fast._core.arrays import is_instance
 from senn_fast._heads import mlp, per_row, sklearn
 from senn_fast._heads.base import BaseHead
 from senn_fast._heads.module import ModuleHead, ModuleHeadWithoutGradient, on_tensors
-from senn_fast._heads.opaque import CallError
+from senn_fast._heads.opaque import CallError, OpaqueHead
 from senn_fast._heads.snapshot import module_of
 from senn_fast._inputs.activations import Batch
 
@@ -54,7 +54,10 @@ def capture(head: Any, sample: Batch) -> BaseHead:
     check_head(head)
     unpacked = _unpacked(head)
     with _naming_inputs(sample, head):
-        return next(filter(None, (kind(unpacked, sample) for kind in _KINDS)))
+        captured = next(filter(None, (kind(unpacked, sample) for kind in _KINDS)))
+    if isinstance(captured, OpaqueHead):
+        captured.check_rows_are_independent(sample)
+    return captured
 
 
 class OpaqueForm(NamedTuple):
@@ -76,6 +79,8 @@ class OpaqueForm(NamedTuple):
         with _naming_inputs(sample, head):
             if self.kind == ModuleHead.kind:
                 captured: BaseHead = on_tensors(_unpacked(head), sample, find_link=bool(self.link))
+            elif self.kind == sklearn.PredictedHead.kind:
+                captured = sklearn.as_predicted(head, sample)
             else:
                 captured = sklearn.as_black_box(head, sample)
         if captured.link != self.link:
@@ -108,8 +113,9 @@ def _naming_inputs(sample: Batch, head: Any) -> Iterator[None]:
         yield
     except CallError as error:
         shapes = ", ".join(str(values.shape[1:]) for values in sample.context)
-        is_exported = is_instance(head, "torch.export", "ExportedProgram")
-        advice = ". Export it with dynamic_shapes that free the number of rows" * is_exported
+        advice = ""
+        if is_instance(head, "torch.export", "ExportedProgram"):
+            advice = ". Export it with dynamic_shapes that free the number of rows"
         raise ValueError(
             f"the head fails on activations of {sample.values.shape[1]} concepts and "
             f"{len(sample.context)} side inputs (context=)"

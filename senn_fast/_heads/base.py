@@ -10,6 +10,7 @@ import numpy as np
 
 from senn_fast._core.devices import Device, Values, device_of
 from senn_fast._core.lazy import torch
+from senn_fast._heads.domain import Domain
 from senn_fast._kernels.constants import MASKED, ROUNDING
 from senn_fast._kernels.problem import Layers
 
@@ -34,6 +35,8 @@ class BaseHead(ABC):
         skips_masked: whether its room for rounding leaves out masked labels. It does not in
             calibrations that were saved without that setting.
         unsearchable: why no search can work on it, if none can.
+        domain: the limits that it sets on the concepts, if it refuses some rows.
+        scorer: a classifier's own scores, if its logits were moved to follow its ``predict``.
         prepare_kernel: the operation that turns ``as_mlp`` into a kernel's model, if one does.
         dtype, device: the only ones that it takes, if it does not follow its input.
         classes, columns: a classifier's own names for its labels and its concepts.
@@ -53,6 +56,8 @@ class BaseHead(ABC):
     has_gradient = True
     skips_masked = True
     unsearchable: str | None = None
+    domain: Domain | None = None
+    scorer: BaseHead | None = None
     prepare_kernel: str | None = None
     dtype: np.dtype | None = None
     device: Device = None
@@ -73,6 +78,12 @@ class BaseHead(ABC):
         return activations.sigmoid() if self.link else activations
 
     def logits(self, activations: torch.Tensor, context: Sequence[torch.Tensor]) -> torch.Tensor:
+        return self.logits_of_moves(activations, context)
+
+    def logits_of_moves(
+        self, activations: torch.Tensor, context: Sequence[torch.Tensor]
+    ) -> torch.Tensor:
+        """Return the logits of rows that a search made up, with NaN where the head refuses one."""
         return self.after_link(self.features(activations), context)
 
     def rounding(

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from senn_fast._core.arrays import unwrapped
-from senn_fast._core.devices import Device, Values, device_of
+from senn_fast._core.devices import Device, Values, device_of, other_accelerator
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor, default_modes
+from senn_fast._heads.domain import REFUSALS
 from senn_fast._heads.opaque import CallError, OpaqueHead
 from senn_fast._heads.snapshot import is_exactly, module_of, snapshot
 from senn_fast._inputs.activations import Batch
@@ -61,6 +63,19 @@ class ModuleHead(OpaqueHead):
         function = snapshot(self._function)[0]
         return function, module_of(function)
 
+    def _find_input_type(
+        self, tile: list[np.ndarray], devices: Sequence[torch.device]
+    ) -> tuple[np.dtype, torch.device]:
+        """A function that reads tensors on a device such as MPS is called there, from the host."""
+        try:
+            return super()._find_input_type(tile, devices)
+        except CallError:
+            if accelerator := other_accelerator():
+                self._function = functools.partial(_call_on, accelerator, self._function)
+                with contextlib.suppress(CallError):
+                    return super()._find_input_type(tile, [torch.device("cpu")])
+            raise
+
     def _call(self, features: torch.Tensor, context: Sequence[torch.Tensor]) -> torch.Tensor:
         # The head may write into its inputs. The context is often far larger than the features.
         context = [x.clone() for x in context] if self._writes_context else context
@@ -84,7 +99,7 @@ class ModuleHead(OpaqueHead):
         if not self._slopes(torch.cat([features[:half], features[half:].sigmoid()]), context).any():
             raise ValueError(NO_GRADIENT)
         if not self.link:
-            with contextlib.suppress(ValueError):  # a function may refuse such rows
+            with contextlib.suppress(*REFUSALS):  # a function may refuse such rows
                 self.saturates = self._probe_saturation(features, context)
 
     def _slopes(self, features: torch.Tensor, context: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -128,6 +143,11 @@ def on_tensors(head: Any, sample: Batch, *, find_link: bool = True) -> ModuleHea
         return ModuleHead(head, sample, find_link=find_link)
     except CallError:
         return ModuleHeadWithoutGradient(head, sample, find_link=find_link)
+
+
+def _call_on(device: torch.device, function: Callable[..., Any], *inputs: torch.Tensor) -> Any:
+    with default_modes(device):
+        return function(*(x.to(device) for x in inputs))
 
 
 def _after_sigmoid(module: Any) -> Callable[..., Any] | None:

@@ -1,18 +1,18 @@
 """A fitted classifier or pipeline with scikit-learn's interface. This does not import that."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from senn_fast._core.arrays import is_instance
+from senn_fast._heads import estimators
 from senn_fast._heads.agreement import LEAST_ROWS, Agreement
 from senn_fast._heads.base import BaseHead
 from senn_fast._heads.black_box import BlackBoxHead
 from senn_fast._heads.folding import Folded
 from senn_fast._heads.mlp import MlpHead
-from senn_fast._heads.stack import ClassifierHead, Head
+from senn_fast._heads.stack import ClassifierHead, Head, softmax
 from senn_fast._inputs.activations import Batch
 
 _METHODS = {
@@ -22,6 +22,13 @@ _METHODS = {
 }
 _SCALERS = "StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler"
 _TOLERANCE = 1e-4
+_NOT_BY_CLASS = (
+    "the head's {} does not give one score for each of its {} classes. For an SVC, set "
+    "decision_function_shape='ovr'"
+)
+
+_LEAD = 1e-3
+"""The margin of a label that ``predict`` chooses against the scores."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,42 @@ class _Classifier:
         return getattr(self.estimator, self.method)(activations)
 
 
+@dataclass(frozen=True)
+class _Predicted:
+    """A classifier's scores, moved so that the label of its ``predict`` is first in every row."""
+
+    scores: _Classifier
+    boundary: float
+
+    def __call__(self, activations: np.ndarray) -> np.ndarray:
+        labels = self._labels(activations.copy())  # a transformer may write into its input
+        scores = np.array(self.scores(activations), np.float64).reshape(len(labels), -1)
+        are_probabilities = self.scores.method == "predict_proba"
+        logits = np.log(scores) if are_probabilities else scores
+        if logits.shape[1] == 1:
+            logits = np.pad(logits, ((0, 0), (1, 0)))
+        logits[:, 1] -= self.boundary
+        rows = np.flatnonzero(logits.argmax(axis=1) != labels)
+        best = logits[rows].max(axis=1)
+        logits[rows, labels[rows]] = best + _LEAD * (1 + np.abs(best))
+        return softmax(logits) if are_probabilities else logits
+
+    def _labels(self, activations: np.ndarray) -> np.ndarray:
+        predicted = np.ravel(replace(self.scores, method="predict")(activations))
+        matches = predicted[:, None] == np.asarray(self.scores.estimator.classes_)
+        if not (is_class := matches.any(axis=1)).all():
+            raise ValueError(
+                f"its predict gives {predicted[~is_class][0]}, which is not among its classes_"
+            )
+        return matches.argmax(axis=1)
+
+
+class PredictedHead(BlackBoxHead):
+    """A classifier that is asked for its label, since that need not have the best score."""
+
+    kind = "classifier"
+
+
 def is_estimator(head: Any) -> bool:
     return not callable(head) and all(hasattr(head, name) for name in ("fit", "predict"))
 
@@ -53,7 +96,7 @@ def check_classifier(estimator: Any) -> None:
         )
     if not hasattr(estimator, "classes_"):
         raise ValueError(f"the head, a {name}, has no classes_: fit it first")
-    final = _steps(estimator)[-1]
+    final = estimators.steps(estimator)[-1]
     is_multilabel = getattr(final, "multilabel_", False) or (
         getattr(final, "out_activation_", None) == "logistic" and final.n_outputs_ > 1
     )
@@ -66,28 +109,50 @@ def capture(head: Any, sample: Batch) -> BaseHead | None:
     if (found := _estimator_and_method(head)) is None:
         return None
     classifier, classes = _checked(*found, sample)
-    if (stack := _as_stack(classifier, classes, sample.values)) is not None:
-        return MlpHead(stack)
-    return as_black_box(head, sample)
+    if (fused := _fused(classifier, classes, sample.values)) is not None:
+        return fused
+    if estimators.predicts_best_score(classifier.estimator):
+        return as_black_box(head, sample)
+    return as_predicted(head, sample)
 
 
 def as_black_box(head: Any, sample: Batch) -> BlackBoxHead:
-    """Return a copy of a classifier, or any other function as it is."""
+    """Return the scores of a copy of a classifier, or any other function as it is."""
     if (found := _estimator_and_method(head)) is None:
         return BlackBoxHead(head, sample)
     estimator, method = found
+    method = method or next((name for name in _METHODS if hasattr(estimator, name)), None)
     classifier, classes = _checked(copy.deepcopy(estimator), method, sample)
-    captured = BlackBoxHead(classifier, sample, classifier.method == "predict_proba")
-    is_by_pair = getattr(_steps(estimator)[-1], "decision_function_shape", None) == "ovo"
-    if captured.n_labels != len(classes) or (
-        is_by_pair and len(classes) > 2 and classifier.method == "decision_function"
-    ):
+    return _black_box(classifier, classes, sample)
+
+
+def as_predicted(head: Any, sample: Batch) -> BlackBoxHead:
+    """Return a copy of a classifier, whose first label is always that of its ``predict``."""
+    if (found := _estimator_and_method(head)) is None:
         raise ValueError(
-            f"the head's {classifier.method} does not give one score for each of its "
-            f"{len(classes)} classes. For an SVC, set decision_function_shape='ovr'"
+            "the head was calibrated as a classifier. Pass that, not a function around it"
         )
+    estimator, method = found
+    classifier, classes = _checked(copy.deepcopy(estimator), method, sample)
+    scorer = _black_box(classifier, classes, sample)
+    function = _Predicted(classifier, _boundary(classifier))
+    captured = PredictedHead(function, sample, scorer.gives_probabilities)
+    captured.classes, captured.columns, captured.scorer = classes, classifier.columns, scorer
+    return captured
+
+
+def _black_box(classifier: _Classifier, classes: tuple[Any, ...], sample: Batch) -> BlackBoxHead:
+    captured = BlackBoxHead(classifier, sample, classifier.method == "predict_proba")
+    if captured.n_labels != len(classes):
+        raise ValueError(_NOT_BY_CLASS.format(classifier.method, len(classes)))
     captured.classes, captured.columns = classes, classifier.columns
     return captured
+
+
+def _boundary(classifier: _Classifier) -> float:
+    """A decision threshold says nothing of the scores of another method than its own."""
+    is_its_method = classifier.method == estimators.scoring_method(classifier.estimator)
+    return estimators.boundary(classifier.estimator) if is_its_method else 0.0
 
 
 def _estimator_and_method(head: Any) -> tuple[Any, str | None] | None:
@@ -107,51 +172,66 @@ def _checked(
     width = sample.values.shape[1]
     if (expected := getattr(estimator, "n_features_in_", width)) != width:
         raise ValueError(f"the head takes {expected} concepts, but activations has {width}")
-    method = method or next(name for name in _METHODS if hasattr(estimator, name))
-    names = getattr(estimator, "feature_names_in_", None)
-    columns = None if names is None else tuple(map(str, names))
+    method = _METHODS[method or estimators.scoring_method(estimator)]
     classes = tuple(np.asarray(estimator.classes_).tolist())
-    return _Classifier(estimator, _METHODS[method], columns), classes
+    final = estimators.steps(estimator)[-1]
+    is_by_pair = getattr(final, "decision_function_shape", None) == "ovo"
+    if is_by_pair and len(classes) > 2 and method == "decision_function":
+        raise ValueError(_NOT_BY_CLASS.format(method, len(classes)))
+    return _Classifier(estimator, method, _columns(estimator)), classes
 
 
-def _steps(estimator: Any) -> list[Any]:
-    """Return the transformers and the classifier inside pipelines and parameter searches."""
-    if is_instance(estimator, "sklearn.pipeline", "Pipeline"):
-        parts = [part for _, part in estimator.steps if part not in (None, "passthrough")]
-        return [step for part in parts for step in _steps(part)]
-    return _steps(estimator.best_estimator_) if _has(estimator, "best_estimator_") else [estimator]
+def _columns(estimator: Any) -> tuple[str, ...] | None:
+    """A wrapper around an estimator that came fitted has no names of its own."""
+    for part in estimator, estimators.steps(estimator)[0]:
+        if (names := getattr(part, "feature_names_in_", None)) is not None:
+            return tuple(map(str, names))
+    return None
 
 
-def _has(estimator: Any, *attributes: str) -> bool:
-    """Only scikit-learn's own classes count: a subclass may compute anything."""
-    is_own = type(estimator).__module__.startswith("sklearn.")
-    return is_own and all(hasattr(estimator, name) for name in attributes)
+def _fused(classifier: _Classifier, classes: tuple[Any, ...], sample: np.ndarray) -> MlpHead | None:
+    """Return the classifier as a plain stack, if that gives its scores and its labels."""
+
+    def as_head(folded: Folded) -> MlpHead:
+        layers = folded.weights_and_biases(np.float64)
+        return MlpHead(ClassifierHead(*layers, classes, classifier.columns))
+
+    estimator = classifier.estimator
+    if not all(map(estimators.is_own, estimators.deciders(estimator))):
+        return None
+    if estimators.boundary(estimator) != _boundary(classifier):
+        return None
+    folded = _folded(estimators.steps(estimator), sample.shape[1])
+    if folded is None or max(2, folded.width) != len(classes):
+        return None
+    if not _agrees(folded, classifier, sample):
+        return None
+    if not (boundary := _boundary(classifier)):
+        return as_head(folded)
+    moved = as_head(folded.scaled(1.0, -boundary))
+    moved.scorer = as_head(folded)
+    return moved
 
 
-def _as_stack(
-    classifier: _Classifier, classes: tuple[Any, ...], sample: np.ndarray
-) -> ClassifierHead | None:
-    """Fold scalers and a linear model or a ReLU network, and confirm the result on other rows."""
-    *scalers, final = _steps(classifier.estimator)
-    folded = Folded.identity(sample.shape[1])
+def _folded(steps: list[Any], width: int) -> Folded | None:
+    """Fold scalers, and then a linear model or a ReLU network."""
+    *scalers, final = steps
+    folded = Folded.identity(width)
     for scaler in scalers:
-        if type(scaler).__name__ not in _SCALERS or not _has(scaler) or vars(scaler).get("clip"):
+        is_scaler = type(scaler).__name__ in _SCALERS and estimators.is_own(scaler)
+        if not is_scaler or vars(scaler).get("clip"):
             return None
-        names = getattr(scaler, "feature_names_in_", None)
-        transform = _Classifier(scaler, "transform", None if names is None else tuple(names))
+        transform = _Classifier(scaler, "transform", _columns(scaler))
         at_0, at_1 = np.asarray(transform(np.repeat([[0.0], [1.0]], folded.width, axis=1)))
         folded = folded.scaled(at_1 - at_0, at_0)
-    if _has(final, "coefs_", "intercepts_") and final.activation == "relu":
+    if estimators.is_own(final, "coefs_", "intercepts_") and final.activation == "relu":
         for index, (weight, bias) in enumerate(zip(final.coefs_, final.intercepts_, strict=True)):
             folded = (folded.relu() if index else folded).linear(weight.T, bias)
-    elif _has(final, "coef_", "intercept_"):
+        return folded
+    if estimators.is_own(final, "coef_", "intercept_"):
         weight = final.coef_.toarray() if hasattr(final.coef_, "toarray") else final.coef_
-        folded = folded.linear(np.atleast_2d(weight), final.intercept_)
-    else:
-        return None
-    stack = ClassifierHead(*folded.weights_and_biases(np.float64), classes, classifier.columns)
-    is_same = stack.n_labels == len(classes) and _agrees(folded, classifier, sample)
-    return stack if is_same else None
+        return folded.linear(np.atleast_2d(weight), final.intercept_)
+    return None
 
 
 def _agrees(folded: Folded, classifier: _Classifier, sample: np.ndarray) -> bool:

@@ -13,6 +13,7 @@ from senn_fast._core.arrays import unwrapped
 from senn_fast._core.tiles import repeatable
 from senn_fast._heads.agreement import LEAST_ROWS, Agreement
 from senn_fast._heads.folding import NotAStackError
+from senn_fast._heads.shared_modules import SharedModules, TrainModeError
 from senn_fast._heads.snapshot import snapshot
 from senn_fast._heads.tracer import N_ROWS, Tracer
 
@@ -32,6 +33,16 @@ def trace(
     It is tried at the width of ``sample``, and if that fails at each width of its parameters.
     """
     function, tensors = snapshot(head)
+    try:
+        with SharedModules(function).left_as_found():
+            return _trace(function, tensors, sample)
+    except TrainModeError as error:
+        raise NotAStackError(str(error)) from error
+
+
+def _trace(
+    function: Any, tensors: list[Tensor], sample: np.ndarray | None
+) -> tuple[list[np.ndarray], list[np.ndarray], str | None]:
     is_double = any(tensor.dtype == torch.float64 for tensor in tensors)
     device = tensors[0].device if tensors else torch.device("cpu")
     dtype, call = np.float64 if is_double else np.float32, functools.partial(_call, function)

@@ -112,6 +112,10 @@ class Search(ABC):
     ) -> Values:
         """Return each pair's radius or ``inf``, and write its changed activations to ``out``."""
 
+    def region_for(self, head: PreparedHead, region: Region) -> Region:
+        """Return the part of a region that it moves in."""
+        return region
+
     def sets(self, head: PreparedHead, batch: Batch, radius: float) -> Values | None:
         """Return the sets of the distinct labels, if a kernel with patience built in gives them."""
         return None

@@ -4,14 +4,15 @@ A *sweep* takes the place of the gradient: each concept is moved both ways by tw
 sweep serves all of a row's labels. Each round then tries the few most promising moves at several
 lengths, and corrects their merits. A pair that runs out of moves sweeps again from where it is.
 
-Steps follow from the spread of the row's own activations. Quantiles of the calibration rows would
-make the score depend on those rows, which the guarantee does not allow.
+Steps follow from the spread of the row's own activations, and are shortened where the head's
+answers show them to be too long. Quantiles of the calibration rows would make the score depend on
+those rows, which the guarantee does not allow.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from senn_fast._core.lazy import torch
 from senn_fast._search import walk
 from senn_fast._search.greedy import Greedy
 from senn_fast._search.objective import MarginObjective
-from senn_fast._search.region import Box
+from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.region import Box, Region
 from senn_fast._search.walk import Margins, Plan, Planner
 
 _SWEEP_STEPS = [0.15, 0.6]
@@ -36,12 +38,35 @@ _SWEEPS, _WIDENING = 4, 8.0
 _LOGIT_OF_ZERO = -7.0
 """What a probability of exactly 0 counts as, so that one tree's vote is not worth everything."""
 
-_LOGITS_PER_SWEEP = 2**21
+_LOGITS_PER_SWEEP, _VALUES_AT_ONCE = 2**21, 2**19
+
+
+class _Shortening(NamedTuple):
+    """When a move is tried again, by a shorter step. Its *effect* is the most that a label gains.
+
+    Attributes:
+        factor, times: by how much, and how often at most.
+        level: a move is too long if it keeps this share of the effect of the longer one before it,
+        large: or if its effect is above this.
+        least_share: a move counts if it has more than this share of its row's largest effect.
+        quorum: a row is left alone unless this share of the moves that count are too long. Some
+            always seem so to a tree, which is level between its splits.
+    """
+
+    factor: float = 4.0
+    times: int = 12
+    level: float = 0.8
+    large: float = 16.0
+    least_share: float = 0.25
+    quorum: float = 0.5
+
+
+_SHORTENING = _Shortening()
 
 
 @dataclass(frozen=True)
 class GradientFreeGreedy(Greedy):
-    """What ``method="greedy"`` runs on a head without gradients."""
+    """Sweeps by two steps alone. Saved calibrations may name it."""
 
     name, version, passes = "gradient_free_greedy", 1, 256
     needs_gradient = False
@@ -54,6 +79,34 @@ class GradientFreeGreedy(Greedy):
 
     def _planner(self, objective: MarginObjective, rows: Values) -> Planner:
         return _SweepPlanner(objective, to_numpy(rows))
+
+
+@dataclass(frozen=True)
+class ShorteningGreedy(GradientFreeGreedy):
+    """What ``method="greedy"`` runs on a head without gradients. It keeps to the head's domain."""
+
+    version = 2
+
+    @classmethod
+    def settings(cls) -> dict[str, Any]:
+        return {**super().settings(), "shortening": _SHORTENING._asdict()}
+
+    def region_for(self, head: PreparedHead, region: Region) -> Region:
+        if (domain := head.given.domain) is None:
+            return region
+        low = np.maximum(region.low, domain.low, dtype=region.low.dtype)
+        high = np.minimum(region.high, domain.high, dtype=region.high.dtype)
+        return region._replace(low=low, high=high)
+
+    def _planner(self, objective: MarginObjective, rows: Values) -> Planner:
+        return _ShorteningPlanner(objective, to_numpy(rows))
+
+
+class _Moves(NamedTuple):
+    """``(rows, K)`` steps, in blocks of ``2 * C``, and the ``(K, rows, M)`` soft margins after."""
+
+    steps: torch.Tensor
+    soft_margins: torch.Tensor
 
 
 class _SweepPlanner(Planner):
@@ -116,32 +169,89 @@ class _SweepPlanner(Planner):
     ) -> None:
         """Set the merits and steps of ``pairs``. ``shared`` is each one's place in ``rows``."""
         n_rows, n_concepts = rows.box.start.shape
-        factors = rows.box.start.new_tensor([[step, -step] for step in _SWEEP_STEPS])
         spread = self._spread.new_empty(n_rows).scatter_(0, shared, self._spread[pairs])
-        at_once = 1 + _LOGITS_PER_SWEEP // (factors.numel() * n_concepts * self._head.n_labels)
+        at_once = 1 + _LOGITS_PER_SWEEP // (
+            2 * len(_SWEEP_STEPS) * n_concepts * self._head.n_labels
+        )
         for some in torch.arange(n_rows).to(shared).split(at_once):
             own = (shared >= some[0]) & (shared <= some[-1])
             places, served, part = shared[own] - some[0], pairs[own], rows.at(some)
-            steps = spread[some, None] * factors.flatten().repeat_interleave(n_concepts)
-            concepts = (torch.arange(steps.shape[1]).to(shared) % n_concepts).expand(len(some), -1)
-            box = part.box.of_concepts(concepts)
+            steps, soft = self._try_moves(part, spread[some])
+            box = part.box.of_concepts(_concepts_of(steps, n_concepts))
             goals = box.activations(steps)
-            soft = _soft_margins(self._lifted(walk.logits_after(part, concepts, goals)))
             gains = soft[:, places, labels[own]].T - self._now.soft[served, None]
             gap = _gap(self._now.hard, self._now.rounding)[served, None]
             # Less than that is rounding.
             gains = torch.where(gains > 1e-4 + self._now.rounding[served, None], gains, 0)
             merits = walk.merit(gains.to(gap), box.change_to(goals).abs()[places], gap)
-            self._merits[served], longer = merits.unflatten(1, (len(factors), -1)).max(1)
-            steps = steps[places].unflatten(1, (len(factors), -1))
+            self._merits[served], longer = merits.unflatten(1, (-1, 2 * n_concepts)).max(1)
+            steps = steps[places].unflatten(1, (-1, 2 * n_concepts))
             self._steps[served] = steps.gather(1, longer[:, None])[:, 0]
         self._sweeps_left[pairs] -= 1
         self._has_moved[pairs] = False
+
+    def _try_moves(self, rows: MarginObjective, spread: torch.Tensor) -> _Moves:
+        n_concepts = rows.box.start.shape[1]
+        factors = spread.new_tensor([[step, -step] for step in _SWEEP_STEPS])
+        steps = spread[:, None] * factors.flatten().repeat_interleave(n_concepts)
+        return _Moves(steps, self._soft_margins_after(rows, _concepts_of(steps, n_concepts), steps))
+
+    def _soft_margins_after(
+        self, rows: MarginObjective, concepts: torch.Tensor, steps: torch.Tensor
+    ) -> torch.Tensor:
+        goals = rows.box.of_concepts(concepts).activations(steps)
+        return _soft_margins(self._lifted(walk.logits_after(rows, concepts, goals)))
 
     def _lifted(self, logits: torch.Tensor) -> torch.Tensor:
         if not self._head.gives_probabilities:
             return logits
         return torch.where(logits < -80, _LOGIT_OF_ZERO, logits)
+
+
+class _ShorteningPlanner(_SweepPlanner):
+    """One column with an offset or a scale of its own makes the spread too long for the others."""
+
+    def _try_moves(self, rows: MarginObjective, spread: torch.Tensor) -> _Moves:
+        n_concepts = rows.box.start.shape[1]
+        blocks = [super()._try_moves(rows, spread)]
+        now = _soft_margins(self._lifted(self._head.logits(rows.box.start, rows.context)))
+        effects, longer_effects = _effects(blocks[0].soft_margins, now).chunk(2)
+        sizes = torch.maximum(effects, longer_effects).nan_to_num()
+        least = _SHORTENING.least_share * sizes.amax(0)
+        steps = blocks[0].steps[:, : 2 * n_concepts]
+        is_open = _are_too_long(effects, longer_effects, least)
+        is_open &= is_open.sum(0) >= _SHORTENING.quorum * (sizes > least).sum(0)
+        for _ in range(_SHORTENING.times):
+            if not is_open.any():
+                break
+            steps = steps / _SHORTENING.factor
+            soft = now.new_full((2 * n_concepts, *now.shape), torch.nan)
+            for part in is_open.nonzero().split(1 + _VALUES_AT_ONCE // n_concepts):
+                moves, places = part.T
+                soft[moves, places] = self._soft_margins_after(
+                    rows.at(places), moves[:, None] % n_concepts, steps[places, moves, None]
+                )[0]
+            blocks.append(_Moves(steps, soft))
+            longer_effects, effects = effects.nan_to_num(), _effects(soft, now)
+            is_open &= _are_too_long(effects, longer_effects, least)
+        return _Moves(
+            torch.cat([block.steps for block in blocks], 1),
+            torch.cat([block.soft_margins for block in blocks]),
+        )
+
+
+def _effects(soft_margins: torch.Tensor, now: torch.Tensor) -> torch.Tensor:
+    """Return the most that any label gains by each move; NaN where the head refuses it."""
+    return (soft_margins - now).amax(2)
+
+
+def _are_too_long(effects: torch.Tensor, longer: torch.Tensor, least: torch.Tensor) -> torch.Tensor:
+    is_level = (effects >= _SHORTENING.level * longer) & (effects > least)
+    return is_level | (effects > _SHORTENING.large) | effects.isnan()
+
+
+def _concepts_of(steps: torch.Tensor, n_concepts: int) -> torch.Tensor:
+    return (torch.arange(steps.shape[1], device=steps.device) % n_concepts).expand(len(steps), -1)
 
 
 def _gap(margin: torch.Tensor, rounding: torch.Tensor) -> torch.Tensor:

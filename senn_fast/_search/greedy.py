@@ -62,6 +62,7 @@ class Greedy(Search):
         if self.needs_gradient and (kernel := head.kernel(_TRIAL, region)):
             arguments = pairs.for_kernel(region), stop_radius.least, stop_radius.most, out
             return kernel(head.model(region), *arguments)
+        region = self.region_for(head, region)
         (rows, labels), device, xp = pairs, head.device(region), namespace(pairs.rows)
         width = (
             head.given.n_concepts

@@ -20,7 +20,7 @@ from senn_fast._heads.stack import sigmoid
 from senn_fast._search.adaptive import Adaptive
 from senn_fast._search.base import LabelPairs, Search, StopRadius
 from senn_fast._search.exact import Exact
-from senn_fast._search.gradient_free import GradientFreeGreedy
+from senn_fast._search.gradient_free import GradientFreeGreedy, ShorteningGreedy
 from senn_fast._search.greedy import Greedy
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.region import TINY, Region
@@ -63,6 +63,7 @@ class _Limited(Search):
         stop_radius: StopRadius,
         out: Values | None = None,
     ) -> Values:
+        region = self.unlimited().region_for(head, region)
         start = region.activations[pairs.rows]
         changed = namespace(start).zeros_like(start) if out is None else out
         # The supports follow from this witness, so this search must not stop at its first.
@@ -133,11 +134,21 @@ class LimitedGradientFreeGreedy(_Limited):
     unlimited = GradientFreeGreedy
 
 
+class LimitedShorteningGreedy(_Limited):
+    unlimited = ShorteningGreedy
+
+
 class LimitedGreedy(_Limited):
     unlimited = Greedy
 
 
-LIMITED_SEARCHES = LimitedAdaptive, LimitedExact, LimitedGradientFreeGreedy, LimitedGreedy
+LIMITED_SEARCHES = (
+    LimitedAdaptive,
+    LimitedExact,
+    LimitedGradientFreeGreedy,
+    LimitedShorteningGreedy,
+    LimitedGreedy,
+)
 
 
 def _limit(head: PreparedHead) -> int:
@@ -203,7 +214,7 @@ def _soft_margins_after(
         pairs, concepts, places = moves // n_concepts, moves % n_concepts, positions(moves)
         moved = _region_of(region._replace(cost=region.cost[:1]), pairs)
         moved.activations[places, concepts] = goals[pairs, concepts]
-        logits = head.distinct_logits(moved)
+        logits = head.distinct_logits(moved, are_moves=True)
         with np.errstate(all="ignore"):  # a move may leave the head's domain
             rivals = logits - logits[places, labels[pairs], None]
             rivals[places, labels[pairs]] = -math.inf

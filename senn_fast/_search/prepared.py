@@ -83,6 +83,12 @@ class PreparedHead:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_model": None, "_costs": {}}
 
+    def of_own_scores(self) -> PreparedHead:
+        """Return the head that gives a classifier's own scores, whatever its ``predict`` does."""
+        if self.given.scorer is None:
+            return self
+        return PreparedHead(self.given.scorer, self.ball, self.backend, self.dtype)
+
     def region(self, batch: Batch) -> Region:
         (values, _, context), cost = batch, self._cost
         if self.backend.on_gpu or not isinstance(values, np.ndarray):
@@ -140,20 +146,22 @@ class PreparedHead:
         check_finite(logits, batch)
         return self.for_all_labels(logits, batch)
 
-    def distinct_logits(self, region: Region) -> Values:
+    def distinct_logits(self, region: Region, *, are_moves: bool = False) -> Values:
+        """If the rows are a search's moves, those that the head refuses get NaN."""
         if kernel := self.kernel(_LOGITS, region):
             return kernel(self.model(region), region.activations)
         device, head = self.device(region), self.distinct
         arrays = region.activations, *region.context
+        logits_of = head.logits_of_moves if are_moves else head.logits
         if not self._tiled and len(region.activations):
             with default_modes(device), torch.no_grad():
                 values, *context = (as_tensor(x, self.dtype, device, copy=False) for x in arrays)
-                return to_device_of(head.logits(values, context), region.activations)
+                return to_device_of(logits_of(values, context), region.activations)
         logits = np.empty((len(region.activations), head.n_labels), self.dtype)
         with repeatable(device), torch.no_grad():
             for tile in tiles(fingerprints(region.activations)):
                 values, *context = (as_tensor(x[tile.items], self.dtype, device) for x in arrays)
-                tile.store(logits, head.logits(values, context))
+                tile.store(logits, logits_of(values, context))
         return to_device_of(logits, region.activations)
 
     def distinct_labels(self, labels: Values) -> Values:

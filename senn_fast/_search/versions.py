@@ -12,7 +12,7 @@ from senn_fast._kernels.table import Backend
 from senn_fast._search.adaptive import Adaptive
 from senn_fast._search.base import Search
 from senn_fast._search.exact import Exact
-from senn_fast._search.gradient_free import GradientFreeGreedy
+from senn_fast._search.gradient_free import GradientFreeGreedy, ShorteningGreedy
 from senn_fast._search.greedy import Greedy
 from senn_fast._search.limited import LIMITED_SEARCHES
 from senn_fast._search.pgd import Pgd
@@ -21,6 +21,7 @@ SEARCHES: tuple[type[Search], ...] = (
     Adaptive,
     Exact,
     GradientFreeGreedy,
+    ShorteningGreedy,
     Greedy,
     Pgd,
     *LIMITED_SEARCHES,

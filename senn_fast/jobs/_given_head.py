@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from senn_fast._core import files, options
-from senn_fast._core.arrays import is_instance
-from senn_fast._core.devices import to_numpy
 from senn_fast._heads import OpaqueForm
+from senn_fast._heads.snapshot import weights_of
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Names
 from senn_fast._search.prepared import PreparedHead
@@ -64,12 +63,8 @@ class GivenHead(NamedTuple):
         """Return what tells a head that is not stored from another, for a job's manifest."""
         if not needs_head(calibration):
             return {}
-        module, tensors = getattr(self.head, "__self__", self.head), []
-        if is_instance(module, "torch.nn", "Module"):
-            tensors = [*module.parameters(), *module.buffers()]
-        arrays = {str(i): to_numpy(x.detach().to_dense()) for i, x in enumerate(tensors)}
         name = self.factory and self.factory.name
-        return {WEIGHTS: files.digest({"factory": name}, arrays)}
+        return {WEIGHTS: files.digest({"factory": name}, weights_of(self.head))}
 
     def job_settings(self, unfitted: Calibration, first_rows: Activations) -> dict[str, str]:
         """Return what tells a calibration job from another, whatever its rows and its alpha."""

@@ -90,9 +90,9 @@ def _layers_of_state_dict(keys: list[str], arrays: dict[str, np.ndarray]) -> lis
     stems = {match[1] for match in parts.values() if match}
     if len(layers) > 1 and (len(stems) > 1 or len(numbers) < len(layers)):
         raise ValueError(f"the names {layers!r:.200} do not say which layer comes first. {_ADVICE}")
-    if numbers and all(stem[-1:] in ("", ".") for stem in stems):  # the places in a Sequential
-        if any(number + 1 in numbers.values() for number in numbers.values()):
-            raise ValueError(f"its layers {layers!r:.200} have no ReLU between them. {_ADVICE}")
+    is_sequential = all(stem[-1:] in ("", ".") for stem in stems)
+    if is_sequential and any(number + 1 in numbers.values() for number in numbers.values()):
+        raise ValueError(f"its layers {layers!r:.200} have no ReLU between them. {_ADVICE}")
     return sorted(layers, key=lambda layer: numbers.get(layer, 0))
 
 

@@ -41,11 +41,6 @@ OTHERS = {
 }
 
 
-def scores_of(model, rows):
-    scores = getattr(model, "predict_proba", None) or model.decision_function
-    return scores(rows)
-
-
 @pytest.mark.parametrize("name", FUSED | OTHERS)
 def test_every_label_of_a_set_has_a_witness_that_the_classifier_prefers(name):
     model = (FUSED | OTHERS)[name].fit(X[TRAIN], Y[TRAIN])
@@ -55,7 +50,7 @@ def test_every_label_of_a_set_has_a_witness_that_the_classifier_prefers(name):
     assert 1 < sets.labels.sum(1).mean() < 2.7
     for row, label in np.argwhere(sets.labels):
         witness = sets.witness(row, label)
-        assert scores_of(model, witness[None]).argmax() == label
+        assert model.predict(witness[None]) == label
         assert np.abs(witness - X[NEW][row]).sum() <= sets.radius * 1.001 + 1e-3
 
 

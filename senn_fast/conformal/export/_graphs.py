@@ -12,12 +12,18 @@ from senn_fast._heads.base import BaseHead
 from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.module import ModuleHead
 from senn_fast._inputs.activations import Batch
+from senn_fast._kernels.constants import MASKED, ROUNDING
 from senn_fast.conformal.scores._concepts import WeightedL1
 from senn_fast.conformal.scores._softmax import SoftmaxScore
+
+_ROUNDING_OF_SUMS = 1e-13
+"""How far a float64 sum of probabilities may be off."""
 
 
 class Logits(nn.Module):
     """A head that is not a black box, with its own copy of the weights."""
+
+    rounding_scale: Tensor
 
     def __init__(self, head: BaseHead, dtype: np.dtype) -> None:
         super().__init__()
@@ -31,6 +37,9 @@ class Logits(nn.Module):
                 )
                 layers += [linear, nn.ReLU()]
             self.function: Any = nn.Sequential(*layers[:-1])
+            scale, offset = head.layers.rounding(skips_masked=True)
+            self.register_buffer("rounding_scale", torch.tensor(scale, dtype=self._dtype))
+            self._rounding_offset = float(offset)
         elif isinstance(head, ModuleHead):
             self.function, self.owner = head.copied()
 
@@ -43,6 +52,15 @@ class Logits(nn.Module):
             return head.after_link(features, context)
         outputs = self.function(features.clone(), *(x.clone() for x in context))  # it may write
         return head.as_logits(outputs if outputs.ndim == 2 else outputs[:, None], self._dtype)
+
+    def rounding(self, activations: Tensor, logits: Tensor) -> Tensor:
+        """Return ``(rows, 1)``: how far a margin may be from the one that ``predict`` computes."""
+        if isinstance(self._head, MlpHead):
+            magnitudes = self._head.features(activations.to(self._dtype)).abs()
+            terms = (self.rounding_scale * magnitudes).sum(1, keepdim=True)
+            return 2 * (terms + self._rounding_offset).double()
+        is_masked = logits < logits.amax(1, keepdim=True) - MASKED
+        return 16 * ROUNDING * logits.abs().masked_fill(is_masked, 0).amax(1, keepdim=True).double()
 
 
 class TensorBatch:
@@ -72,19 +90,32 @@ class TensorBatch:
         return values
 
 
-def softmax_scores(score: SoftmaxScore, logits: Tensor, uniform: Tensor) -> Tensor:
-    """Return what ``SoftmaxScore.scores`` does for all labels."""
+def least_softmax_scores(
+    score: SoftmaxScore, logits: Tensor, uniform: Tensor, rounding: Tensor, by_logits: bool
+) -> Tensor:
+    """Return the least that ``SoftmaxScore.scores`` gives, if margins are off by ``rounding``.
+
+    Args:
+        by_logits: whether labels whose probabilities underflow are still ranked, as by a kernel.
+    """
+
+    def least(mass: Tensor) -> Tensor:
+        room = rounding * torch.minimum(mass, 1 - mass).abs()
+        return mass - room - _double(_ROUNDING_OF_SUMS, mass)
+
     softmax = logits.double().softmax(1)
     if not score.is_ranked:
-        return 1 - softmax
-    ordered, order = _stable_descending(softmax)
+        return least(1 - softmax)
+    order = _stable_descending(logits if by_logits else softmax)
+    ordered = softmax.gather(1, order)
     n_ahead, uniform = torch.ones_like(ordered).cumsum(1) - 1, uniform[:, None]
     if score.rank_weight:
-        lower = ordered[:, :1] + (n_ahead - 1 + uniform) * _double(score.rank_weight, ordered)
-        scores = torch.where(n_ahead == 0, uniform * ordered, lower)
+        top = least(ordered[:, :1])
+        lower = top + (n_ahead - 1 + uniform) * _double(score.rank_weight, ordered)
+        scores = torch.where(n_ahead == 0, uniform * top, lower)
     else:
         excess = (n_ahead + 1 - score.free_ranks).clamp_min(0) * _double(score.penalty, ordered)
-        scores = ordered.cumsum(1) - (1 - uniform) * ordered + excess
+        scores = least(ordered.cumsum(1) - (1 - uniform) * ordered) + excess
     return scores.scatter(1, order, scores)
 
 
@@ -93,12 +124,12 @@ def _double(value: float, like: Tensor) -> Tensor:
     return torch.tensor(value, dtype=torch.float64, device=like.device)
 
 
-def _stable_descending(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Sort each row, with ties in the order of their columns. torch exports no stable sort."""
+def _stable_descending(values: Tensor) -> Tensor:
+    """Order each row, with ties in the order of their columns. torch exports no stable sort."""
     ordered, order = values.sort(1, descending=True)
     is_new = ordered != torch.cat([ordered[:, :1], ordered[:, :-1]], 1)
     offsets = is_new.long().cumsum(1) * values.shape[1]
-    return ordered, (offsets + order).sort(1).values - offsets
+    return (offsets + order).sort(1).values - offsets
 
 
 def lags(activations: Tensor, members: Tensor, codes: Tensor) -> Tensor:

@@ -1,12 +1,15 @@
 """A calibration as a torch module."""
 
+import contextlib
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from senn_fast._core.precision import FULL_CUDNN, FULL_PRODUCTS
 from senn_fast._heads.black_box import BlackBoxHead
 from senn_fast._inputs.activations import LARGEST_ACTIVATION
 from senn_fast.conformal._calibration import Calibration
@@ -43,7 +46,25 @@ class SetsModule(nn.Module):
         self.training = mode
         return self
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Follow a move to another device, but no cast: the thresholds hold for one precision."""
+
+        def without_cast(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
+
+        return super()._apply(without_cast, recurse)  # type: ignore[no-untyped-call]
+
     def forward(self, activations: Tensor, *context: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        with torch.autocast(activations.device.type, enabled=False):
+            if torch.compiler.is_compiling():  # no graph can hold a setting of the process
+                return self._sets(activations, context)
+            with FULL_PRODUCTS, FULL_CUDNN if activations.is_cuda else contextlib.nullcontext():
+                return self._sets(activations, context)
+
+    def _sets(
+        self, activations: Tensor, context: tuple[Tensor, ...]
+    ) -> Tensor | tuple[Tensor, Tensor]:
         shapes = [tuple(x.shape[1:]) for x in context]
         if activations.shape[1:] != (self.n_concepts,) or shapes != self.context_shapes:
             raise ValueError(
@@ -76,30 +97,32 @@ def _zeroed(values: Tensor, rows: Tensor) -> Tensor:
 
 def _label_sets(target: LabelCalibration, thresholds: np.ndarray, backend: str) -> nn.Module:
     """A user's subclass of one of our rules may call that rule, which no graph can follow."""
-    target.prepared(backend)
+    kernels = target.prepared(backend).backend
     rule = target.public_rule
     is_plain = (
         not isinstance(rule, BuiltIn) if target.custom else isinstance(rule, SoftmaxRule | LogitGap)
     )
     if is_plain and not isinstance(target.head, BlackBoxHead):
-        return _LabelSets(target, thresholds)
+        return _LabelSets(target, thresholds, by_logits=kernels.has("softmax_scores"))
     return LabelSetsOp(target, torch.tensor(thresholds), backend)
 
 
 class _LabelSets(nn.Module):
     thresholds: Tensor
 
-    def __init__(self, target: LabelCalibration, thresholds: np.ndarray) -> None:
+    def __init__(self, target: LabelCalibration, thresholds: np.ndarray, by_logits: bool) -> None:
         super().__init__()
+        self.by_logits = by_logits
         self.rule = rule = copy.deepcopy(target.public_rule)
         self.logits, self.score = _graphs.Logits(target.head, target.dtype), None
         self.uniform = (
             Uniform(target.head.n_concepts, target.seed) if target.rule._is_random else None
         )
-        sizes = np.abs(thresholds)
         if isinstance(rule, SoftmaxRule):
-            self.score, sizes = rule._score(), np.minimum(sizes, np.abs(1 - thresholds))
-        self.register_buffer("thresholds", torch.tensor(thresholds + _SLACK * np.nan_to_num(sizes)))
+            self.score = rule._score()
+        else:
+            thresholds = thresholds + _SLACK * np.nan_to_num(np.abs(thresholds))
+        self.register_buffer("thresholds", torch.tensor(thresholds))
 
     def forward(self, activations: Tensor, context: tuple[Tensor, ...]) -> Tensor:
         logits = self.logits(activations, context)
@@ -109,9 +132,13 @@ class _LabelSets(nn.Module):
                 if self.uniform is None
                 else self.uniform(activations)
             )
-            scores = _graphs.softmax_scores(self.score, logits, uniform)
+            rounding = _SLACK + self.logits.rounding(activations, logits)
+            scores = _graphs.least_softmax_scores(
+                self.score, logits, uniform, rounding, self.by_logits
+            )
         elif isinstance(self.rule, LogitGap):
-            scores = logits.amax(1, keepdim=True) - logits
+            gaps = logits.amax(1, keepdim=True) - logits
+            scores = gaps.double() - self.logits.rounding(activations, logits)
         else:
             assert self.uniform is not None
             batch: Any = _graphs.TensorBatch(activations, context, logits.clone(), self.uniform)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from senn_fast._core.devices import to_numpy
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._ops.compiled import on_a_fresh_thread
+from senn_fast._ops.compiled import custom_op, on_a_fresh_thread
 from senn_fast.conformal import _storage
 from senn_fast.conformal._label_calibration import LabelCalibration
 
@@ -39,7 +39,7 @@ class LabelSetsOp(torch.nn.Module):
         return _label_sets(activations, list(context), self.thresholds, self.key)
 
 
-@torch.library.custom_op("senn_fast::label_sets", mutates_args=())
+@custom_op("label_sets")
 def _label_sets(activations: Tensor, context: list[Tensor], thresholds: Tensor, key: str) -> Tensor:
     if key not in _TARGETS:
         raise ValueError(

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,6 +172,26 @@ def test_a_saved_program_runs_once_its_calibration_is_loaded(tmp_path, monkeypat
     assert torch.equal(served(rows), cp.predict(rows).labels)
 
 
+@pytest.mark.parametrize(
+    ("name", "head", "digest"),
+    [
+        ("v1-adaptive", None, "bfeb86d644cb2a13ea297158d706111e"),
+        ("v2-classifier", None, "1e9df23841895ce6f5ce6102935d69b2"),
+        ("v2-per-row", None, "47935c54d0a118d3a4d2e2df0a179d43"),
+        ("v2-gradient-free", lambda rows: np.sin(rows[:, :5]), "41b37573cac4500bf77bb436abe98255"),
+    ],
+)
+def test_an_earlier_file_keeps_the_key_that_its_programs_hold(name, head, digest):
+    path = Path(__file__).parents[1] / "saved" / f"{name}.safetensors"
+    assert sf.ConformalPredictor.load(path, head).as_module().labels.key.startswith(digest)
+
+
+@pytest.mark.parametrize("name", ["radius", "autograd", "deep", "tree"])
+def test_a_saved_module_holds_no_calibration_row(name):
+    torch.save(calibrated(name).as_module(), stored := io.BytesIO())
+    assert not any(row.tobytes() in stored.getvalue() for row in (*ROWS[HELD], *THETA[HELD]))
+
+
 @pytest.mark.parametrize("name", ["lac", "radius"])
 def test_a_bad_row_gets_full_sets_and_another_width_raises(name):
     module, rows = calibrated(name).as_module(), inputs(NEW)[0]
@@ -191,6 +212,29 @@ def test_rows_that_tie_with_the_threshold_stay_covered():
         assert np.array_equal(
             cp.as_module(alpha)(torch.tensor(rows)), cp.predict(rows, alpha=alpha).labels
         )
+
+
+@pytest.mark.parametrize("rule", ["lac", "aps", "raps", "saps", "logit_gap"])
+@pytest.mark.parametrize(("scale", "offset"), [(100, 0), (1, 2020)])
+def test_large_logits_or_terms_lose_no_member(rule, scale, offset):
+    weight = ROWS[:5]
+    head = sf.Head([weight], [-offset * weight.sum(1)])
+    rows, labels = scale * ROWS[:60].repeat(8, 0) + offset, LABELS[:60].repeat(8)
+    cp = sf.ConformalPredictor(head, label_rule=rule, random_state=0).calibrate(rows, labels=labels)
+    for alpha in 0.02, 0.3, 0.6:
+        found = cp.as_module(alpha)(torch.tensor(rows)).numpy()
+        assert (found >= cp.predict(rows, alpha=alpha).labels).all()
+
+
+@pytest.mark.parametrize("name", ["lac", "deep"])
+def test_autocast_and_casts_change_no_set(name):
+    module, rows = calibrated(name).as_module(), torch.tensor(ROWS)
+    expected = module(rows)
+    program = torch.export.export(module, (rows,)).module()
+    with torch.autocast("cpu"):
+        results = [module(rows), program(rows)]
+    for sets in *results, nn.Sequential(module).bfloat16()(rows):
+        assert all(map(torch.equal, sets, expected))
 
 
 def test_the_hash_is_that_of_predict_for_every_kind_of_float():

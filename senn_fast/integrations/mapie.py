@@ -21,6 +21,9 @@ with needs_extra("mapie"):
 
 __all__ = ["HeadClassifier", "RadiusScore"]
 
+_TIE = 1e-4
+"""Logits this close may be ranked either way in float32."""
+
 
 class HeadClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A trained head as a fitted scikit-learn classifier of activations, into 0, 1, ...
@@ -62,7 +65,7 @@ class HeadClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 class RadiusScore(LACConformityScore):  # type: ignore[misc]
-    """``label_radius`` as the ``conformity_score`` of a ``SplitConformalClassifier``.
+    """``label_radius`` as the ``conformity_score`` of MAPIE's split or conditional classifier.
 
     The head is MAPIE's estimator: a ``HeadClassifier`` or a linear classifier of scikit-learn's,
     alone or as a pipeline's last step. The arguments are those of ``label_radius``. It derives from
@@ -76,30 +79,47 @@ class RadiusScore(LACConformityScore):  # type: ignore[misc]
         self._options = ball, method, backend
         self._columns: Names = None
 
+    def set_ref_predictor(self, predictor: Any) -> None:
+        """Take the head. MAPIE does not say later which of its classifiers is calling."""
+        if predictor.cv != "prefit":
+            raise ValueError("RadiusScore needs one trained head: use SplitConformalClassifier")
+        earlier = getattr(self, "predictor", predictor)
+        if earlier.single_estimator_ is not predictor.single_estimator_:
+            raise ValueError(
+                "this RadiusScore already serves another estimator, whose sets would now come from "
+                "this one's head. Give each classifier a RadiusScore() of its own"
+            )
+        super().set_ref_predictor(predictor)
+
     def get_conformity_scores(
         self, y: Array, y_pred: Array, y_enc: Array | None = None, **given: Any
     ) -> np.ndarray:
-        if self.predictor.cv != "prefit":
-            raise ValueError("RadiusScore needs one trained head: use SplitConformalClassifier")
         self._columns = header(given["X"])
         return self._radii(given["X"], y_enc)[:, None]
 
-    def get_sets(
-        self, X: Array, alpha_np: Array, *, conformity_scores: Array, **given: Any
-    ) -> np.ndarray:
+    def get_predictions(self, X: Array, alpha_np: Array, *_: Any, **given: Any) -> np.ndarray:
+        """Return every label's radius, which MAPIE hands on in place of the probabilities."""
         check_columns(header(X), self._columns, "X", "those at conformalize", same_input=True)
+        return self._radii(X, None)
+
+    def get_conformity_score_quantiles(
+        self, conformity_scores: Array, alpha_np: Array, *_: Any, **given: Any
+    ) -> np.ndarray:
         scores = conformity_scores.ravel()
-        self.quantiles_ = np.array([conformal_quantile(scores, alpha) for alpha in alpha_np])
-        return self._radii(X, None)[..., None] <= self.quantiles_
+        return np.array([conformal_quantile(scores, alpha) for alpha in alpha_np])
+
+    def get_prediction_sets(self, y_pred_proba: Array, *_: Any, **given: Any) -> np.ndarray:
+        # Most radii are 0, and the conditional classifier's solver may end just below that.
+        return np.asarray(y_pred_proba[..., None] <= np.maximum(self.quantiles_, 0))
 
     def _radii(self, X: Array, labels: Array | None) -> np.ndarray:
         estimator = self.predictor.single_estimator_
         while isinstance(estimator, Pipeline):
             X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
-        return real_array(Radii(_head_of(estimator), *self._options)(X, labels), "radii")
+        return real_array(Radii(_head_of(estimator, X), *self._options)(X, labels), "radii")
 
 
-def _head_of(estimator: Any) -> Any:
+def _head_of(estimator: Any, X: Array) -> Any:
     if isinstance(estimator, HeadClassifier):
         return estimator.head
     # One-against-one models, such as SVC, have coefficients for pairs of classes.
@@ -109,4 +129,15 @@ def _head_of(estimator: Any) -> Any:
             "classifier, or your head in a HeadClassifier"
         )
     weight = real_array(estimator.coef_, "the estimator's coef_")
-    return Head([weight], [np.broadcast_to(estimator.intercept_, len(weight))])
+    head = Head([weight], [np.broadcast_to(estimator.intercept_, len(weight))])
+    logits = real_array(head(X), "logits")
+    if logits.shape[1] == 1:
+        logits = np.pad(logits, ((0, 0), (1, 0)))
+    is_predicted = np.ravel(estimator.predict(X))[:, None] == estimator.classes_
+    is_best = np.isclose(logits, logits.max(axis=1, keepdims=True), _TIE, _TIE)
+    if not (is_predicted & is_best).any(axis=1).all():
+        raise ValueError(
+            f"the {type(estimator).__name__}'s predict does not follow its coef_, through which "
+            "RadiusScore would search. Use senn_fast.ConformalPredictor, which follows predict"
+        )
+    return head

@@ -6,9 +6,12 @@ from torch import Tensor, nn
 
 from senn_fast._ball import Ball
 from senn_fast._core.extras import needs_extra
+from senn_fast.integrations._caller import caller
 from senn_fast.integrations._radii import Radii
 
 with needs_extra("torchcp"):
+    from torchcp.classification import ClassConditionalPredictor, RC3PPredictor
+    from torchcp.classification.predictor.base import BasePredictor
     from torchcp.classification.score.base import BaseScore
 
 __all__ = ["RadiusLogits", "RadiusScore"]
@@ -29,7 +32,22 @@ class RadiusScore(BaseScore):  # type: ignore[misc]
         self._radii = Radii(head, ball, method, backend)
 
     def __call__(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
+        if (predictor := caller(BasePredictor)) is not None:
+            _check_passes_activations(predictor)
         return self._radii(logits, labels)
+
+
+def _check_passes_activations(predictor: Any) -> None:
+    advice = "End the model with RadiusLogits(head), and score with LAC(score_type='identity')"
+    if isinstance(predictor, ClassConditionalPredictor | RC3PPredictor):
+        raise ValueError(
+            f"a {type(predictor).__name__} would take the activations for the classes. {advice}"
+        )
+    if predictor._logits_transformation.temperature != 1:
+        raise ValueError(
+            "TorchCP would divide the activations by its temperature, and the head would then "
+            "choose other labels. Leave the temperature at 1"
+        )
 
 
 class RadiusLogits(nn.Module):

@@ -65,3 +65,15 @@ def test_knockoffs_whose_columns_or_rows_are_in_another_order_are_refused():
         Statistic().fit(frame, frame.iloc[:, ::-1], np.arange(4))
     with pytest.raises(ValueError, match="Xk has the index of X in another order"):
         Statistic().fit(frame, frame[::-1], np.arange(4))
+
+
+def test_a_filter_that_would_void_our_parts_is_refused():
+    (x, y), groups = problem(0), 1 + np.arange(30) // 2
+    for rows, own_groups in (x[::-1], groups), (x, None):
+        with pytest.raises(ValueError, match="other rows or groups"):
+            KnockoffFilter("ols", Sampler(x, groups=groups)).forward(rows, y, groups=own_groups)
+    theirs = KnockoffFilter("ols", Sampler(pd.DataFrame(x), groups=-groups))
+    assert theirs.forward(x, y, groups=groups).shape == (15,)
+    fixed = KnockoffFilter(Statistic(), "fx", knockoff_kwargs={"method": "equicorrelated"})
+    with pytest.raises(ValueError, match="fixed-X"):
+        fixed.forward(x, y)

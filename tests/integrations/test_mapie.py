@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mapie.classification import CrossConformalClassifier, SplitConformalClassifier
+from mapie.conditional_conformal_prediction import ConditionalSplitConformalClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -47,6 +48,39 @@ def test_what_has_no_single_head_is_refused():
         conformalized(DecisionTreeClassifier().fit(ROWS, LABELS))
     with pytest.raises(ValueError, match="use SplitConformalClassifier"):
         CrossConformalClassifier(conformity_score=RadiusScore()).fit_conformalize(ROWS, LABELS)
+
+
+def test_its_conditional_classifier_compares_radii_with_its_cutoffs():
+    def one_group(rows):
+        return np.ones((len(rows), 1))
+
+    theirs = ConditionalSplitConformalClassifier(
+        one_group, HeadClassifier(HEAD, M), 0.9, RadiusScore()
+    )
+    _, sets = theirs.conformalize(ROWS[:400], LABELS[:400]).predict_set(ROWS[400:430])
+    expected = conformalized(HeadClassifier(HEAD, M)).predict_set(ROWS[400:430])[1]
+    assert (sets[..., 0] == expected[..., 0]).all()
+
+
+def test_one_score_serves_one_estimator():
+    score, estimator = RadiusScore(), HeadClassifier(HEAD, M)
+    first, second = (SplitConformalClassifier(estimator, x, score) for x in (0.9, 0.7))
+    first.conformalize(ROWS[:400], LABELS[:400])
+    second.conformalize(ROWS[400:], LABELS[400:])
+    other = SplitConformalClassifier(LogisticRegression().fit(ROWS, LABELS), 0.9, score)
+    with pytest.raises(ValueError, match="of its own"):
+        other.conformalize(ROWS, LABELS)
+    expected = conformalized(estimator).predict_set(ROWS[400:500])[1]
+    assert (first.predict_set(ROWS[400:500])[1][..., 0] == expected[..., 0]).all()
+
+
+def test_a_classifier_whose_predict_leaves_its_coefficients_is_refused():
+    class Cautious(LogisticRegression):
+        def predict(self, rows):
+            return (self.decision_function(rows) > 1).astype(int)
+
+    with pytest.raises(ValueError, match="predict does not follow its coef_"):
+        conformalized(Cautious().fit(ROWS, LABELS % 2), LABELS % 2)
 
 
 def test_columns_in_another_order_are_refused():

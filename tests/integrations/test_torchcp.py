@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 import warnings
@@ -33,18 +34,30 @@ def test_its_predictors_give_our_sets(torchcp):
     predictor.calibrate(LOADER)
     assert torch.equal(predictor.predict(ROWS[500:]).bool(), expected())
 
-    # It takes the 11 activations for 11 classes, which must not pass in silence.
-    predictor = torchcp.ClassConditionalPredictor(score, nn.Identity(), alpha=0.25, device="cpu")
-    with pytest.warns(UserWarning, match="number of scores is 0"):
-        predictor.calibrate(LOADER)
-    with pytest.raises(RuntimeError, match="must match"):
-        predictor.predict(ROWS[500:])
-
     model = sf.integrations.torchcp.RadiusLogits(HEAD, ball=BALLS["costs"])
     score = torchcp.LAC(score_type="identity")
     predictor = torchcp.ClassConditionalPredictor(score, model, alpha=0.25, device="cpu")
     predictor.calibrate(LOADER)
     assert torch.equal(predictor.predict(ROWS[500:]).bool(), expected(class_conditional=True))
+
+
+def test_predictors_that_would_misread_the_activations_are_refused(torchcp):
+    parts = sf.integrations.torchcp.RadiusScore(HEAD), nn.Identity()
+    for predictor, cause in (
+        (torchcp.ClassConditionalPredictor(*parts, device="cpu"), "activations for the classes"),
+        (torchcp.RC3PPredictor(*parts, device="cpu"), "activations for the classes"),
+        (torchcp.SplitPredictor(*parts, temperature=2, device="cpu"), "temperature at 1"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            predictor.calibrate(LOADER)
+
+
+@pytest.mark.usefixtures("torchcp")
+def test_a_score_follows_a_head_that_is_trained_after_it_was_made():
+    head = copy.deepcopy(HEAD)
+    score = sf.integrations.torchcp.RadiusScore(head)
+    head[-1].weight.data.neg_()
+    assert torch.equal(score(ROWS[:20]), sf.label_radius(head, ROWS[:20]))
 
 
 def test_a_missing_extra_is_named():

@@ -66,6 +66,7 @@ def collect(
         outputs = _call(model, inputs, device)
         activations, *context, logits = recorder.take()
         _check_head_is_last(outputs, logits, activations)
+        _check_labels_follow_head(unwrapped(outputs), logits)
         if len(batch) == 3 and (names := header(batch[1])):
             check_columns(names, recorder.names, "the loader's concepts", "the activations")
             headers.append(names)
@@ -236,6 +237,25 @@ def _check_head_is_last(outputs: Any, logits: Tensor, activations: Tensor) -> No
         raise ValueError(
             "the model's output is not its head's, so it goes on after the head: with another "
             "layer, a scale or an added term. Pass as head= a submodule that holds all of that"
+        )
+
+
+def _check_labels_follow_head(outputs: Any, logits: Tensor) -> None:
+    """Raise if the model returns labels alone, and they are not those that its head ranks first."""
+    if not isinstance(outputs, Tensor) or outputs.is_floating_point():
+        return
+    own, labels = to_numpy(logits).reshape(len(logits), -1), to_numpy(outputs).ravel()
+    if len(labels) != len(own) or not np.isfinite(own).all():
+        return
+    if own.shape[1] == 1:  # a logit, or a probability
+        is_probability = ((own >= 0) & (own <= 1)).all() and not labels.all()
+        own = np.hstack([np.full_like(own, 0.5 if is_probability else 0), own])
+    is_chosen = labels[:, None] == np.arange(own.shape[1])
+    if not (is_chosen & (own == own.max(axis=1, keepdims=True))).any(axis=1).all():
+        raise ValueError(
+            "the model's labels are not those that its head ranks first, so it goes on after the "
+            "head: with a threshold, a prior or other numbers for the labels. Pass as head= a "
+            "submodule that holds all of that"
         )
 
 

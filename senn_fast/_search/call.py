@@ -45,7 +45,7 @@ def _checked(head: Any, rows: Activations, ball: Ball | None) -> tuple[BaseHead,
     captured, ball = capture_for(head, rows), as_ball(ball)
     check_ball_names(ball, rows.columns or captured.columns or rows.header, "activations")
     if captured.link or ball.space == "probability":
-        rows.warn_if_probabilities()
+        rows.check_not_probabilities()
     return captured, ball
 
 

@@ -15,7 +15,7 @@ from senn_fast.jobs._formats.arrays import framework_for
 from senn_fast.jobs._formats.table import reading
 from senn_fast.jobs._report import LOGGER
 
-_WANTED = re.compile(r"[wb]\d+|sigmoid|concept_names|label_names", re.IGNORECASE)
+_WANTED = re.compile(r"[wb]\d+|sigmoid|activation|concept_names|label_names", re.IGNORECASE)
 _PARAMETER = re.compile(r"(.*\.)?(weight|bias)")
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _ADVICE = "Pass any other head as package.module:factory"
@@ -51,6 +51,10 @@ def read_head(path: Path, sigmoid: bool | None = None, relu: bool = False) -> He
             if sigmoid not in (None, _FLAGS[flag]):
                 raise ValueError(f"its sigmoid is {flag}, but the job was told otherwise")
             sigmoid = _FLAGS[flag]
+        if "activation" in arrays:
+            if (name := np.ravel(arrays["activation"]).astype(str)[0].lower()) != "relu":
+                raise ValueError(f"its activation is {name!r}, where a file's is ReLU. {_ADVICE}")
+            relu = True
         if "w0" not in arrays and any(key.endswith("weight") for key in arrays):
             layers = _layers_of_state_dict(keys, arrays)
             _check_steps_are_known(layers, sigmoid, relu)
@@ -123,9 +127,8 @@ def _arrays(path: Path) -> tuple[list[str], dict[str, np.ndarray]]:
             return list(archive), {k.lower(): archive[k] for k in archive if _is_wanted(k)}
     with safetensors.safe_open(path, "numpy") as file:
         dtypes = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
-        arrays = {
-            k.lower(): np.array(x) for k, x in (file.metadata() or {}).items() if k == "sigmoid"
-        }
+        metadata = file.metadata() or {}
+    arrays = {key: np.array(metadata[key]) for key in ("sigmoid", "activation") if key in metadata}
     for key in filter(_is_wanted, dtypes):
         with safetensors.safe_open(path, framework_for(dtypes[key])) as file:
             arrays[key.lower()] = to_numpy(file.get_tensor(key))

@@ -114,9 +114,10 @@ def test_the_columns_that_fitted_it_are_checked_and_name_the_concepts(first):
     model = make_pipeline(first, LogisticRegression()).fit(frame[TRAIN], Y[TRAIN])
     predictor = sf.ConformalPredictor(model).calibrate(X[HELD], labels=Y[HELD])
     assert "concept " not in " ".join(map(predictor.predict(frame[NEW]).explain, range(20)))
-    for call in predictor.predict, lambda rows: sf.label_radius(model, rows):
-        with pytest.raises(ValueError, match="'d' in place of 'a'"):
-            call(frame[NEW].iloc[:, ::-1])
+    reversed_columns = frame[NEW].iloc[:, ::-1]
+    assert predictor.predict(reversed_columns).labels.equals(predictor.predict(frame[NEW]).labels)
+    with pytest.raises(ValueError, match="'d' in place of 'a'"):
+        sf.label_radius(model, reversed_columns)
 
 
 @pytest.mark.parametrize(

@@ -57,3 +57,11 @@ def test_any_other_is_refused(path, state, cause):
     save_file(state, path)
     with pytest.raises(ValueError, match=cause):
         read_head(path)
+
+
+def test_a_file_that_names_its_activation_is_believed(path, tmp_path):
+    save_file({"0.weight": FIRST, "2.weight": LAST}, path, {"activation": "ReLU"})
+    assert len(read_head(path).head.weights) == 2
+    np.savez(tmp_path / "head.npz", W0=FIRST, W1=LAST, activation="tanh")
+    with pytest.raises(ValueError, match="its activation is 'tanh'"):
+        read_head(tmp_path / "head.npz")

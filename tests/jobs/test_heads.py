@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from sklearn.tree import DecisionTreeClassifier
 
@@ -176,12 +177,14 @@ def test_a_job_resumes_with_its_own_head_alone(job, make, cause):
 
 def test_a_prediction_resumes_with_no_head_that_agrees_on_the_stored_rows_alone(job):
     job.head = head = factories.function()
-    stored = torch.tensor(job.activations[:16, 0])
+    calibrate(job, head=head, **LAC)
+    stored = torch.tensor(
+        safetensors.numpy.load_file("calibration.safetensors")["probe.rows"][:, 0]
+    )
 
     def other(x):
         return head(x) * (1 + ~torch.isin(x[:, :1], stored))
 
-    calibrate(job, head=head, **LAC)
     with files.stopped_after(3):
         predict(job, head=head)
     with pytest.raises(FileExistsError, match="head gave other logits"):

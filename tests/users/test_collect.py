@@ -80,3 +80,22 @@ def test_errors_leave_the_model_as_found(model, loader, head, message):
     with pytest.raises(ValueError, match=message):
         sf.collect(model, loader, head=head)
     assert all(part.training and not part._forward_hooks for part in model.modules())
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_a_model_that_returns_labels_must_choose_them_as_its_head_does(n_outputs):
+    class Chooses(nn.Module):
+        def __init__(self, prior):
+            super().__init__()
+            self.head, self.prior = nn.Identity(), prior
+
+        def forward(self, rows):
+            logits = self.head(rows).clone()
+            logits[:, 0] += self.prior
+            return logits.argmax(1) if n_outputs > 1 else logits[:, 0] > 0
+
+    rows = torch.randn(50, n_outputs, generator=torch.Generator().manual_seed(0))
+    loader = [(rows, torch.zeros(50))]
+    assert torch.equal(sf.collect(Chooses(0), loader, head="head").logits, rows)
+    with pytest.raises(ValueError, match="labels are not those that its head ranks first"):
+        sf.collect(Chooses(1), loader, head="head")

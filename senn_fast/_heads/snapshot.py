@@ -55,8 +55,9 @@ def snapshot(head: Any) -> tuple[Any, list[torch.Tensor]]:
         }
         try:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch.export's
-                function, module = copy.deepcopy((head, module), copies)
+                function, copied = copy.deepcopy((head, module), copies)
                 _copy_compiled_methods(module, copies)
+                module = copied
         except (TypeError, RuntimeError) as error:
             raise TypeError(
                 f"the head cannot be copied ({error}). Call .eval() on it and pass "
@@ -77,12 +78,13 @@ def snapshot(head: Any) -> tuple[Any, list[torch.Tensor]]:
     return function, tensors
 
 
-def _copy_compiled_methods(module: torch.nn.Module, copies: dict[int, Any]) -> None:
-    """``torch.compile(m.forward)`` is a function, so in a copy of ``m`` it still calls ``m``."""
-    for part in list(module.modules()):
-        for name, value in list(vars(part).items()):
-            if isinstance(value, FunctionType) and (method := _uncompiled(value)) is not value:
-                vars(part)[name] = copy.deepcopy(method, copies)
+def _copy_compiled_methods(original: torch.nn.Module, copies: dict[int, Any]) -> None:
+    """``torch.compile(m.forward)`` is a function, so a copy of ``m`` shares it, and calls ``m``."""
+    for part in original.modules():
+        attributes = getattr(copies.get(id(part)), "__dict__", {})  # TorchScript copies by itself
+        for name, value in vars(part).items():
+            if attributes.get(name) is value and (method := _uncompiled(value)) is not value:
+                attributes[name] = copy.deepcopy(method, copies)
 
 
 def _uncompiled(function: Any) -> Any:

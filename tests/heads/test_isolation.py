@@ -33,6 +33,8 @@ def assert_is_as_found(module, state):
 def test_a_compiled_forward_runs_on_the_copy(activation):
     module = normalised(activation)
     expected, state = calibrated(module).p_values(ROWS), copy.deepcopy(module.state_dict())
+    whole = torch.compile(module, backend="eager")
+    assert torch.equal(calibrated(whole).p_values(ROWS), expected)
     for part in module, module[1]:
         part.forward = torch.compile(part.forward, backend="eager")
     assert torch.equal(calibrated(module).p_values(ROWS), expected)

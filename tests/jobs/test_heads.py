@@ -178,9 +178,7 @@ def test_a_job_resumes_with_its_own_head_alone(job, make, cause):
 def test_a_prediction_resumes_with_no_head_that_agrees_on_the_stored_rows_alone(job):
     job.head = head = factories.function()
     calibrate(job, head=head, **LAC)
-    stored = torch.tensor(
-        safetensors.numpy.load_file("calibration.safetensors")["probe.rows"][:, 0]
-    )
+    stored = torch.tensor(safetensors.numpy.load_file("cal.safetensors")["probe.rows"][:, 0])
 
     def other(x):
         return head(x) * (1 + ~torch.isin(x[:, :1], stored))

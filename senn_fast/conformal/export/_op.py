@@ -62,6 +62,6 @@ def _label_sets(activations: Tensor, context: list[Tensor], thresholds: Tensor, 
     return on_a_fresh_thread(run, activations.device)
 
 
-@_label_sets.register_fake
+@_label_sets.register_fake  # type: ignore[untyped-decorator]
 def _(activations: Tensor, context: list[Tensor], thresholds: Tensor, key: str) -> Tensor:
     return activations.new_empty(activations.shape[0], thresholds.shape[0], dtype=torch.bool)

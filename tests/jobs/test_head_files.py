@@ -20,7 +20,8 @@ def path(tmp_path):
 def test_the_flags_name_the_steps(path, tmp_path, capsys):
     save_file({"1.weight": FIRST, "10.weight": LAST}, path)
     np.save(tmp_path / "rows.npy", ROWS)
-    np.save(tmp_path / "labels.npy", np.arange(60) % 3)
+    expected = np.maximum(1 / (1 + np.exp(-ROWS)) @ FIRST.T, 0) @ LAST.T
+    np.save(tmp_path / "labels.npy", expected.argmax(1))
     command = ["calibrate", f"--head={path}", f"--out={tmp_path}/out.safetensors"]
     command += [f"--activations={tmp_path}/rows.npy", f"--labels={tmp_path}/labels.npy"]
     command += ["--label-rule=lac"]
@@ -29,7 +30,6 @@ def test_the_flags_name_the_steps(path, tmp_path, capsys):
         assert f"Pass {missing}" in capsys.readouterr().err
     assert main([*command, "--sigmoid", "--relu"]) == 0
     head = sf.ConformalPredictor.load(tmp_path / "out.safetensors").head
-    expected = np.maximum(1 / (1 + np.exp(-ROWS)) @ FIRST.T, 0) @ LAST.T
     np.testing.assert_allclose(head(ROWS), expected, atol=1e-4)
 
 

@@ -7,8 +7,8 @@ from senn_fast import __version__
 
 _INPUTS = """\
 An input is a file, a folder or a glob of files such as .npy, safetensors, Parquet or CSV,
-read in natural order. PATH:NAME chooses an array or a column. Inputs that both have ids are
-joined by id. A job that was stopped resumes when it is run again.
+read in the order given. PATH:NAME chooses an array or a column. Inputs are joined on a key that
+they share, or by position if one has none. A job that was stopped resumes when it is run again.
 
 --id-column, --sep, --decimal, --header and --encoding hold for all inputs, or for one if
 written as in --header labels=no. They may be repeated."""
@@ -87,12 +87,16 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "action": argparse.BooleanOptionalAction,
         "help": "whether the head in a file starts with a sigmoid, if the file does not say",
     },
+    "relu": {
+        "action": "store_true",
+        "help": "a ReLU stands between the layers of the head's state_dict, which it cannot say",
+    },
     "explain": {"action": "store_true", "help": "add the changes that would give each label"},
     "id-column": {
         "action": _ByInput,
         "const": _id_column,
         "metavar": "NAME",
-        "help": "the column that names the rows, or none to match them by position",
+        "help": "the column that names the rows, or several as a,b; or none to go by position",
     },
     "sep": {"action": _ByInput, "metavar": "CHAR", "help": "or tab, space, or none for one column"},
     "decimal": {"action": _ByInput, "metavar": "CHAR", "help": "a point or a comma"},
@@ -151,26 +155,26 @@ _JOBS = {
     "calibrate": (
         "calibrate concept sets and label sets on held-out rows",
         "activations out",
-        "concepts labels concept-mask context groups weights head sigmoid alpha concept-rule "
-        "label-rule class-conditional concept-names label-names seed backend",
+        "concepts labels concept-mask context groups weights head sigmoid relu alpha "
+        "concept-rule label-rule class-conditional concept-names label-names seed backend",
         "--activations held/ --concepts c.npy --labels y.npy --head head.npz --out cal.safetensors",
     ),
     "predict": (
         "write each row's sets to a folder of Parquet files, or to a .csv file",
         "calibration activations out",
-        "context groups weights head sigmoid alpha explain backend",
+        "context groups weights head sigmoid relu alpha explain backend",
         "--calibration cal.safetensors --activations 'new/part-*.npy' --out sets",
     ),
     "evaluate": (
         "measure the coverage and size of the sets",
         "calibration activations",
-        "concepts labels concept-mask context groups weights head sigmoid alpha work backend",
+        "concepts labels concept-mask context groups weights head sigmoid relu alpha work backend",
         "--calibration cal.safetensors --activations test/ --concepts c.npy --labels y.npy",
     ),
     "monitor": (
         "watch rows for drift: name the concepts that moved, and exit with 3 on an alarm",
         "activations",
-        "reference state false-alarm calibration labels context groups head sigmoid "
+        "reference state false-alarm calibration labels context groups head sigmoid relu "
         "concept-names seed",
         "--reference held/ --activations 'new/part-*.npy' --state monitor.safetensors",
     ),
@@ -216,7 +220,7 @@ def parser() -> argparse.ArgumentParser:
         "ask",
         "ask you about concepts, to narrow each row's label set",
         "calibration activations out",
-        f"context head sigmoid alpha backend {_READING} json",
+        f"context head sigmoid relu alpha backend {_READING} json",
         f"{_ASK}\n\n{_INPUTS}\n\nexample:\n"
         "  senn-fast ask --calibration asker.safetensors --activations new.csv --out answers",
     )

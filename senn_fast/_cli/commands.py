@@ -1,14 +1,16 @@
 """Each command returns its result for ``--json``, and the same in words."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from senn_fast import jobs
-from senn_fast.jobs._formats.records import lines_of, opened
 from senn_fast.jobs._formats.table import reading
 
 _Outcome: TypeAlias = tuple[Any, str]
+
+_NUMBERED_NAME = re.compile(r"([0-9]{1,9})[\s,;:]+(.+)")
 
 
 def demo() -> _Outcome:
@@ -31,7 +33,7 @@ def _with_names(options: dict[str, Any]) -> dict[str, Any]:
         names = options.get(f"{noun}_names", ())
         if len(names) == 1 and (path := Path(names[0])).is_file():
             encoding = options.get("encoding", {}).get(f"{noun}s")
-            options[f"{noun}_names"] = _lines(path, encoding)
+            options[f"{noun}_names"] = _names_in(path, encoding)
     return options
 
 
@@ -72,9 +74,18 @@ def ask(**options: Any) -> _Outcome:
     )
 
 
-def _lines(path: Path, encoding: str | None) -> list[str]:
+def _names_in(path: Path, encoding: str | None) -> list[str]:
+    """Return a file's lines. If they are numbered, as in CUB's ``classes.txt``, their rest."""
+    from senn_fast.jobs._formats.records import opened
+
     with reading(path), opened(path, encoding) as file:
-        return [line.strip() for line in lines_of(file) if line.strip()]
+        lines = [line.strip() for line in file.read().removeprefix("\ufeff").split("\n")]
+    lines = list(filter(None, lines))
+    numbered = {int(x[1]): x[2] for x in map(_NUMBERED_NAME.fullmatch, lines) if x}
+    for first in 0, 1:
+        if sorted(numbered) == list(range(first, first + len(lines))):
+            return [name for _, name in sorted(numbered.items())]
+    return lines
 
 
 def _rows(report: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ from senn_fast.conformal.interactive import _storage
 from senn_fast.conformal.interactive._answers import ABSENT, CANNOT_TELL, NOT_ASKED, PRESENT
 from senn_fast.conformal.interactive._calibration import InteractiveCalibration
 from senn_fast.conformal.interactive._dialogue import Dialogue
-from senn_fast.jobs import _sets_csv, _workspace
+from senn_fast.jobs import _sets_csv, _truth, _workspace
 from senn_fast.jobs._answer_log import AnswerLog
 from senn_fast.jobs._formats.options import options_by_input
 from senn_fast.jobs._given_head import GivenHead
@@ -142,10 +142,10 @@ def interview(
     alpha = options.miscoverage(own_alpha if alpha is None else alpha)
     backend = options.choice(backend, "backend", _kernels.NAMES)
     paths = {"activations": activations, **side_paths(context, None, None)}
-    names = {"concepts": saved.base.concept_names or ()}
+    names = _truth.expected_names(saved.base)
     with started(out, paths, names, options_by_input(**reading), None, None) as (inputs, _):
         folder = _workspace.destination(out, inputs, calibration, head)
-        inputs.match_context(saved.base.label_target().probe.context)
+        _truth.match_inputs(inputs, saved.base)
         rows = _all_rows(inputs)
         with inputs.shard(0, 0, rows.n_rows).locating_errors(0):
             start = functools.partial(Dialogue, saved, saved.base.check_input(rows), alpha, backend)

@@ -17,7 +17,7 @@ from senn_fast.jobs._runners import Runner
 from senn_fast.jobs._source import PathLike, local_path
 from senn_fast.jobs._survey import Survey
 from senn_fast.jobs._thresholds import thresholds_for
-from senn_fast.jobs._truth import check_not_intervals
+from senn_fast.jobs._truth import check_not_intervals, expected_names, match_inputs
 from senn_fast.jobs._workspace import calibration_digest
 
 
@@ -73,13 +73,12 @@ class SavedCalibration(NamedTuple):
     def names(self) -> dict[str, Names]:
         """The names that each input's values may use."""
         groups = tuple(group for group in self._groups() if isinstance(group, str))
-        return {**{name: own or () for name, own in self.whole.names.items()}, "groups": groups}
+        return expected_names(self.whole) | {"groups": groups}
 
     def freeze(self, inputs: Inputs, tasks: Runner, *, runs_head: bool) -> FrozenPredictor:
         """Check the inputs, find their thresholds, and settle on one backend for all workers."""
         whole, calibrator = self.whole, self.whole.calibrator
-        if whole.labels:
-            inputs.match_context(whole.labels.probe.context)
+        match_inputs(inputs, whole)
         if inputs.activations.n_rows:
             first_rows = inputs.first_rows()
             with inputs.locating_errors_in_first_rows():

@@ -1,167 +1,254 @@
-"""The ids of an input's rows, and what they say about how two inputs' rows pair up."""
+"""The possible keys of an input's rows, across all its files, and how ids are compared."""
 
-import operator
+import functools
+import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
-from senn_fast._core.warn import warn
 from senn_fast.jobs._formats import cells
-from senn_fast.jobs._formats.table import Table, reading
-from senn_fast.jobs._join import Join
-from senn_fast.jobs._runners import Runner
+from senn_fast.jobs._formats.cells import as_text
+from senn_fast.jobs._formats.table import Key, Table, regrouped, rows_per_chunk
 from senn_fast.jobs._source import Source
 
-_IDS_COMPARED = 1000
+__all__ = ["Keys", "RowIds", "as_text"]
+
+_UUID = r"[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}"
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.\d*?)?0*")
+_MAY_BE_RESPELLED = (
+    rf"[^ -~]|^(\+\d.*|-?0\d+|[\d.,-]+[.,]0*|[\d.]+e\+\d\d|.{{10}}[ T]\d\d:.*|{_UUID})$"
+)
 
 
-class RowIds(NamedTuple):
-    """The ids in all the files of one input.
+@dataclass(frozen=True)
+class RowIds:
+    """One key of an input, or several that name its rows together.
 
     Attributes:
-        name: their column's, or ``""``.
-        are_integers: whether all are integers, as they are written.
-        count_from: if in each file they only count the rows, the numbers at which they start.
+        places: for each key, how each of the input's tables has it.
     """
 
-    source: Source
-    name: str
-    are_integers: bool
-    count_from: frozenset[int] | None
+    of: Source
+    places: tuple[tuple[Key, ...], ...]
 
     @classmethod
-    def of(cls, source: Source, tasks: Runner) -> "RowIds | None":
-        tables = [table for table in source.tables if table.shape[0]] or source.tables[:1]
-        columns = [table.ids for table in tables if table.ids]
-        if len(columns) < len(tables):
-            if named := next((ids for ids in columns if ids.name), None):
-                lacking = next(table.path for table in tables if not table.ids)
-                warn(
-                    f"{named.table.path} has the ids {named.name!r}, but {lacking} has none, so "
-                    f"the rows of {source.name} are matched by position"
-                )
-            return None
-        facts = [found for _, found in tasks.map(_survey, None, [x.table for x in columns])]
-        firsts = [first for _, first in facts]
-        return cls(
-            Source(source.name, [ids.table for ids in columns]),
-            columns[0].name,
-            all(are_integers for are_integers, _ in facts),
-            None if None in firsts else frozenset(firsts),
-        )
+    def together(cls, parts: Sequence["RowIds"]) -> "RowIds":
+        return cls(parts[0].of, tuple(own for part in parts for own in part.places))
 
     @property
-    def are_positions(self) -> bool:
-        """Whether they are a data frame's default index, which says nothing."""
-        return not self.name and (self.count_from == frozenset({0}) or not self.source.n_rows)
+    def key(self) -> Key:
+        """The first key, as the first file that names it has it."""
+        return max(self.places[0], key=lambda key: bool(key.name))
+
+    @property
+    def name(self) -> str:
+        return "/".join(max(key.name for key in own) for own in self.places)
 
     @property
     def title(self) -> str:
         return repr(self.name) if self.name else "the index"
 
-    def keys(self) -> Iterator[str | None]:
-        """Yield each id as it is compared: ``7``, ``7.0`` and ``007`` are one id."""
-        for chunk in self.source.chunks(0, self.source.n_rows):
-            yield from map(str if chunk.dtype.kind in "iu" else _key, chunk[:, 0].tolist())
+    @property
+    def names_rows(self) -> bool:
+        return max(self.places[0], key=lambda key: len(key.first)).names_rows
 
-    def have_order_of(self, other: "RowIds") -> bool:
-        ours, theirs = self.source, other.source
-        if ours.n_rows != theirs.n_rows:
+    @property
+    def opens_distinct(self) -> bool:
+        """Whether no two of the first rows of any file have the same id."""
+        for keys in zip(*self.places, strict=True):
+            first = list(zip(*(key.first for key in keys), strict=False))
+            if len(set(first)) < len(first) or not first:
+                return False
+        return True
+
+    @functools.cached_property
+    def source(self) -> Source:
+        """The ids as one column. Those of several keys are written as ``17/2``."""
+        if len(self.places) == 1:
+            return self._columns[0]
+        by_file = zip(*(column.tables for column in self._columns), strict=True)
+        tables = [_Together(own[0].path, (own[0].shape[0], 1), False, own) for own in by_file]
+        return Source(self.of.name, tables)
+
+    @functools.cached_property
+    def are_integers(self) -> bool:
+        """Whether all are integers that are written back the same, as ``007`` is not."""
+        import pyarrow as pa
+        from pyarrow import compute
+
+        for chunk in self.source.chunks(0, self.of.n_rows):
+            text = _as_strings(chunk[:, 0])
+            try:
+                written = text.cast(pa.int64()).cast(pa.string())
+            except pa.ArrowInvalid:
+                return False
+            if text.null_count or not compute.all(compute.equal(text, written)).as_py():
+                return False
+        return True
+
+    @functools.cached_property
+    def count_rows(self) -> bool:
+        """Whether they count from 0 or 1, through all the files or afresh in each."""
+        if len(self.places) > 1 or not all(cells.count_up(key.first) for key in self.places[0]):
             return False
-        if self.name == other.name and ours.paths == theirs.paths:
-            return True
-        count_alike = self.count_from == other.count_from and len(self.count_from or ()) == 1
-        if count_alike and ours.starts == theirs.starts:
-            return True
-        return all(map(operator.eq, self.keys(), other.keys()))
+        following = 0
+        for key, start, table in zip(self.places[0], self.of.starts, self.of.tables, strict=False):
+            if not key.first or int(key.first[0]) not in (0, 1, following):
+                return False
+            following = int(key.first[0])
+            for chunk in self.source.chunks(start, start + table.shape[0]):
+                counted = _as_strings(np.arange(following, following + len(chunk)))
+                if not _comparable(chunk).equals(counted):
+                    return False
+                following += len(chunk)
+        return True
+
+    @property
+    def are_positions(self) -> bool:
+        """Whether they are a data frame's default index, which says nothing."""
+        if self.name or any(key.first[:1] and key.first[0] != "0" for key in self.places[0]):
+            return False
+        return self.count_rows or not self.of.n_rows
+
+    def comparable(self) -> Iterator[Any]:
+        """Yield the ids as they are compared, in Arrow arrays of one size. Null is missing."""
+        import pyarrow as pa
+        from pyarrow import compute
+
+        n_rows, size = self.of.n_rows, rows_per_chunk(1)
+        columns = [map(_comparable, column.chunks(0, n_rows)) for column in self._columns]
+        for found in zip(*(regrouped(own, size, pa.concat_arrays) for own in columns), strict=True):
+            parts = list(found)
+            if len(parts) > 1:
+                parts = [part.fill_null("") for part in parts]
+            yield compute.binary_join_element_wise(*parts, "\t")
+
+    @functools.cached_property
+    def _columns(self) -> list[Source]:
+        return [
+            Source(
+                self.of.name,
+                [x.key_column(key) for x, key in zip(self.of.tables, own, strict=True)],
+            )
+            for own in self.places
+        ]
 
 
-def as_text(value: Any) -> str | None:
-    """Return an id as the user wrote it, or ``None`` if it is missing."""
-    if isinstance(value, float):
-        return None if np.isnan(value) else str(int(value) if value.is_integer() else value)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return None if value is None else str(value)
+class Keys:
+    """The possible keys that all the files of an input have.
 
-
-def joined(
-    source: Source, own: RowIds, wanted: RowIds, is_chosen: bool, database: Path
-) -> tuple[Source, str]:
-    """Return an input in the order of the activations' ids, and how it was matched, in words.
-
-    Args:
-        is_chosen: whether the user has named the column of either.
+    Attributes:
+        lost: why a key that it has cannot be used, if there is one.
     """
-    if own.have_order_of(wanted):
-        return source, "the same ids in the same order"
-    # Columns of one name hold the same ids. Others may only number the rows, each in its own way.
-    is_meant = is_chosen or (bool(own.name) and own.name.casefold() == wanted.name.casefold())
-    are_as_long, by_position = source.n_rows == wanted.source.n_rows, "matched by position"
-    if not is_meant and wanted.count_from and (own.count_from or not are_as_long):
-        return source, by_position
-    join = Join.of(database, source, own.source, own.keys(), wanted.source, wanted.keys())
-    if not is_meant and are_as_long and (own.count_from or wanted.count_from):
-        if join.n_missing:
-            return source, by_position
-        counting, other = (own, wanted) if own.count_from else (wanted, own)
-        raise ValueError(
-            f"{other.source.paths[0]} has the ids of {counting.source.paths[0]} in another order, "
-            "but those may only count its rows. To join by id, name the column in both and pass "
-            "--id-column NAME; to match rows by position, pass --id-column none"
-        )
-    if not is_meant and join.n_missing == wanted.source.n_rows:
-        warn(
-            f"{own.title} in {source.paths[0]} and {wanted.title} in {wanted.source.paths[0]} have "
-            "no id in common, so their rows are matched by position. Pass --id-column none if "
-            "that is right"
-        )
-        return source, by_position
-    join.check()
-    n_others = source.n_rows - wanted.source.n_rows
-    note = "joined by id" + f", leaving out {n_others} rows of other ids" * bool(n_others)
-    return Source(source.name, [join.table()]), note
+
+    def __init__(self, source: Source) -> None:
+        tables = [table for table in source.tables if table.shape[0]] or source.tables[:1]
+        self.source = Source(source.name, tables)
+        self.columns: list[RowIds] = []
+        self.lost = next((table.lost_key for table in tables if table.lost_key), "")
+        fullest = max(tables, key=lambda table: sum(1 + bool(key.name) for key in table.keys))
+        for key in fullest.keys:
+            found = [key if table is fullest else _counterpart(key, table) for table in tables]
+            if all(found):
+                self.columns.append(RowIds(self.source, (tuple(filter(None, found)),)))
+            elif key.names_rows and (key.name or not cells.count_up(key.first)):
+                lacking = tables[found.index(None)].path
+                self.lost = f"{fullest.path} has the ids {key.name!r}, but {lacking} has not"
+
+    @property
+    def are_chosen(self) -> bool:
+        return any(ids.key.is_chosen for ids in self.columns)
+
+    def identifying(self) -> RowIds | None:
+        """Return a key that tells the rows apart, or several that do so together."""
+        real = [ids for ids in self.columns if ids.name or not ids.count_rows]
+        if naming := [ids for ids in real if ids.names_rows]:
+            return naming[0]
+        real = [ids for ids in real if all(map(_may_be_part_of_a_key, ids.key.first))]
+        if len(real) > 1 and RowIds.together(real).opens_distinct:
+            return RowIds.together(real)
+        return None
+
+    def for_output(self) -> RowIds | None:
+        """Return the ids that results carry. A name or text says more than an index."""
+        if self.are_chosen:
+            return RowIds.together(self.columns)
+
+        def rank(ids: RowIds) -> tuple[bool, bool]:
+            is_index = not ids.name and all(map(cells.is_whole, ids.key.first))
+            return is_index, not ids.key.is_titled
+
+        best = min((ids for ids in self.columns if ids.names_rows), key=rank, default=None)
+        if best and best.opens_distinct:
+            return best
+        named = [ids for ids in self.columns if ids.name]
+        if len(named) > 1 and RowIds.together(named).opens_distinct:
+            return RowIds.together(named)
+        return best
 
 
-def check_same_order(first: RowIds, other: RowIds) -> None:
-    """Raise if two inputs that are matched to the activations by position disagree on the ids."""
-    is_alike = bool(first.name) and first.name.casefold() == other.name.casefold()
-    are_comparable = is_alike or not (first.are_integers or other.are_integers)
-    if not are_comparable or other.have_order_of(first):
-        return
-    if not is_alike and set(islice(first.keys(), _IDS_COMPARED)).isdisjoint(other.keys()):
-        return
-    row, ours, theirs = next(
-        (i, x, y) for i, (x, y) in enumerate(zip(first.keys(), other.keys(), strict=True)) if x != y
-    )
-    raise ValueError(
-        f"row {row} has the id {ours!r} in {first.source.locate(row)[0]}, but {theirs!r} in "
-        f"{other.source.locate(row)[0]}, and the activations have no such ids to say which is "
-        "right. Give them ids, put both in their order, or pass --id-column none"
-    )
+@dataclass(frozen=True)
+class _Together(Table):
+    parts: tuple[Table, ...]
+
+    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        parts = [regrouped(part.chunks(start, stop), self.rows_per_chunk) for part in self.parts]
+        for chunks in zip(*parts, strict=True):
+            rows = zip(*(chunk.ravel().tolist() for chunk in chunks), strict=True)
+            yield np.array([["/".join(as_text(x) or "" for x in row)] for row in rows], object)
 
 
-def _key(value: Any) -> str | None:
-    text = unicodedata.normalize("NFC", as_text(value) or "").strip()
-    number = cells.whole_number(text)
-    return text or None if number is None else str(number)
+def _counterpart(key: Key, table: Table) -> Key | None:
+    """Return the same key in another file. One without a header has it in the same place."""
+    named = [own for own in table.keys if cells.folded(own.name) == cells.folded(key.name)]
+    placed = [own for own in named or table.keys if own.place == key.place]
+    if named:
+        return (placed or named)[0]
+    return placed[0] if placed and table.columns is None else None
 
 
-def _survey(_: None, table: Table) -> tuple[bool, int | None]:
-    """Return whether a file's ids are integers, and the first if they count up from it."""
-    offsets, row = set[int](), 0
-    with reading(table.path):
-        for chunk in table.chunks(0, table.shape[0]) if table.shape[0] else ():
-            ids = chunk.ravel()
-            if ids.dtype.kind not in "iu" or ids.max() >= 2**63:
-                text = [as_text(value) or "" for value in ids.tolist()]
-                if not all(map(cells.is_plain_integer, text)):
-                    return False, None
-                ids = np.array(text, np.int64)
-            shifts = ids.astype(np.int64) - np.arange(row, row := row + len(ids))
-            offsets |= {int(shifts.min()), int(shifts.max())}
-    return True, offsets.pop() if len(offsets) == 1 else None
+def _may_be_part_of_a_key(cell: str) -> bool:
+    return cells.is_whole(cell) or not cells.is_value(cell)
+
+
+def _as_strings(ids: np.ndarray) -> Any:
+    import pyarrow as pa
+
+    if ids.dtype.kind in "iu":
+        return pa.array(ids.astype(ids.dtype.newbyteorder("="))).cast(pa.string())
+    if ids.dtype == object and isinstance(ids[0], str):
+        return pa.array(ids, pa.string())
+    return pa.array(map(as_text, ids.tolist()), pa.string())
+
+
+def _comparable(chunk: np.ndarray) -> Any:
+    """Return ids as text in which ``7``, ``7.0`` and ``007`` are one. Few need Python for that."""
+    import pyarrow as pa
+    from pyarrow import compute
+
+    text = _as_strings(chunk[:, 0])
+    if chunk.dtype.kind in "iu":
+        return text
+    text = compute.utf8_trim_whitespace(text)
+    text = compute.if_else(compute.equal(text, ""), None, text)
+    is_odd = compute.match_substring_regex(text, _MAY_BE_RESPELLED).fill_null(False)
+    respelled = pa.array(map(_respelled, text.filter(is_odd).to_pylist()), pa.string())
+    return compute.replace_with_mask(text, is_odd, respelled)
+
+
+def _respelled(text: str) -> str:
+    if text.isdecimal() and text.isascii():
+        return text.lstrip("0") or "0"
+    if cells.is_whole(text) and len(text) < 100:
+        number = Decimal(text.replace(",", "."))
+        return str(int(number)) if number == int(number) else text
+    if time := _TIME.fullmatch(text):
+        clock = time[2] + (time[3] or "").removesuffix(".")
+        return time[1] if clock == "00:00:00" else f"{time[1]} {clock}"
+    if len(text) == 36 and text.count("-") == 4:  # a UUID
+        return text.lower()
+    return unicodedata.normalize("NFC", text)

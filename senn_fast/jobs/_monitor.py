@@ -16,7 +16,7 @@ from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
 from senn_fast.jobs._report import LOGGER, counted
 from senn_fast.jobs._runners import runner
 from senn_fast.jobs._source import PathLike, Paths, local_path
-from senn_fast.jobs._start import claimed
+from senn_fast.jobs._start import claimed, written_for
 from senn_fast.jobs._stream import Stream, checked_chunks
 
 _MOST_REFERENCE_VALUES, _FEWEST_REFERENCE_ROWS = 2**24, 6000
@@ -90,7 +90,14 @@ def monitor(
             ) from error
         if labels is not None and watcher.predictor is None:
             raise ValueError("labels need a calibration, from the monitor's first run on")
-        held = None if reference is None else Inputs(tasks, {"activations": reference}, {}, reading)
+        own, held = written_for(path), None
+        if reference is not None:
+            names = (
+                {"activations": watcher.concept_names}
+                if watcher._state is None
+                else _names(watcher)
+            )
+            held = Inputs(tasks, {"activations": reference}, names, reading, own=own)
         if watcher._state is None:
             _fit(watcher, held, seed or 0)
         elif other := _other_setting(watcher, asked, false_alarm, seed, held):
@@ -99,23 +106,24 @@ def monitor(
                 "state to start afresh"
             )
         paths = {"activations": activations, "labels": labels} | side_paths(context, groups, None)
-        inputs = Inputs(tasks, paths, _names(watcher), reading, scratch)
+        inputs = Inputs(tasks, paths, _names(watcher), reading, scratch, own=own, is_live=True)
         inputs.check_has_rows()  # or a failed export would pass as "no alarm"
         n_before = watcher.n_rows
         Stream(watcher, inputs, tasks, _names(watcher)).read(remembers=path is not None)
         if path:
             watcher.save(path)
-    names = "alarm", "n_rows", "alarm_row", "since", "moved", "suspects"
-    report = {name: getattr(watcher, name) for name in names}
+    facts = "alarm", "n_rows", "alarm_row", "since", "moved", "suspects"
+    report = {name: getattr(watcher, name) for name in facts}
     return report | {"n_new_rows": watcher.n_rows - n_before, "summary": watcher.summary()}
 
 
 def _names(watcher: DriftMonitor) -> dict[str, Any]:
     """Return the names that each input's values may use."""
+    names = {"activations": watcher._fitted().activations.expected_columns}
     if (misses := watcher._fitted().misses) is None:
-        return {}
+        return names
     groups = tuple(x for x in misses.calibration.calibrator.groups if isinstance(x, str))
-    return {"labels": misses.calibration.label_names or (), "groups": groups}
+    return names | {"labels": misses.calibration.label_names or (), "groups": groups}
 
 
 def _fit(watcher: DriftMonitor, reference: Inputs | None, seed: int) -> None:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from senn_fast._core.arrays import unless_positions
+from senn_fast._core.columns import Names, folded
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.targets import Names
-from senn_fast.jobs._formats.cells import folded
+from senn_fast.jobs._formats.cells import NOT_AVAILABLE
 from senn_fast.jobs._formats.table import Table, rows_per_chunk
 from senn_fast.jobs._source import Source
 
@@ -41,9 +41,12 @@ class ContextSpec(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     columns: Names
+    is_text: bool
 
     def convert(self, values: np.ndarray) -> np.ndarray:
         dtype = np.result_type(values, self.dtype)  # a missing integer stays NaN
+        if self.is_text and self.dtype.kind == "f":
+            dtype = self.dtype
         return values.astype(dtype, copy=False).reshape(len(values), *self.shape)
 
 
@@ -149,16 +152,22 @@ class RowReader:
 
 
 def _match_case(values: np.ndarray | None, names: Names) -> np.ndarray | None:
-    """Return concepts or labels with their names in the case and spacing of ``names``."""
+    """Return concepts or labels with their names in the case and spacing of ``names``.
+
+    A mark such as ``NA`` that is none of them is ``None``.
+    """
     if values is None or values.dtype.kind not in "OU":
         return values
     spellings = {folded(name): name for name in names or ()}
+    absent = NOT_AVAILABLE - set(spellings) if names else set()
     if len(spellings) < len(set(names or ())):
         spellings = {}
 
     @functools.lru_cache(maxsize=None, typed=True)
     def matched(name: Any) -> Any:
-        return spellings.get(folded(name), name) if isinstance(name, str) else name
+        if not isinstance(name, str):
+            return name
+        return None if folded(name) in absent else spellings.get(folded(name), name)
 
     return np.vectorize(matched, [object])(values.astype(object))
 

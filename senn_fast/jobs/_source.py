@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,28 +14,52 @@ import numpy as np
 
 from senn_fast._core.arrays import unless_positions
 from senn_fast._core.columns import check_columns
-from senn_fast._core.warn import warn
-from senn_fast.jobs._formats import READERS
+from senn_fast.jobs._formats import READERS, reader_of
 from senn_fast.jobs._formats.table import Table, reading
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
+_NOTES = re.compile(r"(read.?me|licen[cs]e|notice|copying|changelog|notes?)\b.*", re.IGNORECASE)
 
-def find_files(given: Paths, name: str) -> list[Path]:
-    """Return the files that paths, folders or globs stand for, in natural order."""
+
+def find_files(given: Paths, name: str, own: Collection[Path] = ()) -> list[Path]:
+    """Return the files that paths stand for, as listed. A folder or a glob is in natural order.
+
+    Args:
+        own: what the job itself writes, which is no part of a folder or a glob.
+    """
     entries = [given] if isinstance(given, str | os.PathLike) else given
     if hasattr(entries, "shape") or not isinstance(entries, Iterable):
         raise TypeError(f"{name} must be a file, a folder or a glob, got {type(given).__name__}")
     found: list[Path] = []
     for path in map(local_path, entries):
-        files = {file.absolute() for match in _matches(path) for file in _files_in(match)}
+        files = [path] if path.is_file() else _files_in(_matches(path), own)
         if not files:
             raise FileNotFoundError(f"{name}: no data file is at {path}")
-        found += files
+        found += sorted({file.absolute() for file in files}, key=_natural_order)
     if len(set(found)) < len(found) or not found:
         raise ValueError(f"{name} must name one file or more, and each only once")
-    return sorted(found, key=_natural_order)
+    return found
+
+
+def may_be_in_other_orders(ours: list[Path], theirs: list[Path]) -> bool:
+    """Whether two inputs' files seem to be parts that correspond, but are not listed alike.
+
+    A shell lists ``part-10`` before ``part-2``, and Python's ``glob`` lists them in any order.
+    """
+    our_stems, their_stems = ([_stem(path).name for path in paths] for paths in (ours, theirs))
+    if sorted(our_stems) == sorted(their_stems) and len(set(our_stems)) > 1:
+        return our_stems != their_stems
+    return _order_of_parts(ours) != _order_of_parts(theirs)
+
+
+def _order_of_parts(paths: list[Path]) -> list[int] | None:
+    """Return the order of files that differ only in their numbers, unless it is the natural one."""
+    order = sorted(range(len(paths)), key=lambda index: _natural_order(paths[index]))
+    if len(set(map(_without_numbers, paths))) > 1 or order == list(range(len(paths))):
+        return None
+    return order
 
 
 def local_path(given: PathLike) -> Path:
@@ -69,7 +93,9 @@ def split_key(given: Paths, name: str) -> tuple[Paths, str | None]:
 
 def context_hint(name: str) -> str:
     """Return a hint for users who pass several context arrays as the files of one."""
-    return ". For several arrays, repeat --context, or pass a tuple" * name.startswith("context")
+    if name.startswith("context"):
+        return ". For several arrays, repeat --context, or pass a tuple"
+    return ""
 
 
 def _matches(entry: PathLike) -> list[Path]:
@@ -77,15 +103,53 @@ def _matches(entry: PathLike) -> list[Path]:
     return [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
 
 
-def _files_in(path: Path) -> list[Path]:
-    """List the data files under a path: not hidden ones, ``_SUCCESS`` or ``README.txt``."""
-    if not path.is_dir():
-        return [path]
-    entries = [entry for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
-    files = [file for entry in entries for file in _files_in(entry)]
-    suffixes = {file.suffix.lower() for file in files}
-    wanted = suffixes & set(READERS) - {".txt"} or {".txt"}
-    return [file for file in files if file.suffix.lower() in wanted]
+def _files_in(matches: list[Path], own: Collection[Path]) -> list[Path]:
+    files = []
+    for path in matches:
+        if path.is_dir():
+            files += _parts_among(_all_files(path))
+        else:
+            files.append(path)
+    if own:
+        files = [file for file in files if not any(map(file.resolve().is_relative_to, own))]
+    return files
+
+
+def _all_files(folder: Path) -> list[Path]:
+    """List the files under a folder, but not hidden ones or such as ``_SUCCESS``."""
+    files = []
+    for entry in folder.iterdir():
+        if not entry.name.startswith((".", "_", "~$")):
+            files += _all_files(entry) if entry.is_dir() else [entry]
+    return files
+
+
+def _parts_among(files: list[Path]) -> list[Path]:
+    """Leave out notes and other programs' files. Raise if one of those seems to be a part."""
+    parts = {file for file in files if reader_of(file) and not _NOTES.fullmatch(file.name)}
+    stems, patterns = set(map(_stem, parts)), set(map(_without_numbers, parts))
+    for file in files:
+        if file in parts:
+            if file.with_suffix("") in parts:
+                raise ValueError(f"{file} may be a copy of {file.stem}. Remove one, or use a glob")
+            continue
+        wraps_data = file.with_suffix("").suffix.lower() in READERS and file.suffix != ".partial"
+        is_checksum = file.suffix in (".crc", ".md5", ".sha256", ".lock", ".json")
+        is_numbered_alike = _without_numbers(file) in patterns and _stem(file) not in stems
+        if (wraps_data and not is_checksum) or is_numbered_alike:
+            raise ValueError(
+                f"{file} seems to be a part of its folder's rows, but is not in a format that jobs "
+                "read. Convert it, or choose the other files with a glob"
+            )
+    return list(parts)
+
+
+def _stem(path: Path) -> Path:
+    return path.with_name(path.name.partition(".")[0])
+
+
+def _without_numbers(path: Path) -> str:
+    return re.sub(r"\d+", "", str(_stem(path)))
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
@@ -118,9 +182,6 @@ class Source:
             if named and _width(table) > 1:
                 paths = str(table.path), str(named.path)
                 check_columns(table.columns, named.columns, *paths, same_input=True)
-        for table in tables:
-            for message in table.warnings:
-                warn(f"{table.path}: {message}")
         return cls(name, tables)
 
     @property
@@ -145,6 +206,9 @@ class Source:
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(table.path for table in self.tables))
 
+    def without_keys(self) -> "Source":
+        return Source(self.name, [table.without_keys() for table in self.tables])
+
     def part(self, start: int, stop: int) -> "Source":
         """Return the tables that hold these rows."""
         first, last = self._table_of(start), self._table_of(stop - 1)
@@ -155,7 +219,8 @@ class Source:
         return self.tables[index].locate(row - self.starts[index])
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for table, first in zip(self.tables, self.starts, strict=False):
+        for index in range(max(0, self._table_of(start)), self._table_of(stop - 1) + 1):
+            table, first = self.tables[index], self.starts[index]
             row, end = max(start - first, 0), min(stop - first, table.shape[0])
             if row < end:
                 with reading(table.path):

@@ -33,7 +33,15 @@ def started(
     """Yield a job's inputs, which can be read until it ends, and the runner of its tasks."""
     mode = 0o700 if client is None else 0o777  # a cluster's workers may run as another user
     with claimed(out, mode) as scratch, runner(workers, client) as tasks:
-        yield Inputs(tasks, paths, names, options, scratch), tasks
+        yield Inputs(tasks, paths, names, options, scratch, own=written_for(out)), tasks
+
+
+def written_for(out: PathLike | None) -> list[Path]:
+    """Return what a job writes that is not hidden, and so could pass for its input."""
+    if out is None:
+        return []
+    path = _workspace.resolved(out)
+    return [path, _workspace.partial_of(path)]
 
 
 @contextlib.contextmanager

@@ -41,6 +41,7 @@ class Stream:
         self, watcher: DriftMonitor, inputs: Inputs, tasks: Runner, names: Mapping[str, Names]
     ) -> None:
         state, groups = watcher._fitted(), list[Any]()
+        inputs.match_precision(state.activations.dtype)
         if state.misses:
             calibration = state.misses.calibration
             inputs.match_context(calibration.label_target().probe.context)

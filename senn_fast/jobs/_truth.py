@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from senn_fast._core.arrays import unless_positions
+from senn_fast._core.columns import Names
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.warn import warn
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.targets import Concepts
 from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal._calibration import Calibration
+from senn_fast.conformal.calibrators._split import SplitCalibrator
+from senn_fast.conformal.scores._concepts import WeightedL1
 from senn_fast.conformal.scores._interval import Interval
 from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._report import LOGGER
@@ -37,6 +41,25 @@ def paths(
         "labels": labels,
         "concept_mask": mask,
     }
+
+
+def expected_names(calibration: Calibration) -> dict[str, Names]:
+    """Return those of the activations' columns, and those that concepts and labels may use."""
+    names = {name: own or () for name, own in calibration.names.items()}
+    return names | {"activations": unless_positions(calibration.columns)}
+
+
+def match_inputs(inputs: Inputs, calibration: Calibration) -> None:
+    """Have text read in the shapes and dtypes that the calibration's rows had."""
+    if labels := calibration.labels:
+        inputs.match_context(labels.probe.context)
+        inputs.match_precision(labels.dtype)
+        return
+    concepts = calibration.concept_target()
+    shows_dtype = concepts.custom is None and not isinstance(concepts.rule, WeightedL1)
+    if shows_dtype and isinstance(concepts.calibrator, SplitCalibrator):
+        for scores in list(concepts.calibrator.scores.values())[:1]:
+            inputs.match_precision(scores.values.dtype)
 
 
 def check_not_intervals(concept_rule: Any) -> None:
@@ -70,7 +93,7 @@ def _distinct_numbers(most: int, shard: Shard) -> np.ndarray:
     found = np.empty(0, np.int64)
     for chunk in shard.sources["labels"].chunks(shard.start, shard.stop):
         if chunk.dtype.kind in "iuf":
-            found = np.union1d(found, np.unique(chunk))[:most]
+            found = np.union1d(found, chunk[~np.isnan(chunk)])[:most]
     return found
 
 

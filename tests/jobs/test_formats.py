@@ -67,7 +67,7 @@ def test_labels_in_a_csv(job, options, as_names, title):
     files.assert_same_calibration(job, label_names=NAMES)
 
 
-def test_true_concepts_as_words_in_a_table_whose_columns_must_match(job):
+def test_true_concepts_as_words_in_a_table_whose_names_choose_the_columns(job):
     names = list("abcdefghijk")
     pd.DataFrame(job.activations, columns=names).to_parquet(job.folder / "a.parquet")
     truth = pd.DataFrame(np.where(job.concepts, "TRUE", "false"), columns=names)
@@ -76,17 +76,17 @@ def test_true_concepts_as_words_in_a_table_whose_columns_must_match(job):
     calibrate(job, **paths)
     job.activations = pd.DataFrame(job.activations, columns=names)
     files.assert_same_calibration(job)
-    written(job.folder, truth[names[::-1]].to_csv())
-    with pytest.raises(ValueError, match=r"rows\.CSV.*'k' in place of 'a'"):
-        calibrate(job, **paths)
+    written(job.folder, truth[names[::-1]].assign(Age=40, Sex="F").to_csv())
+    calibrate(job, **paths)
+    files.assert_same_calibration(job)
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         (PLAIN + "1,oops,3\n", r"rows\.CSV cannot be read: row 40 has 'oops' in column 2"),
-        (PLAIN + "1,2,3,4\n", r"rows\.CSV cannot be read: .*line 42"),
-        (PLAIN + "1,2\n", r"rows\.CSV: activations has nan in row 40, concept d"),
+        (PLAIN + "1,2,3,4\n", r"rows\.CSV cannot be read: row 40 has '4' in column 4"),
+        (PLAIN + "1,2\n", r"rows\.CSV cannot be read: row 40 has 2 cells"),
         (PLAIN.encode("utf-16-le").decode(), "not UTF-8"),
     ],
 )
@@ -160,7 +160,8 @@ def test_files_come_in_natural_order_without_notes(tmp_path):
 
 def test_a_first_row_that_counts_is_data_if_a_header_stands_above_it(tmp_path):
     assert read(written(tmp_path, "a,b,c\n0,1,2\n3,1,5\n")).tolist() == [[0, 1, 2], [3, 1, 5]]
-    assert read(written(tmp_path, "Title,,\n0,1,2\n3,1,5\n")).tolist() == [[3, 1, 5]]
+    with pytest.raises(ValueError, match="may be a header or data"):
+        read(written(tmp_path, "Title,,\n0,1,2\n3,1,5\n"))
 
 
 NEW_FORMAT = """

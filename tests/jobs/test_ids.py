@@ -119,18 +119,19 @@ def test_an_index_that_only_counts_is_not_joined_on_in_silence(job, suffix):
     files.assert_same_sets(job, **LAC)
 
 
-def test_ids_of_other_kinds_are_matched_by_position_with_a_warning(job):
+def test_ids_of_other_kinds_are_refused(job):
     saved(job, "activations", IMAGES)
     saved(job, "labels", NUMBERS, title="id")
-    with pytest.warns(UserWarning, match="no id in common"):
+    with pytest.raises(ValueError, match=r"no id in common.*--id-column none"):
         calibrate(job, **LAC)
+    calibrate(job, id_column=False, **LAC)
     files.assert_same_calibration(job, **LAC)
 
 
 def test_two_orders_beside_activations_without_ids(job):
     saved(job, "concepts", IMAGES)
     saved(job, "labels", IMAGES, ORDER)
-    with pytest.raises(ValueError, match=r"row 0 has the id 'img 0.jpg' in .*concepts\.csv, but"):
+    with pytest.raises(ValueError, match=r"concepts\.csv and .* in different orders"):
         calibrate(job)
 
 
@@ -144,10 +145,7 @@ def test_the_id_column_may_have_any_name_and_place(job):
     with pytest.raises(ValueError, match=r"'specimem', but no column of that name is in .*a\.csv"):
         calibrate(job, activations=path, id_column="specimem")
     frame.set_index("specimen").to_csv(path)
-    with (
-        pytest.warns(UserWarning, match="'specimen' is read as a concept"),
-        pytest.raises(ValueError, match="12"),
-    ):
+    with pytest.raises(ValueError, match=r"may hold ids or a concept.*--id-column specimen"):
         predict(job, activations=path)
 
 

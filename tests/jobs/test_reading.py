@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import unicodedata
 from pathlib import Path
@@ -13,7 +14,6 @@ import pyarrow as pa
 import pytest
 import torch
 from pyarrow import parquet
-from safetensors.torch import save_file
 from scipy import sparse
 
 import senn_fast as sf
@@ -54,7 +54,7 @@ def test_headers(header):
 def test_a_cell_too_many_is_an_error_in_any_row(row):
     lines = BODY.splitlines()
     lines[row] += ",5.5"
-    with pytest.raises(ValueError, match=rf"line {row + 2} has '5.5' in column 5"):
+    with pytest.raises(ValueError, match=rf"row {row} has '5.5' in column 5"):
         read("\n".join(["a,b,c,d", *lines]))
 
 
@@ -82,11 +82,10 @@ def test_a_point_among_decimal_commas_is_not_taken_for_one():
         read("a;b\n" + "0,5;1,25\n" * 300 + "0,5;1.234\n")
 
 
-def test_a_line_that_could_be_data_is_left_out_with_a_warning():
-    table, values = read(f"a,b,c,d\nx,x,x,x\n{BODY}")
-    assert "'a,b,c,d' is not read as data" in table.warnings[0]
-    table, values = read(f"a,b,c,d\nx,x,x,x\n{BODY}", header=1)
-    assert (table.warnings, len(values)) == ((), 300)
+def test_two_lines_that_could_be_the_header():
+    with pytest.raises(ValueError, match=r"either 'a'.* or 'x'.*--header activations=N"):
+        read(f"a,b,c,d\nx,x,x,x\n{BODY}")
+    assert len(read(f"a,b,c,d\nx,x,x,x\n{BODY}", header=1)[1]) == 300
 
 
 @pytest.mark.parametrize("title", ["has_id", "row", "image"])
@@ -134,14 +133,14 @@ def test_numbers_with_marks_for_thousands_are_no_column_of_words():
 
 @pytest.mark.parametrize("title", ["Total", "TOTAL:", "Total (2 rows)", "Mean of all"])
 @pytest.mark.parametrize("line", ["{0},{1},{2}\n", "{1},{2},{0}\n", ",{0},{1},{2}\n"])
-def test_a_row_of_totals_gets_a_warning(title, line):
+def test_a_row_of_totals_is_refused(title, line):
     rows = ("image", "a", "b"), ("x.jpg", 1.5, 2), ("y.jpg", 2, 3), (title, 3.5, 5)
-    table, _ = read("".join(line.format(*row) for row in rows))
-    assert f"its last row, {title!r}, is read as data" in table.warnings[0]
+    with pytest.raises(ValueError, match=f"its last row, {re.escape(repr(title))}, seems to sum"):
+        read("".join(line.format(*row) for row in rows))
 
 
-def test_an_id_that_only_starts_as_a_total_does_gets_no_warning():
-    assert not read("image,a,b\nx.jpg,1.5,2\ny.jpg,2,3\ntotal.jpg,3.5,5\n")[0].warnings
+def test_an_id_that_only_starts_as_a_total_does_is_read():
+    assert len(read("image,a,b\nx.jpg,1.5,2\ny.jpg,2,3\ntotal.jpg,3.5,5\n")[1]) == 3
 
 
 def test_names_and_ids_are_found_however_their_accents_and_spaces_are_stored(job):
@@ -163,7 +162,7 @@ def test_label_names_that_are_numbers(job, path):
     accuracy = (job.head(job.activations).argmax(1) == job.labels).mean()
     assert calibrate(job, labels=path, **options)["accuracy"] == accuracy
     write(job.labels.clip(1))
-    with pytest.warns(UserWarning, match="both"):
+    with pytest.raises(ValueError, match="both"):
         calibrate(job, labels=path, **options)
 
 
@@ -211,10 +210,9 @@ def test_a_job_says_what_it_has_read(job, capsys):
     assert json.loads(output)["accuracy"] == accuracy
     assert errors.replace(f"{Path.cwd()}{os.sep}", "").splitlines() == [
         "senn-fast: activations: 600 rows of 11 columns in a.csv; header: '', 'image', 'c0', 'c1' "
-        "and 10 more; separated by ';'; decimal commas; left out above the table: 'Résumé'; left "
-        "out: 'the index', 'label'; ids: 'image'",
-        "senn-fast: labels: 600 rows of 1 column in y.csv; header: '0'; no ids; matched by "
-        "position",
+        "and 10 more; separated by ';'; decimal commas; left out above the table: 'Résumé'; not "
+        "values: 'the index', 'image', 'label'; ids: 'image'",
+        "senn-fast: labels: 600 rows of 1 column in y.csv; header: '0'; matched by position",
         f"senn-fast: the head's accuracy is {accuracy:.1%} on the 600 calibration rows",
     ]
 
@@ -301,25 +299,6 @@ def test_sparse_activations(job, form):
         matrix.data[-1] = np.nan
         with pytest.raises(ValueError, match="<in memory>: activations has nan in row 599"):
             predict(job, out="other")
-
-
-def test_a_state_dict(job):
-    arrays = {name: torch.tensor(array) for name, array in np.load(job.head_file).items()}
-    keys = {"W0": "1.weight", "b0": "1.bias", "W1": "3.weight", "b1": "3.bias"}
-    save_file(state := {key: arrays[name] for name, key in keys.items()}, "state.safetensors")
-    with pytest.raises(ValueError, match="Pass --sigmoid if that is a sigmoid"):
-        calibrate(job, head="state.safetensors")
-    flags = ["--activations=activations", "--concepts=concepts", "--labels=labels", "--sigmoid"]
-    assert main([*CALIBRATE, *flags, "--head=state.safetensors"]) == 0
-    files.assert_same_calibration(job, **LAC)
-    for other, cause in (
-        (state | {"2.running_mean": arrays["b0"].clone()}, "linear layers alone, not '2.running"),
-        ({"hidden.weight": arrays["W0"], "out.weight": arrays["W1"]}, "which layer comes first"),
-        ({"0.weight": arrays["W0"], "1.weight": arrays["W1"]}, "no ReLU between"),
-    ):
-        save_file(other, "state.safetensors")
-        with pytest.raises(ValueError, match=cause):
-            calibrate(job, head="state.safetensors", sigmoid=True)
 
 
 @pytest.mark.parametrize("name", ["calibrate", "predict", "csv", "evaluate", "select"])

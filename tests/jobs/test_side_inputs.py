@@ -161,7 +161,7 @@ def test_a_number_is_one_group_in_every_file(job):
     np.savetxt(folder / "3.txt", CODES[200:300])
     pd.DataFrame({"x": CODES[300:400]}).to_parquet(folder / "4.parquet")
     written(job, [f" 0{code} " for code in CODES[400:]], name="mixed/5.csv")
-    job.side["groups"], job.side_paths["groups"] = CODES, list(folder.iterdir())
+    job.side["groups"], job.side_paths["groups"] = CODES, folder
     check_all_jobs(job, **LAC)
 
     job.side["groups"] = np.array([*CODES[:500], *["other"] * 100])

@@ -13,7 +13,8 @@ import pytest
 from senn_fast.jobs._formats import scan, table
 from senn_fast.jobs._formats.options import ReadOptions
 from senn_fast.jobs._formats.table import InputSpec
-from senn_fast.jobs._ids import as_text
+from senn_fast.jobs._ids import Keys, as_text
+from senn_fast.jobs._source import Source
 
 WORDS = ["fur", "leg\ncolour", "has wings", 'a "b"', "x,y", "Émeu", "2020", "p;q", "size", "t|u"]
 CLASSES = ["cat", "sea lion", "hall, indoor", "hall, outdoor", "Émeu", '5" nail']
@@ -21,6 +22,11 @@ CLASSES = ["cat", "sea lion", "hall, indoor", "hall, outdoor", "Émeu", '5" nail
 
 def whole(found):
     return np.concatenate(list(found.chunks(0, found.shape[0])))
+
+
+def ids_of(found):
+    ids = Keys(Source("x", [found])).for_output()
+    return [as_text(x) for x in whole(ids.source.tables[0]).ravel().tolist()]
 
 
 def random_frame(rng):
@@ -115,8 +121,7 @@ def test_activations(tmp_path, monkeypatch, seed):
             start = rng.randrange(len(frame))
             np.testing.assert_array_equal(next(one.chunks(start, start + 1)), frame[start:][:1])
             if has_ids:
-                ids = map(as_text, whole(one.ids.table).ravel().tolist())
-                assert list(ids) == list(map(str, frame.index))
+                assert ids_of(one) == list(map(str, frame.index))
     assert n_refused <= 4
 
 
@@ -137,7 +142,7 @@ def test_labels(tmp_path, seed):
         names = rng.choice([None, tuple(CLASSES)])
         found = scan(path, InputSpec("labels", names))
         assert whole(found).tolist() == [[label] for label in labels], path.read_text()[:200]
-        assert not ids or whole(found.ids.table).ravel().tolist() == ids
+        assert not ids or ids_of(found) == ids
 
 
 PIECES = [*',,,;;\t| \n\n\n""#-.', "\r\n", "\0", "\x01", "0", "1", "0.5", "1,5", "1e9", "nan", "NA"]
@@ -159,7 +164,7 @@ def test_any_text_gives_the_rows_that_were_counted_or_an_error_of_our_own(tmp_pa
         options = ReadOptions(header=rng.choice([None, None, None, True, False, 1]))
         with our_errors_alone(path):
             found = scan(path, InputSpec(name, rng.choice([None, ("a",)]), options=options))
-            for own in filter(None, (found, found.ids and found.ids.table)):
+            for own in found, *map(found.key_column, found.keys):
                 assert not own.shape[0] or whole(own).size == np.prod(own.shape)
             n_read += 1
     assert n_read > 150

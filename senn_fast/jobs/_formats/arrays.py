@@ -1,6 +1,5 @@
 """NumPy's two formats, and safetensors. Nothing is unpickled."""
 
-import contextlib
 import math
 import zipfile
 from collections.abc import Callable, Iterator
@@ -14,9 +13,9 @@ from numpy.lib import format as npy
 
 from senn_fast._core.arrays import is_double
 from senn_fast._core.devices import to_numpy
-from senn_fast.jobs._formats.columns import choose_array
+from senn_fast.jobs._formats import cells, columns
 from senn_fast.jobs._formats.sparse import SparseNpz
-from senn_fast.jobs._formats.table import Ids, InputSpec, Table
+from senn_fast.jobs._formats.table import InputSpec, Key, Table
 
 
 def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -47,7 +46,15 @@ class Npy(Table):
 
 
 @dataclass(frozen=True)
-class Npz(Table):
+class _InArchive(Table):
+    """One of several arrays in a file. The place of a key is its own table."""
+
+    def key_column(self, key: Key) -> Table:
+        return key.place
+
+
+@dataclass(frozen=True)
+class Npz(_InArchive):
     member: str
 
     @classmethod
@@ -62,7 +69,7 @@ class Npz(Table):
                     shape, _, dtype = _header(file, info.file_size)
                 return cls(path, shape, is_double(dtype), info.filename, seek_rows=())
 
-            return _with_ids(array, list(members), spec)
+            return _with_keys(array, list(members), spec)
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as file:
@@ -79,7 +86,7 @@ class Npz(Table):
 
 
 @dataclass(frozen=True)
-class Safetensors(Table):
+class Safetensors(_InArchive):
     key: str
     framework: str
 
@@ -91,7 +98,7 @@ class Safetensors(Table):
                 shape, dtype = file.get_slice(key).get_shape(), file.get_slice(key).get_dtype()
                 return cls(path, tuple(shape), dtype == "F64", key, framework_for(dtype))
 
-            return _with_ids(array, list(file.keys()), spec)
+            return _with_keys(array, list(file.keys()), spec)
 
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for rows in self._chunk_slices(start, stop):
@@ -99,16 +106,43 @@ class Safetensors(Table):
                 yield to_numpy(file.get_slice(self.key)[rows])
 
 
-def _with_ids(array: Callable[[str], Table], keys: list[str], spec: InputSpec) -> Table:
-    """Return an archive's array for an input, with the ids that stand beside it."""
-    key, id_key = choose_array(keys, spec)
-    table = replace(array(key), notes=(f"array {key!r}",) * (len(keys) > 1))
-    if id_key is None:
+def _with_keys(array: Callable[[str], Table], names: list[str], spec: InputSpec) -> Table:
+    """Return an archive's array for an input. Any other that has one cell a row may be a key."""
+    if len(names) == 1:
+        return array(columns.choose_array(names, (), spec))
+    vectors, lost = dict[str, Table](), []
+    for name in (name for name in names if not columns.is_role(name)):
+        try:
+            found = array(name)
+        except ValueError:
+            lost.append(name)
+            continue
+        if found.shape and math.prod(found.shape[1:]) == 1:
+            vectors[name] = found
+    chosen = [names[i] for i in columns.chosen_keys(names, spec)]
+    keys = {x: columns.key_of(x, own, _first_cells(own), x in chosen) for x, own in vectors.items()}
+    not_values = lost + [name for name, key in keys.items() if _holds_no_values(key, spec)]
+    own = columns.choose_array(names, not_values, spec)
+    table = replace(array(own), notes=(f"array {own!r}",))
+    if spec.options.id_column is False:
         return table
-    with contextlib.suppress(ValueError):  # an array that is no column of ids need not be read
-        if (ids := array(id_key)).shape in (table.shape[:1], (*table.shape[:1], 1)):
-            return replace(table, ids=Ids(ids, id_key, id_key == spec.options.id_column))
-    return replace(table, notes=(*table.notes, f"left out: {id_key!r}, not one plain id a row"))
+    usable = [x for x in chosen or keys if x in keys and x not in (own, *spec.side_columns)]
+    usable = [x for x in usable if vectors[x].shape[:1] == table.shape[:1]]
+    if lost and not usable:
+        why = f"{lost[0]!r} in {table.path} holds Python objects, which are never unpickled"
+        return replace(table, lost_key=f"{why}. Save ids with .astype(str)")
+    return replace(table, keys=tuple(keys[name] for name in usable))
+
+
+def _holds_no_values(key: Key, spec: InputSpec) -> bool:
+    if key.is_titled or not key.name or cells.folded(key.name) in spec.shared_keys:
+        return True
+    return key.names_rows and (spec.name == "activations" or cells.holds_text(key.first))
+
+
+def _first_cells(table: Table) -> list[str]:
+    chunks = table.chunks(0, min(table.shape[0], columns.ROWS_SAMPLED))
+    return [cells.as_text(value) or "" for chunk in chunks for value in chunk.ravel().tolist()]
 
 
 def framework_for(dtype: str) -> str:

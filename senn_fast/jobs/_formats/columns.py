@@ -1,15 +1,16 @@
-"""Which columns of a table, or arrays of an archive, hold an input and which its ids.
+"""Which columns of a table hold an input's values. Every other column is a possible key.
 
 CSV and Parquet share this, so that one table gives one result from both.
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-from senn_fast._inputs.targets import Names
+from senn_fast._core.columns import positions_by_name
 from senn_fast.jobs._formats import cells
-from senn_fast.jobs._formats.table import SIDE_INPUTS, InputSpec
+from senn_fast.jobs._formats.options import INPUTS
+from senn_fast.jobs._formats.table import SIDE_INPUTS, InputSpec, Key
 
 ROWS_SAMPLED = 200
 FEWEST_ROWS_TO_TELL = 8
@@ -18,10 +19,11 @@ FEWEST_ROWS_TO_TELL = 8
 _NO_NAME = re.compile(
     r"|unnamed: ?0(\.\d)?|index|idx|level_\d|row(_nr)?|\.\.\.1|__index_level_\d+__", re.IGNORECASE
 )
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?ids?)|.*[a-z]I[dD]")
-_FILE_NAME = re.compile(r"(image|img|file|path)s?([ _.]?(name|path|file)s?)?", re.IGNORECASE)
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?ids?|(image|img|file|path)s?([ _.]?(name|path|file)s?)?)|.*[a-z]I[dD]"
+)
 _TARGET_NAME = re.compile(r"(labels?|concepts?|class|target|name|x|y|v1)", re.IGNORECASE)
-_BINARY = {"0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false"}
+_BINARY = {"", "0", "1", "-1", "0.0", "1.0", "-1.0"}
 
 
 class Sample(NamedTuple):
@@ -29,95 +31,135 @@ class Sample(NamedTuple):
 
     Attributes:
         header: their names, or ``None``.
-        column: gives one's first cells, as text.
-        text: those that hold text.
+        columns: the first cells of each, as text. Those of floats may be left out.
+        text: the columns that hold no numbers.
         frame_index: those that the file itself marks as a data frame's index.
     """
 
-    width: int
     header: Sequence[str] | None
-    column: Callable[[int], list[str]]
+    columns: Sequence[Sequence[str]]
     text: Collection[int]
     frame_index: Collection[int] = ()
 
+    def title(self, position: int) -> str:
+        return self.header[position] if self.header else ""
+
+    def is_whole(self, position: int) -> bool:
+        column = self.columns[position]
+        return any(column) and all(map(cells.is_whole, filter(None, column)))
+
 
 class Choice(NamedTuple):
-    """The positions of an input's columns and of its ids, with their names."""
+    """The positions of an input's values, and the fields of ``Table`` that follow from them."""
 
     values: list[int]
-    names: Names
-    id: int | None
-    id_name: str
-    is_chosen: bool
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
+    facts: dict[str, Any]
 
 
 def choose(sample: Sample, spec: InputSpec) -> Choice:
-    header = sample.header or [""] * sample.width
-    own = _own_column(sample, spec)
-    others = {"labels", "concepts", *map(_plural, spec.side_columns)}
-    free = [i for i, name in enumerate(header) if i != own and _plural(name) not in others]
-    chosen = _chosen_id(header, spec) if sample.header else None
-    ids = _id_columns(sample, [i for i in free if i != chosen], spec, own is not None)
-    values = [i for i in free if i not in ids and i != chosen] if own is None else [own]
-    words = _word_columns(sample, values, spec)
-    values, is_chosen = [i for i in values if i not in words], chosen is not None
-    if not is_chosen and spec.options.id_column is not False:
-        usable = [i for i in ids if _names_rows(header[i], sample.column(i))]
-        chosen = min(usable, key=lambda i: _rank(header[i], i in sample.text), default=None)
-    used, id_name = {*values, chosen}, "" if chosen is None else header[chosen]
-    left_out = [name or "the index" for i, name in enumerate(header) if i not in used]
-    return Choice(
-        values,
-        tuple(header[i] for i in values) if sample.header else None,
-        chosen,
-        id_name if is_chosen or not _NO_NAME.fullmatch(id_name) else "",
-        is_chosen,
-        (f"left out: {cells.listed(left_out)}",) * bool(left_out),
-        (
-            *(f"its column {header[i]!r} holds words, not numbers, and is left out" for i in words),
-            *(() if chosen is not None else _warnings(sample, values, spec)),
-        ),
-    )
+    everything = range(len(sample.columns))
+    header = sample.header or [""] * len(everything)
+    chosen = chosen_keys(header, spec)
+    taken = set(map(_plural, ("labels", "concepts", *spec.side_columns)))
+    free = [i for i in everything if _plural(header[i]) not in taken or i in chosen]
+    facts: dict[str, Any] = {}
+
+    values = _named_columns(sample, spec) if spec.key is None else None
+    is_named = values is not None
+    if values is not None:
+        facts["columns"] = spec.columns
+    elif (own := _own_column(sample, spec)) is not None:
+        values = [own]
+    else:
+        values = _unnamed_values(sample, [i for i in free if i not in chosen], spec)
+        if spec.name == "activations" and not chosen and spec.options.id_column is not False:
+            facts = _doubts(sample, values)
+    if header and not values:
+        raise ValueError(f"it has no column of {spec.name}, only {cells.listed(header)}")
+    if sample.header:
+        facts.setdefault("columns", tuple(header[i] for i in values))
+
+    others = sorted(set(free) - set(values))
+    keys = [key_of(header[i], i, sample.columns[i], i in chosen) for i in chosen or others]
+    if spec.options.id_column is not False:
+        facts["keys"] = tuple(keys)
+    if not (is_named or chosen):
+        words = [key for key in keys if key.place in sample.text and not key.names_rows]
+        facts["word_columns"] = tuple(key.name for key in words)
+    if left_out := [header[i] or "the index" for i in sorted(set(everything) - set(values))]:
+        facts["notes"] = (f"not values: {cells.listed(left_out)}",)
+    return Choice(values, facts)
 
 
-def choose_array(keys: list[str], spec: InputSpec) -> tuple[str, str | None]:
-    """Return the name of an input's array in an archive, and that of the ids if there are any."""
-    chosen = _chosen_id(keys, spec)
-    ids = [key for key in keys if key.lower() in ("id", "ids")]
-    ids = ids if chosen is None else [keys[chosen]]
-    named = [key for key in keys if key.lower() == spec.name]
+def key_of(title: str, place: Any, first: Sequence[str], is_chosen: bool) -> Key:
+    """Describe a possible key, given its first cells."""
+    name = title if is_chosen or not _NO_NAME.fullmatch(title) else ""
+    is_titled = is_chosen or bool(_ID_NAME.fullmatch(title))
+    if any(cells.is_value(cell) and not cells.is_whole(cell) for cell in first[:20]):
+        return Key(name, place, first, is_titled, is_titled, is_chosen)  # a measurement
+    names_rows = is_titled or not name or 2 * len(set(first) - {""}) > len(first)
+    return Key(name, place, first, names_rows, is_titled, is_chosen)
+
+
+def chosen_keys(header: Sequence[str], spec: InputSpec) -> list[int]:
+    """Return the columns that ``--id-column`` names, if they are all there."""
+    name = spec.options.id_column
+    if not isinstance(name, str) or not name:
+        return []
+    return positions_by_name(header, [name]) or positions_by_name(header, name.split(",")) or []
+
+
+def choose_array(names: list[str], keys: Collection[str], spec: InputSpec) -> str:
+    """Return the name of an input's array in an archive, in which ``keys`` hold no values."""
     if spec.key is not None:
-        named = [keys[_position(spec.key, keys, "array")]]
-    found = named or [key for key in keys if key not in ids] or keys
+        return names[_position(spec.key, names, "array")]
+    named = [name for name in names if _plural(name) == _plural(spec.name)]
+    found = named or [name for name in names if name not in keys] or names
     if len(found) != 1:
         raise ValueError(
-            f"it holds the arrays {keys!r:.200}, and none is named {spec.name!r}. Choose one with "
+            f"it holds the arrays {names!r:.200}, and none is named {spec.name!r}. Choose one with "
             "PATH:NAME"
         )
-    has_ids = ids and ids[0] != found[0] and spec.options.id_column is not False
-    return found[0], ids[0] if has_ids else None
+    return found[0]
 
 
 def is_known_title(cell: str, spec: InputSpec) -> bool:
     """Whether a cell names a column that the job asks for, and so stands in the header."""
-    own = [spec.key] if spec.key else [spec.name] * (spec.name in SIDE_INPUTS)
-    chosen = [spec.options.id_column] if isinstance(spec.options.id_column, str) else []
-    return bool(cell) and _plural(cell) in map(_plural, (*own, *chosen, *spec.side_columns))
+    known = list(spec.side_columns)
+    if spec.key or spec.name in SIDE_INPUTS:
+        known.append(spec.key or spec.name)
+    if isinstance(spec.options.id_column, str):
+        known += spec.options.id_column.split(",")
+    return bool(cell) and _plural(cell) in map(_plural, known)
 
 
 def is_id_title(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in (_NO_NAME, _ID_NAME, _FILE_NAME))
+    return bool(_NO_NAME.fullmatch(cell) or _ID_NAME.fullmatch(cell))
 
 
 def is_target_title(cell: str) -> bool:
     return bool(_TARGET_NAME.fullmatch(cell))
 
 
+def is_role(name: str) -> bool:
+    """Whether a column or an array is named for one of a job's inputs."""
+    return _plural(name) in map(_plural, INPUTS)
+
+
+def _named_columns(sample: Sample, spec: InputSpec) -> list[int] | None:
+    """Return the columns that have the expected names, in their order, if all are there."""
+    if not sample.header or not spec.columns:
+        return None
+    found = positions_by_name(sample.header, spec.columns)
+    if found and spec.name in ("concepts", "concept_mask"):
+        # The activations may still count a key among their columns.
+        return None if any(_is_graded(sample, i) for i in found) else found
+    return found
+
+
 def _own_column(sample: Sample, spec: InputSpec) -> int | None:
     """Return the column that is named for the input. A table may hold other inputs too."""
-    if spec.key is not None and sample.width:
+    if spec.key is not None:
         if not sample.header:
             raise ValueError(f"it has no header, so no column is named {spec.key!r}")
         return _position(spec.key, sample.header, "column")
@@ -129,112 +171,89 @@ def _own_column(sample: Sample, spec: InputSpec) -> int | None:
     return own[0] if len(own) == 1 else None
 
 
-def _chosen_id(header: Sequence[str], spec: InputSpec) -> int | None:
-    if not isinstance(name := spec.options.id_column, str):
-        return None
-    alike = [i for i, title in enumerate(header) if title.casefold() == name.casefold()]
-    return header.index(name) if name in header else next(iter(alike), None)
+def _unnamed_values(sample: Sample, free: list[int], spec: InputSpec) -> list[int]:
+    """Return the columns that are left once those that cannot be values are set aside."""
+
+    def without(others: Collection[int]) -> list[int]:
+        return [i for i in values if i not in others] or values
+
+    values = free
+    values = without({i for i in values if _is_marked_as_key(sample, i, spec)})
+    if spec.name != "activations" or spec.options.id_column is not False:
+        values = without({i for i in values if _counts(sample, i)})
+    if spec.may_hold_names:
+        if named := [i for i in values if _holds_known_names(sample.columns[i], spec)]:
+            return named
+        if len(values) == 2 and _are_ids(sample.columns[values[0]]):
+            return values[1:]
+    if spec.name in ("labels", "groups"):
+        return without({i for i in values if i in sample.text and _are_ids(sample.columns[i])})
+    values = without(sample.text)
+    if spec.name in ("concepts", "concept_mask"):
+        return without({i for i in values if _is_graded(sample, i)})
+    return values
 
 
-def _id_columns(sample: Sample, free: list[int], spec: InputSpec, has_own: bool) -> list[int]:
-    """Return the columns that name or count the rows. One at least is left for the values."""
-    header, found = sample.header or [""] * sample.width, list[int]()
-    text = [i for i in free if i in sample.text]
-    for place, i in enumerate(free):
-        if not has_own and len(found) == len(free) - 1:
-            break
-        is_leading = place == len(found)
-        if i in sample.frame_index:
-            is_id = True
-        elif sample.header and (header[i] or is_leading) and is_id_title(header[i]):
-            is_id = i in sample.text or _are_numbered_ids(header[i], sample.column(i), is_leading)
-        elif i in sample.text:
-            is_beside_numbers = text == [i] and not spec.may_hold_names
-            is_id = (place == 0 and _precedes_values(sample, free, spec, has_own)) or (
-                (is_leading or is_beside_numbers) and _are_mostly_distinct(sample.column(i))
-            )
-            is_id &= not (spec.may_hold_names and not has_own and _holds_known(sample, i, spec))
-        else:
-            is_id = i == 0 and not is_target_title(header[i]) and _counts(sample, free, spec)
-        found += [i] * is_id
-    return found
-
-
-def _word_columns(sample: Sample, values: list[int], spec: InputSpec) -> list[int]:
-    """Return the named columns of words, such as a split or remarks, beside those of concepts."""
-    if not sample.header or spec.name not in ("activations", "concepts", "concept_mask"):
-        return []
-    text = [i for i in values if i in sample.text and sample.header[i]]
-    if len(text) == len(values) or any(_holds_known(sample, i, spec) for i in text):
-        return []
-    return [i for i in text if all(map(_is_remark, filter(None, sample.column(i))))]
-
-
-def _is_remark(cell: str) -> bool:
-    return cells.is_word(cell) and any(map(str.isalpha, cell))
-
-
-def _are_numbered_ids(title: str, column: list[str], is_leading: bool) -> bool:
-    """A concept may be called ``has_id``, ``row`` or ``image``, so its values have a say."""
-    if not title or title.lower().startswith("unnamed"):
+def _is_marked_as_key(sample: Sample, position: int, spec: InputSpec) -> bool:
+    """Whether its title says so. A concept may be called ``has_id``, so its cells have a say."""
+    title = sample.title(position)
+    if position in sample.frame_index or (title and cells.folded(title) in spec.shared_keys):
         return True
-    if any(cells.whole_number(cell) is None for cell in column if cell):
+    if not sample.header or not is_id_title(title):
         return False
-    is_binary = len(column) > 2 and {cell.lower() for cell in column} <= _BINARY
-    may_repeat = is_leading and not _FILE_NAME.fullmatch(title)
-    return not is_binary and (may_repeat or _are_mostly_distinct(column))
+    if not title or title.lower().startswith("unnamed"):
+        return position == 0 or bool(title)
+    column = sample.columns[position]
+    is_binary = len(column) > 2 and set(column) <= _BINARY
+    has_no_rows = not any(sample.columns)
+    return position in sample.text or has_no_rows or (sample.is_whole(position) and not is_binary)
 
 
-def _precedes_values(sample: Sample, free: list[int], spec: InputSpec, has_own: bool) -> bool:
-    """Whether a first column of text cannot be the input itself, nor a part of its names."""
-    if has_own or not spec.may_hold_names:
-        return True
-    return spec.name != "groups" and (
-        free[-1] not in sample.text or _holds_known(sample, free[-1], spec)
-    )
+def _counts(sample: Sample, position: int) -> bool:
+    column = sample.columns[position]
+    if len(column) < FEWEST_ROWS_TO_TELL or is_target_title(sample.title(position)):
+        return False
+    return cells.count_up(column[:3]) and cells.count_up(column)
 
 
-def _holds_known(sample: Sample, position: int, spec: InputSpec) -> bool:
-    column, known = sample.column(position), spec.folded_names
+def _are_ids(column: Sequence[str]) -> bool:
+    are_numbers = all(map(cells.is_value, column))
+    if are_numbers and (len(column) < 4 or not all(map(cells.is_whole, column))):
+        return False
+    return len(set(column)) > 0.9 * len(column)
+
+
+def _holds_known_names(column: Sequence[str], spec: InputSpec) -> bool:
+    known = spec.folded_names
+    if not known or all(map(cells.is_value, column)):
+        return False
     return 2 * sum(cells.folded(cell) in known for cell in column) > len(column)
 
 
-def _counts(sample: Sample, free: list[int], spec: InputSpec) -> bool:
-    """Whether the first column numbers the rows. Beside one label, it may skip numbers."""
-    column = sample.column(0)
-    if spec.may_hold_names and len(free) == 2 and len(column) > 2:
-        return all(map(cells.is_integer, column)) and len(set(column)) > max(3, 0.9 * len(column))
-    may_be_data = spec.options.id_column is False
-    return not may_be_data and len(column) >= FEWEST_ROWS_TO_TELL and cells.count_up(column)
+def _is_graded(sample: Sample, position: int) -> bool:
+    """Whether it holds whole numbers, of which more than a stray few are not 0, 1 or -1."""
+    column = sample.columns[position]
+    n_others = len(column) - sum(map(_BINARY.__contains__, column))
+    return 5 * n_others > len(column) and sample.is_whole(position)
 
 
-def _are_mostly_distinct(column: list[str]) -> bool:
-    return 2 * len(set(column)) > len(column)
-
-
-def _names_rows(title: str, column: list[str]) -> bool:
-    """A column of a few names, such as the split or the site, is left out but is no id."""
-    return not column or (bool(title) and is_id_title(title)) or _are_mostly_distinct(column)
-
-
-def _rank(title: str, is_text: bool) -> tuple[bool, bool]:
-    """Of several columns of ids, one that has a name or holds text says more than an index."""
-    return bool(_NO_NAME.fullmatch(title)) and not is_text, not (title and is_id_title(title))
-
-
-def _warnings(sample: Sample, values: list[int], spec: InputSpec) -> tuple[str, ...]:
-    if spec.name != "activations" or spec.options.id_column is False or len(values) < 2:
-        return ()
-    first, second = map(sample.column, values[:2])
-    if len(first) < FEWEST_ROWS_TO_TELL or not cells.are_distinct_integers(first):
-        return ()
-    if all(map(cells.is_integer, second)):
-        return ()
-    name = repr(sample.header[values[0]]) if sample.header else values[0] + 1
-    return (
-        f"its column {name} is read as a concept, though it looks like ids. Name it with "
-        "--id-column, or pass --id-column none if it is a concept",
-    )
+def _doubts(sample: Sample, values: list[int]) -> dict[str, Any]:
+    """Say which values of the activations another input may yet show to be keys."""
+    whole = [i for i in values if set(sample.columns[i]) <= _BINARY or sample.is_whole(i)]
+    whole = [i for i in whole if sample.columns[i]]
+    facts: dict[str, Any] = {"whole_columns": tuple(map(sample.title, whole))}
+    distinct = [i for i in whole if len(set(sample.columns[i])) == len(sample.columns[i])]
+    if not distinct or 2 * len(distinct) > len(values):
+        return facts
+    if len(sample.columns[distinct[0]]) >= 2 * FEWEST_ROWS_TO_TELL:
+        title = sample.title(distinct[0])
+        advice = f"pass --id-column {title}" if title else "give it the header 'id'"
+        facts["doubt"] = (
+            f"its column {title or distinct[0] + 1!r} has another whole number in each row, so it "
+            f"may hold ids or a concept. If it holds ids, {advice}. If not, pass --id-column with "
+            "the column that does, or --id-column none"
+        )
+    return facts
 
 
 def _position(key: str, header: Sequence[str], noun: str) -> int:

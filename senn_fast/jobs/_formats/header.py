@@ -10,17 +10,15 @@ from senn_fast.jobs._formats.table import InputSpec
 
 Row = list[str]
 
+_FEWEST_TITLES_TO_TELL = 8
+"""A row of fewer whole numbers may count up by chance."""
+
 
 class Top(NamedTuple):
-    """The header, if there is one, and the index of the first row of data.
-
-    Attributes:
-        doubts: the rows above that one which could be data.
-    """
+    """The header, if there is one, and the index of the first row of data."""
 
     header: Row | None
     start: int
-    doubts: tuple[int, ...] = ()
 
 
 class FirstRows:
@@ -35,9 +33,9 @@ class FirstRows:
         self.rows, self.width, self.spec = rows, width, spec
         data = [self._padded(row) for row in rows[len(rows) // 2 :]]
         last = data[-(3 if width > 100 else 20) :]
-        self.numeric = [
-            i for i, column in enumerate(zip(*last, strict=True)) if _holds_numbers(column)
-        ]
+        by_column = list(zip(*last, strict=True))
+        self.numeric = [i for i, column in enumerate(by_column) if _holds_numbers(column)]
+        self._answers = {i for i in self.numeric if _are_answers(by_column[i])}
         if spec.may_hold_names and width <= 2:
             are_numbers = [cells.is_value(self._padded(row)[-1]) for row in rows]
             if are_numbers != sorted(are_numbers):  # names, of which some are numbers
@@ -67,11 +65,19 @@ class FirstRows:
             if not (words or stated):
                 raise self._ambiguous(above[0], "has both numbers and text")
             index = words[-1] if words else above[0]
-            doubts = tuple(i for i in above if i < index and not _is_comment(rows[i]))
-            return self._under(index)._replace(doubts=doubts)
+            for other in above:
+                if other < index and not stated and self._may_be_more_than_a_title(rows[other]):
+                    raise self._two_headers(other, index)
+            return self._under(index)
         if start == len(rows):
             return Top(None, 0)
         return self._under(start) if stated else self._with_numbered_columns(start)
+
+    def _may_be_more_than_a_title(self, row: Row) -> bool:
+        """Any other input that lacks a row is found out, as it differs from the activations."""
+        if self.spec.name != "activations" or _is_comment(row):
+            return False
+        return all(row[1:]) or any(cells.is_value(self._padded(row)[i]) for i in self.numeric)
 
     def _names_columns(self, row: Row, below: list[Row]) -> bool:
         """Whether a row with some words is a header, such as ``a,b,2020,d``."""
@@ -113,24 +119,29 @@ class FirstRows:
             return as_header
         data = [[other[i] for i in self.numeric] for other in map(self._padded, below)]
         whole = [list(map(int, x)) for x in data if all(map(cells.is_integer, x))]
-        is_default = cells.count_up(titles) and int(titles[0]) <= (len(titles) > 1)
-        rises = _rises(list(map(int, titles)))
-        if len(whole) < len(data):  # the data has fractions
-            if is_default and not (whole and len(titles) < 3):
-                return as_header
-            if whole or len(titles) == 1:
-                return as_data
+        is_default = cells.count_up(titles) and int(titles[0]) <= (len(titles) > 2)
+        numbers = list(map(int, titles))
+        rises = _rises(numbers) and len(titles) > 2
+        if len(whole) < len(data) and not whole:
             has_integers = any(cells.is_integer(cell) for other in data for cell in other)
-            is_sure = not has_integers or (rises and len(titles) > 2)
-            if is_sure and has_enough:
+            if is_default and (rises or not has_integers):
+                return as_header
+            if len(titles) == 1 and not is_default:
+                return as_data
+            if has_enough and (rises or not has_integers):
                 return as_header
             raise self._ambiguous(index, "has only whole numbers, unlike the rows below")
         is_binary = all(abs(value) <= 1 for other in whole for value in other)
-        if is_default and len(titles) > 2:
-            return as_header._replace(doubts=() if is_binary or not has_enough else (index,))
-        if has_enough and is_binary and len(titles) > 1 and max(map(int, titles)) > 1:
+        if is_binary and has_enough and len(titles) > 1 and max(numbers) > 1:
             return as_header
-        if has_enough and rises and len(titles) > 2 and not any(map(_rises, whole)):
+        is_unlike = not any(map(_rises, whole))
+        if is_default and (not below or (is_unlike and len(titles) >= _FEWEST_TITLES_TO_TELL)):
+            return as_header if rises else as_data
+        if is_default and self.spec.name == "activations":
+            raise self._ambiguous(index, "counts up, as the numbers of columns do")
+        if is_default:  # the number of rows will show if this is wrong
+            return as_header if rises else as_data
+        if has_enough and rises and is_unlike:
             raise self._ambiguous(index, "rises from left to right, unlike the rows below")
         return as_data
 
@@ -160,9 +171,13 @@ class FirstRows:
         if _is_comment(row) or (self.width > 1 and not any(row[1:]) and row[0]):
             return False
         padded = self._padded(row)
-        own = [padded[i] for i in self.numeric if padded[i]]
+        own = [
+            cells.YES_OR_NO.get(padded[i].lower(), padded[i]) if i in self._answers else padded[i]
+            for i in self.numeric
+            if padded[i]
+        ]
         is_title = len(row) != self.width and any(map(cells.is_word, row[self.has_ids :]))
-        are_values = all(cells.is_value(x) or x.lower() in cells.MISSING for x in own)
+        are_values = all(map(cells.is_meant_as_value, own))
         return bool(own) and are_values and not is_title
 
     def _fits(self, row: Row) -> bool:
@@ -198,9 +213,23 @@ class FirstRows:
             f"or data. Pass {yes} or {no}"
         )
 
+    def _two_headers(self, upper: int, lower: int) -> ValueError:
+        return ValueError(
+            f"either {cells.listed(self.rows[upper])} or {cells.listed(self.rows[lower])} may be "
+            f"its header. Pass {self.spec.flag('header', 'N')} for N lines above the header, and "
+            "remove any line between that and the data"
+        )
+
 
 def _holds_numbers(column: tuple[str, ...]) -> bool:
-    return sum(map(cells.is_value, column)) > sum(map(cells.is_word, column))
+    if all(map(cells.is_value, column)):
+        return True
+    return any(column) and not cells.holds_text(column)
+
+
+def _are_answers(column: tuple[str, ...]) -> bool:
+    """Only above these is ``No`` a value, and not a title."""
+    return any(cell.lower() in cells.YES_OR_NO for cell in column)
 
 
 def _is_comment(row: Row) -> bool:

@@ -1,14 +1,11 @@
 """The layout of a CSV file, as pandas, polars, R, NumPy or a spreadsheet saves it."""
 
-import itertools
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
-from senn_fast.jobs._formats import cells
+from senn_fast.jobs._formats import cells, records
 from senn_fast.jobs._formats.columns import ROWS_SAMPLED, Sample
 from senn_fast.jobs._formats.header import FirstRows, Row
-from senn_fast.jobs._formats.records import cells_of, is_blank, lines_of, opened, records_of
 from senn_fast.jobs._formats.separator import MOST_TITLE_LINES, find_separator, mode
 from senn_fast.jobs._formats.table import InputSpec
 
@@ -24,7 +21,6 @@ class Layout(NamedTuple):
             were only formatted, as empty columns without a name.
         sample: the header and the first rows, in those columns.
         skipped: the lines above the data that are not blank, the header's too.
-        doubts: those of them that could be data.
     """
 
     separator: str
@@ -32,55 +28,50 @@ class Layout(NamedTuple):
     used: list[int]
     sample: Sample
     skipped: list[str]
-    doubts: list[str]
 
 
 def find_layout(path: Path, spec: InputSpec) -> Layout:
     n_above = spec.options.header if type(spec.options.header) is int else 0
-    with opened(path, spec.options.encoding) as file:
-        following = lines_of(file)
-        above = [line.strip() for line in itertools.islice(following, n_above) if line.strip()]
-        lines = _first_lines(following)
+    with records.opened(path, spec.options.encoding) as file:
+        above = [records.read_lines(file).strip() for _ in range(min(n_above, 2**16))]
+        lines = _first_lines(file)
         separator = find_separator(lines, spec)
-        records = []
-        for number, record in records_of(itertools.chain(lines, following), separator):
-            if number >= len(lines):
-                break
-            if not is_blank(record) and not lines[number].lower().startswith("sep="):
-                records.append((number, record))
-    if not records:
-        if n_above:
-            raise ValueError(f"it has no header after its first {n_above} lines")
-        return Layout(separator, len(lines), [], Sample(0, None, lambda _: [], ()), [], [])
-    numbers, rows = [number for number, _ in records], [cells_of(x) for _, x in records]
+        text = records.read_records(file, separator, 0, "".join(lines))
+    rows, starts, ends, number = [], [], [], 0
+    for record in text.split("\n"):
+        end = number + records.n_lines_in(record)
+        if not records.is_empty(record, separator) and not record.lower().startswith("sep="):
+            rows.append(records.cells_of(record, separator))
+            starts.append(number)
+            ends.append(end)
+        number = end
+    if not rows:
+        raise ValueError(f"it has nothing after line {n_above}" if n_above else "it is empty")
     used = _used_columns(rows)
     rows = [_in_columns(row, used) for row in rows]
-    header, start, doubts = FirstRows(rows, len(used), spec).top()
-    data = rows[start:]
-
-    def column(position: int) -> list[str]:
-        return [row[position] if position < len(row) else "" for row in data]
-
-    # A column of numbers with one bad cell is no column of text.
-    first_rows = [row + [""] * (len(used) - len(row)) for row in data[:2]]
-    suspects = {i for row in first_rows for i, cell in enumerate(row) if not cells.is_value(cell)}
-    text = {i for i in suspects | {0} if i < len(used) and _is_text(column(i))}
-    first_line = numbers[start] if data else len(lines)
+    header, start = FirstRows(rows, len(used), spec).top()
+    data = [(row + [""] * len(used))[: len(used)] for row in rows[start:]]
+    columns = list(zip(*data, strict=True)) or [()] * len(used)
+    first_line = 0
+    if start:  # an empty row under the header may be a row, but not one under a title
+        first_line = ends[start - 1] if header or not data else starts[start]
+    elif lines[0].lower().startswith("sep="):
+        first_line = 1
     return Layout(
         separator,
         n_above + first_line,
         used,
-        Sample(len(used), header, column, text),
-        above + [lines[number].strip() for number in numbers[:start]],
-        [lines[numbers[index]].strip() for index in doubts],
+        Sample(header, columns, {i for i, own in enumerate(columns) if _holds_text(own)}),
+        [*filter(None, above), *(lines[number].strip() for number in starts[:start])],
     )
 
 
-def _first_lines(lines: Iterator[str]) -> list[str]:
+def _first_lines(file: TextIO) -> list[str]:
     found, n_filled, size = [], 0, 0
-    for line in lines:
+    while line := records.read_lines(file):
         found.append(line)
-        n_filled, size = n_filled + bool(line.strip(",;|\t\n ")), size + len(line)
+        n_filled += bool(line.strip(',;|"\t\n '))
+        size += len(line)
         if n_filled >= (_FEWEST_LINES_SAMPLED if size > _CHARACTERS_SAMPLED else ROWS_SAMPLED):
             break
     return found
@@ -102,7 +93,7 @@ def _in_columns(row: Row, used: list[int]) -> Row:
     return (inside + beyond if any(beyond) else inside) or [""]
 
 
-def _is_text(column: list[str]) -> bool:
-    """Whether most of the cells that are filled hold words."""
-    n_words = sum(cells.is_word(cell) and cell.lower() not in cells.MISSING for cell in column)
-    return 2 * n_words > len(column) - column.count("")
+def _holds_text(column: tuple[str, ...]) -> bool:
+    """One that opens with a fraction is not looked at further, since a table may have many."""
+    opens_with_fraction = column and cells.is_value(column[0]) and not cells.is_whole(column[0])
+    return not opens_with_fraction and cells.holds_text(column)

@@ -1,85 +1,137 @@
-"""The records of a text file, each as one string whose cells ``BETWEEN`` separates.
+"""A text file as blocks of whole records, which Arrow cuts into cells.
 
-That form has no quotes, and costs no Python object for each cell. So counting the rows is fast,
-and NumPy can parse the numbers at the same rate for any number of columns.
+A record is one line without quotes. Where a quoted cell held a separator or a line break, a
+character that Unicode leaves to programs stands in. Arrow's own CSV reader takes neither runs of
+blanks nor rows of unequal length, and cannot say where in a file a row starts.
 """
 
+import bz2
 import contextlib
-import csv
-import itertools
-from collections.abc import Iterator
+import gzip
+import lzma
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+import pyarrow as pa
+from pyarrow import compute
+
 from senn_fast.jobs._formats.options import ONE_COLUMN
 
-BETWEEN = "\x01"
 LONGEST_LINE = 2**22
 
-_ENCODING_ADVICE = "Pass its encoding, such as --encoding cp1252 or --encoding utf-16"
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SEPARATOR, _LINE_BREAK, _NOTHING = "\ufdd0", "\ufdd1", "\ufdd2"
+_BLANKS = " \t\N{NO-BREAK SPACE}" + _LINE_BREAK + _NOTHING
 
 
 @contextlib.contextmanager
 def opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
     try:
-        with path.open(encoding=encoding or "utf-8") as file:
-            yield file
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding or "utf-8") as f:
+            yield f
     except UnicodeError as error:
-        raise ValueError(f"it is not {encoding or 'UTF-8'} text. {_ENCODING_ADVICE}") from error
+        raise ValueError(
+            f"it is not {encoding or 'UTF-8'} text. Pass its encoding, such as --encoding cp1252 "
+            "or --encoding utf-16"
+        ) from error
 
 
-def lines_of(file: TextIO) -> Iterator[str]:
-    """Yield the lines, without reading ahead, so that ``file.tell`` works between them."""
-    while line := file.readline(LONGEST_LINE):
-        if "\0" in line:
-            raise UnicodeError
-        if len(line) == LONGEST_LINE:
-            raise ValueError(f"its lines must have under {LONGEST_LINE} characters")
-        yield line.removeprefix("\ufeff")
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _OPENERS
 
 
-def records_of(lines: Iterator[str], separator: str) -> Iterator[tuple[int, str]]:
-    """Yield each record, after the number of its first line among these, from 0."""
-    number = 0
-    for line in lines:
-        n_lines = 1
-        if '"' in line:
-            record, n_lines = _unquoted(line, lines, separator)
-        elif separator == " ":
-            record = BETWEEN.join(line.split())
-        else:
-            record = line.rstrip("\n").replace(separator or BETWEEN, BETWEEN)
-        yield number, record
-        number += n_lines
+def read_lines(file: TextIO, size: int = 0) -> str:
+    """Read so many characters, and on to the end of a line."""
+    text = file.read(size)
+    rest = file.readline(LONGEST_LINE)
+    if len(rest) == LONGEST_LINE:
+        raise ValueError(f"its lines must have under {LONGEST_LINE} characters")
+    text += rest
+    if "\0" in text:
+        raise UnicodeError
+    return text.replace("\ufeff", "")
 
 
-def cells_of(record: str) -> list[str]:
-    return [cell.strip() for cell in record.split(BETWEEN)]
+def read_records(file: TextIO, separator: str, size: int, start: str = "") -> str:
+    """Read lines up to the end of a record, and unquote them. ``start`` has been read already."""
+    text = start or read_lines(file, size)
+    while True:
+        records, open_cell = unquoted(text, separator)
+        if open_cell is None:
+            return records
+        more = read_lines(file, len(open_cell))
+        if not more:
+            raise ValueError(f"the quote before {open_cell[:60]!r} is never closed")
+        if len(open_cell) >= LONGEST_LINE:
+            raise ValueError(
+                f"the quote before {open_cell[:60]!r} is not closed within {LONGEST_LINE} "
+                "characters, which is the limit for a cell"
+            )
+        text += more
 
 
-def is_blank(record: str) -> bool:
-    return not record.lstrip(BETWEEN + " \t\n\N{NO-BREAK SPACE}")
+def unquoted(text: str, separator: str) -> tuple[str, str | None]:
+    """Return lines as records, and the last cell if its quote is still open."""
+    if '"' not in text:
+        return text, None
+    edge = re.escape(separator) + ("\t\n" if separator == " " else "\n")
+    opening = f'"(?:(?<![^{edge}]")|(?<=[{edge}] "))'  # elsewhere in a cell, a quote is text
+    parts = re.split(opening + r'([^"]*+(?:""[^"]*+)*+)(?:"|\Z)', text + "\n")
+    open_cell = parts[-2] if len(parts) > 1 and not parts[-1] else None
+    quoted = "\0".join(cell or _NOTHING for cell in parts[1::2])
+    quoted = quoted.replace('""', '"').replace("\n", _LINE_BREAK)
+    if separator != ONE_COLUMN:
+        quoted = quoted.replace(separator, _SEPARATOR)
+    if len(parts) > 1:
+        parts[1::2] = quoted.split("\0")
+    return "".join(parts).removesuffix("\n"), open_cell
 
 
-def _unquoted(line: str, following: Iterator[str], separator: str) -> tuple[str, int]:
-    """Return a record that has quotes, and the number of lines that it takes."""
-    if separator not in (" ", ONE_COLUMN):  # often only an id is quoted, and the rest is plain
-        end = line.find(separator, line.rfind('"'))
-        with contextlib.suppress(csv.Error):
-            if end > 0:
-                cells = next(_reader([line[:end]], separator, strict=True))
-                rest = line[end:].rstrip("\n").replace(separator, BETWEEN)
-                return BETWEEN.join(cells) + rest, 1
-    first = line.lstrip(" ") if separator == " " else line
-    reader = _reader(itertools.chain([first], following), separator or BETWEEN)
-    try:
-        cells = next(reader)
-    except csv.Error as error:
-        raise ValueError(f"a quote is never closed, in the line {line[:60]!r}") from error
-    if separator == " " and not cells[-1] and not line.rstrip().endswith('""'):
-        cells.pop()
-    return BETWEEN.join(cells), reader.line_num
+def n_lines_in(record: str) -> int:
+    return 1 + record.count(_LINE_BREAK)
 
 
-def _reader(lines: Iterator[str] | list[str], separator: str, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def is_empty(record: str, separator: str) -> bool:
+    return not record.lstrip(separator + _BLANKS)
+
+
+def cells_of(record: str, separator: str) -> list[str]:
+    """Return the cells of one record."""
+    cells = [record] if separator == ONE_COLUMN else record.split(separator.strip(" ") or None)
+    if not record.isascii():
+        for stand_in, text in _stand_ins(separator):
+            cells = [cell.replace(stand_in, text) for cell in cells]
+    return [cell.strip() for cell in cells]
+
+
+def as_array(records: str) -> Any:
+    lines = pa.array([records.removesuffix("\n")], pa.string())
+    return compute.split_pattern(lines, "\n").flatten()
+
+
+def are_empty(records: Any, separator: str = "") -> Any:
+    """Return which of an array of records have nothing but blanks and this separator."""
+    lengths = compute.binary_length(compute.utf8_ltrim(records, separator + _BLANKS))
+    return lengths.to_numpy() == 0
+
+
+def split(records: Any, separator: str, most: int | None) -> Any:
+    """Return a list of cells for each record, after at most so many cuts."""
+    if separator == " ":
+        trimmed = compute.ascii_trim_whitespace(records)
+        return compute.ascii_split_whitespace(trimmed, max_splits=most)
+    return compute.split_pattern(records, separator or "\n", max_splits=most)
+
+
+def as_written(cells: Any, separator: str) -> Any:
+    """Return an array of cells as they stood between their quotes, without outer blanks."""
+    if compute.all(compute.string_is_ascii(cells)).as_py() is False:
+        for stand_in, text in _stand_ins(separator):
+            cells = compute.replace_substring(cells, stand_in, text)
+    return compute.utf8_trim_whitespace(cells)
+
+
+def _stand_ins(separator: str) -> list[tuple[str, str]]:
+    return [(_SEPARATOR, separator), (_LINE_BREAK, "\n"), (_NOTHING, "")]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from senn_fast.jobs._formats import cells, columns
 from senn_fast.jobs._formats.options import ONE_COLUMN
-from senn_fast.jobs._formats.records import BETWEEN, cells_of, is_blank, records_of
+from senn_fast.jobs._formats.records import cells_of, is_empty, unquoted
 from senn_fast.jobs._formats.table import SIDE_INPUTS, InputSpec
 
 MOST_TITLE_LINES = 10
@@ -33,11 +33,13 @@ def find_separator(lines: list[str], spec: InputSpec) -> str:
         return ONE_COLUMN
     scores = {}
     for separator in (x for x in _SEPARATORS if any(x in line for line in lines[-20:])):
-        records = [x for _, x in records_of(iter(lines), separator) if not is_blank(x)]
-        widths = [record.count(BETWEEN) + 1 for record in records]
+        records = unquoted("".join(lines), separator)[0].split("\n")
+        records = [record for record in records if not is_empty(record, separator)]
+        widths = [len(x.split()) if separator == " " else x.count(separator) + 1 for x in records]
         if not records or (width := mode(widths)) == 1:
             continue
-        rows = [cells_of(x[:1000]) for x, own in zip(records, widths, strict=True) if own == width]
+        alike = (x for x, own in zip(records, widths, strict=True) if own == width)
+        rows = [cells_of(record[:1000], separator) for record in alike]
         if separator == " " and not _may_be_spaced(rows, lines[-1], spec):
             continue
         if separator == "," and _are_names_with_commas(rows, lines, spec):
@@ -68,7 +70,7 @@ def find_decimal(values: list[str], separator: str, spec: InputSpec) -> str:
 
 def _are_known_names(lines: list[str], spec: InputSpec) -> bool:
     known = spec.folded_names
-    return 2 * sum(cells.folded(line) in known for line in lines) > len(lines)
+    return bool(known) and 2 * sum(cells.folded(line) in known for line in lines) > len(lines)
 
 
 def _is_column_with_decimal_commas(lines: list[str], spec: InputSpec) -> bool:

@@ -139,6 +139,12 @@ class Pairing:
         given, wanted = self._given.identifying(), self._wanted.identifying()
         if given and wanted:
             raise ValueError(f"{self._both(given, wanted)}: they share no key. {_ADVICE}")
+        first = self._wanted.source.tables[0]
+        if given and len(given.places) > 1 and 0 < len(first.whole_columns) < first.shape[-1]:
+            raise ValueError(
+                f"{given.title} name the rows of {given.of.paths[0]}, and {first.path} may have "
+                f"that key as {cells.listed(first.whole_columns)}. {_ADVICE}"
+            )
         if (given or self._given.lost) and (wanted or self._wanted.lost):
             raise ValueError(
                 f"{self._given.lost or self._wanted.lost}, so {self._given.source.name} cannot be "

@@ -12,6 +12,7 @@ from senn_fast.jobs._formats import cells, scan, sparse
 from senn_fast.jobs._formats.options import ReadOptions
 from senn_fast.jobs._formats.table import InputSpec, Table
 from senn_fast.jobs._ids import Keys, RowIds
+from senn_fast.jobs._join import have_same_order
 from senn_fast.jobs._source import Paths, Source, find_files, split_key
 
 _MAIN = "activations", "concepts", "labels"
@@ -102,17 +103,38 @@ class Scanner:
         for name, source in self.sources.items():
             if not whole or name == "activations" or self.is_beside_activations(name):
                 continue
-            theirs = {folded(ids.name): ids for ids in Keys(source).columns if ids.name}
-            ours = {folded(ids.name) for ids in Keys(activations).columns} & set(theirs)
-            if not whole & set(theirs) or (ours and _tell_rows_apart(theirs, ours)):
+            theirs = _by_name(Keys(source))
+            ours = _by_name(Keys(activations)).keys() & theirs
+            shared = whole & theirs.keys()
+            if len(shared) == activations.width or (
+                ours and _together(theirs, ours).opens_distinct
+            ):
                 continue
-            # Beside other columns, whole numbers may be distinct together by chance.
-            shared = {title for title in whole & set(theirs) if theirs[title].opens_distinct}
-            if not shared and set(theirs) <= whole | ours:
-                shared = whole & set(theirs)
-            if 0 < len(shared) < activations.width and _tell_rows_apart(theirs, shared | ours):
-                return self._activations(frozenset(shared))
+            keys = {title for title in shared if theirs[title].opens_distinct}
+            # Among other columns, whole numbers may be distinct together by chance.
+            if not keys and theirs.keys() <= shared | ours:
+                keys = shared
+            if keys and _together(theirs, keys | ours).opens_distinct:
+                return self._activations(frozenset(keys))
+            if not (Keys(activations).identifying() and Keys(source).identifying()) or ours:
+                graded = {title for title in shared if not cells.is_binary(theirs[title].key.first)}
+                self._check_same_order(theirs, graded)
         return None
+
+    def _check_same_order(self, theirs: Mapping[str, RowIds], shared: set[str]) -> None:
+        """Raise if columns that two inputs share are no key, but show that position is wrong."""
+        if not shared:
+            return
+        ours, other = (
+            _by_name(Keys(self._activations(frozenset(shared)))),
+            _together(theirs, shared),
+        )
+        if not (shared <= ours.keys() and have_same_order(other, _together(ours, shared))):
+            raise ValueError(
+                f"{other.title} differs from row to row between {other.of.paths[0]} and the "
+                "activations, but may be no key. Name the key with --id-column NAME, or several as "
+                "a,b; to match rows by position, pass --id-column none"
+            )
 
     def _read(self, name: str, **settings: Any) -> Source:
         if name not in self._files:
@@ -161,5 +183,9 @@ def _is_reordered(columns: Names, first: tuple[str, ...]) -> bool:
     return positions_by_name(columns, first) is not None
 
 
-def _tell_rows_apart(keys: Mapping[str, RowIds], names: Collection[str]) -> bool:
-    return RowIds.together([keys[name] for name in sorted(names)]).opens_distinct
+def _by_name(keys: Keys) -> dict[str, RowIds]:
+    return {folded(ids.name): ids for ids in keys.columns if ids.name}
+
+
+def _together(keys: Mapping[str, RowIds], names: Collection[str]) -> RowIds:
+    return RowIds.together([keys[name] for name in sorted(names)])

@@ -132,11 +132,16 @@ def check_absences(parts: Iterable[dict[str, int]], inputs: Inputs) -> None:
 
 
 class Accuracy(NamedTuple):
-    """How often the head is right, and how often it chooses each label and should."""
+    """How often the head is right, and how often it chooses each label and should.
+
+    Attributes:
+        n_right_less_1: how often it would be right if the labels counted from 1.
+    """
 
     n_right: int
     predicted: np.ndarray
     true: np.ndarray
+    n_right_less_1: int
 
     @classmethod
     def of(cls, head: PreparedHead, chunk: Chunk, labels: Values, stride: int) -> "Accuracy":
@@ -153,20 +158,28 @@ class Accuracy(NamedTuple):
             values, _, context = rows.read(taken)
             context = tuple(map(np.ascontiguousarray, context))
             head.for_each_batch(choose, Activations(values, context), 1, "accuracy")
-        counts = (np.bincount(x, minlength=head.n_labels) for x in (predicted, true))
-        return cls(int((predicted == true).sum()), *counts)
+        chosen, given = (np.bincount(x, minlength=head.n_labels) for x in (predicted, true))
+        return cls(
+            int((predicted == true).sum()), chosen, given, int((predicted == true - 1).sum())
+        )
 
     @classmethod
     def sum(cls, parts: Iterable[Any]) -> "Accuracy":
-        n_right, predicted, true = (np.sum(own, axis=0) for own in zip(*parts, strict=True))
-        return cls(int(n_right), predicted, true)
+        n_right, predicted, true, shifted = (np.sum(x, axis=0) for x in zip(*parts, strict=True))
+        return cls(int(n_right), predicted, true, int(shifted))
 
     def as_facts(self) -> list[Any]:
-        return [self.n_right, self.predicted.tolist(), self.true.tolist()]
+        return [self.n_right, self.predicted.tolist(), self.true.tolist(), self.n_right_less_1]
 
     def reported(self, n_rows: int) -> float:
         """Return the accuracy, with a warning if labels in any other order would do as well."""
-        n_tried = int(self.true.sum())
+        n_tried, as_read, shifted = int(self.true.sum()), self.n_right, self.n_right_less_1
+        if not self.true[0] and shifted - as_read > 3 * math.sqrt(shifted + as_read):
+            raise ValueError(
+                f"labels has no 0, and seems to count from 1: of {n_tried} rows the head gets "
+                f"{as_read} right, and would get {shifted} with each label less 1. Subtract 1, or "
+                "give the labels by name"
+            )
         accuracy, chance = self.n_right / n_tried, float(self.predicted @ self.true) / n_tried**2
         rows = f"{n_tried} of the {n_rows}" if n_tried < n_rows else f"the {n_rows}"
         LOGGER.info(f"the head's accuracy is {accuracy:.1%} on {rows} calibration rows")

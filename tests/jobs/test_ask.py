@@ -214,7 +214,7 @@ def test_what_it_refuses(typing, capsys, monkeypatch):
     frame = pd.read_csv("new.csv", index_col=0)
     for changed, message in (
         (frame[::-1], "answers about other rows"),
-        (frame[NAMES[::-1]], r"new\.csv: the columns of activations differ"),
+        (frame.rename(columns={"c": "age"}), r"new\.csv: the columns of activations differ"),
         (frame.assign(c=np.inf), r"new\.csv: activations has inf in row 0"),
     ):
         changed.to_csv("new.csv")
@@ -241,9 +241,8 @@ def test_saved_answers_are_taken_up(typing, name):
     assert len(table("answers")) == expected["margin.asked"].sum()
 
 
-@pytest.mark.filterwarnings("default:.*read as data")
-def test_a_last_row_of_totals_gets_a_warning_before_the_first_question(typing, capsys):
+def test_a_last_row_of_totals_is_refused_before_the_first_question(typing, capsys):
     saved()
     pd.DataFrame(NEW.rows, IDS, NAMES).rename({IDS[-1]: "Total"}).to_csv("new.csv")
-    assert typing("q\n") == 0
-    assert "its last row, 'Total', is read as data" in capsys.readouterr().err.split("\nRow ")[0]
+    assert typing("q\n") == 1
+    assert "its last row, 'Total', seems to sum up" in capsys.readouterr().err

@@ -17,6 +17,7 @@ def path(tmp_path):
     return tmp_path / "head.safetensors"
 
 
+@pytest.mark.filterwarnings("ignore:.*near chance")
 def test_the_flags_name_the_steps(path, tmp_path, capsys):
     save_file({"1.weight": FIRST, "10.weight": LAST}, path)
     np.save(tmp_path / "rows.npy", ROWS)

@@ -77,12 +77,12 @@ def test_an_error_names_its_cause_and_leaves_the_state(run, tmp_path):
     run(COMMAND)
     before = (tmp_path / "state.safetensors").read_bytes()
     FRAME[1500:].mask(FRAME.c2[1600] == FRAME).to_parquet("new/day2.parquet", index=False)
-    FRAME[NAMES[::-1]].to_csv("swapped.csv", index=False)
+    FRAME.rename(columns={"c0": "age"}).to_csv("other.csv", index=False)
     FRAME[:0].to_csv("empty.csv", index=False)
     np.save("labels.npy", LABELS[:1400])
     for command, message in [
         (COMMAND, "day2.parquet: activations has nan in row 100, concept c2"),
-        (COMMAND.replace("new", "swapped.csv"), "'c10' in place of 'c0'"),
+        (COMMAND.replace("new", "other.csv"), "'age' in place of 'c0'"),
         (COMMAND.replace("new", "empty.csv"), "activations has no rows"),
         (f"{COMMAND} --false-alarm 0.05", "has false_alarm=0.01"),
         (f"{COMMAND} --labels labels.npy", "labels need a calibration"),
@@ -95,8 +95,7 @@ def test_an_error_names_its_cause_and_leaves_the_state(run, tmp_path):
     assert (tmp_path / "state.safetensors").read_bytes() == before
 
 
-@pytest.mark.filterwarnings("default:.*read as data")
-def test_a_last_row_of_totals_gets_a_warning(run):
+def test_a_last_row_of_totals_is_refused(run):
     rows = FRAME[1000:1100].rename("{}.jpg".format)
     pd.concat([rows, rows.sum().to_frame("Total").T]).to_csv("new/day1.csv")
-    assert "day1.csv: its last row, 'Total', is read as data" in run(COMMAND)[2]
+    assert "its last row, 'Total', seems to sum up" in run(COMMAND)[2]

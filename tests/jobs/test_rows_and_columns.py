@@ -159,3 +159,10 @@ def test_numbered_lines_as_names():
 @pytest.mark.parametrize("end", ["0.5,1", "0.5,1,", "0.5,1,-"])
 def test_a_line_that_is_still_being_written_waits_for_the_next_run(tmp_path, end):
     np.testing.assert_array_equal(activations_in(tmp_path, PLAIN + end, is_live=True), ROWS)
+
+
+def test_labels_that_count_from_1_and_lack_the_last_class():
+    np.save("a", ROWS.assign(wing=-9))
+    np.save("y", ROWS[["fur", "tail"]].to_numpy().argmax(1) + 1)
+    with pytest.raises(ValueError, match="seems to count from 1"):
+        sf.jobs.calibrate("a.npy", labels="y.npy", head=sf.Head([np.eye(3)], [None]), out="cal")

@@ -12,6 +12,7 @@ NOT_AVAILABLE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 """How programs write a missing value, in lower case."""
 MISSING = NOT_AVAILABLE - {""} | {"none", "-", "?", "inf", "#div/0!"}
 """What else stands in the place of a value."""
+BINARY = frozenset({"", "0", "1", "-1", "0.0", "1.0", "-1.0"})
 YES_OR_NO = {"yes": "true", "no": "false"}
 
 _VALUE = re.compile(
@@ -90,6 +91,10 @@ def holds_text(column: Sequence[str]) -> bool:
         return bool(others)
     has_fractions = any(is_value(cell) and not is_whole(cell) for cell in filled)
     return not has_fractions and len(set(filled)) > 0.9 * len(filled)
+
+
+def is_binary(column: Sequence[str]) -> bool:
+    return BINARY.issuperset(column)
 
 
 def count_up(cells: Sequence[str]) -> bool:

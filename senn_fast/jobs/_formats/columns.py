@@ -23,7 +23,6 @@ _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?ids?|(image|img|file|path)s?([ _.]?(name|path|file)s?)?)|.*[a-z]I[dD]"
 )
 _TARGET_NAME = re.compile(r"(labels?|concepts?|class|target|name|x|y|v1)", re.IGNORECASE)
-_BINARY = {"", "0", "1", "-1", "0.0", "1.0", "-1.0"}
 
 
 class Sample(NamedTuple):
@@ -204,7 +203,7 @@ def _is_marked_as_key(sample: Sample, position: int, spec: InputSpec) -> bool:
     if not title or title.lower().startswith("unnamed"):
         return position == 0 or bool(title)
     column = sample.columns[position]
-    is_binary = len(column) > 2 and set(column) <= _BINARY
+    is_binary = len(column) > 2 and cells.is_binary(column)
     has_no_rows = not any(sample.columns)
     return position in sample.text or has_no_rows or (sample.is_whole(position) and not is_binary)
 
@@ -233,13 +232,13 @@ def _holds_known_names(column: Sequence[str], spec: InputSpec) -> bool:
 def _is_graded(sample: Sample, position: int) -> bool:
     """Whether it holds whole numbers, of which more than a stray few are not 0, 1 or -1."""
     column = sample.columns[position]
-    n_others = len(column) - sum(map(_BINARY.__contains__, column))
+    n_others = len(column) - sum(map(cells.BINARY.__contains__, column))
     return 5 * n_others > len(column) and sample.is_whole(position)
 
 
 def _doubts(sample: Sample, values: list[int]) -> dict[str, Any]:
     """Say which values of the activations another input may yet show to be keys."""
-    whole = [i for i in values if set(sample.columns[i]) <= _BINARY or sample.is_whole(i)]
+    whole = [i for i in values if cells.is_binary(sample.columns[i]) or sample.is_whole(i)]
     whole = [i for i in whole if sample.columns[i]]
     facts: dict[str, Any] = {"whole_columns": tuple(map(sample.title, whole))}
     distinct = [i for i in whole if len(set(sample.columns[i])) == len(sample.columns[i])]

@@ -93,9 +93,7 @@ def monitor(
         own, held = written_for(path), None
         if reference is not None:
             names = (
-                {"activations": watcher.concept_names}
-                if watcher._state is None
-                else _names(watcher)
+                _names(watcher) if watcher._state else {"activations": watcher._reference_columns()}
             )
             held = Inputs(tasks, {"activations": reference}, names, reading, own=own)
         if watcher._state is None:

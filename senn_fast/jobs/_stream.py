@@ -41,10 +41,9 @@ class Stream:
         self, watcher: DriftMonitor, inputs: Inputs, tasks: Runner, names: Mapping[str, Names]
     ) -> None:
         state, groups = watcher._fitted(), list[Any]()
-        inputs.match_precision(state.activations.dtype)
         if state.misses:
             calibration = state.misses.calibration
-            inputs.match_context(calibration.label_target().probe.context)
+            _truth.match_inputs(inputs, calibration)
             calibration = _truth.reading_labels(calibration, inputs, tasks, is_first=False)
             watcher._state = state._replace(misses=replace(state.misses, calibration=calibration))
             groups += calibration.calibrator.groups

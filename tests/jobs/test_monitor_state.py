@@ -181,6 +181,52 @@ def test_a_state_from_python_knows_its_reference():
     assert run(calibration=None)["n_rows"] == 300
 
 
+def test_a_state_inside_the_watched_folder():
+    np.save("new/1.npy", start()[0])
+    assert [run(state="new/state.safetensors")["n_new_rows"] for _ in range(2)] == [300, 0]
+
+
+def test_a_log_that_is_cut_anywhere():
+    rows, labels = start(n_rows=40)
+    text = pd.DataFrame(rows, columns=list("abcd")).assign(label=labels).to_csv(index=False)
+    for end in *range(400, len(text), 61), len(text):
+        Path("log.csv").write_text(text[:end])
+        run("log.csv", labels="log.csv")
+    assert_has_had(rows, rows, labels)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_labels_that_come_by_id(suffix):
+    rows, labels = start()
+    ids = pd.Index([f"{i}.jpg" for i in range(300)], name="image")
+    frame, truth = pd.DataFrame(rows, ids, list("abcd")), pd.DataFrame({"label": labels}, ids)
+    frame.to_csv("new/1.csv")
+    for known in truth[:0], truth[:100][::-1], truth.where(truth.index.isin(ids[:200])[:, None]):
+        getattr(known, f"to_{suffix}")(f"labels.{suffix}")
+        run(labels=f"labels.{suffix}")
+    assert_has_had(rows, rows[:200], labels[:200])
+
+
+def test_columns_in_another_order_are_the_same_rows():
+    frame = pd.DataFrame(start()[0], columns=list("abcd"))
+    frame[:100].to_csv("held.csv", index=False)
+    frame[100:200].to_csv("new/1.csv", index=False)
+    run(reference="held.csv")
+    for name, part in ("held.csv", frame[:100]), ("new/1.csv", frame[100:]):
+        part.iloc[:, ::-1].rename(columns=str.upper).to_csv(name, index=False)
+    assert run(reference="held.csv")["n_new_rows"] == 100
+
+
+def test_text_is_read_in_the_precision_and_the_columns_of_the_calibration():
+    """Every row ties with the threshold, so it is covered only if it is read exactly."""
+    frame = pd.DataFrame(np.tile([0.7, 0.1, 0.3, 0.9], (60, 1)), columns=list("abcd"))
+    predictor = sf.ConformalPredictor(HEAD, label_rule="lac").calibrate(frame, labels=[0] * 60)
+    predictor.save("cal")
+    frame.iloc[:, ::-1].assign(age=40, label=0).to_csv("t.csv", index=False)
+    report = run("t.csv", reference="t.csv", labels="t.csv", state=None)
+    assert "missed 0.0% of 60" in report["summary"]
+
+
 def test_a_row_whose_last_number_was_cut_counts_once():
     text = pd.DataFrame(start()[0], columns=list("abcd")).to_csv(index=False)
     for end in -3, None:

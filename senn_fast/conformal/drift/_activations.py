@@ -70,12 +70,6 @@ class ActivationWatch:
         """The names that choose a table's columns."""
         return unless_positions(self.columns) or self.names
 
-    @property
-    def dtype(self) -> np.dtype:
-        """That of the reference rows, as far as their values show it."""
-        edges = self.martingales.bag.edges[:, :-2]
-        return np.dtype(np.float32 if (edges == edges.astype(np.float32)).all() else np.float64)
-
     def check(self, rows: Activations) -> None:
         earlier, size = "those at fit", len(self.residual_sums)
         check_columns(rows.header, self.columns, "activations", earlier, same_input=True)

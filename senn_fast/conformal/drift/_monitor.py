@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from senn_fast._core import files, options
-from senn_fast._core.arrays import Array
+from senn_fast._core.arrays import Array, unless_positions
 from senn_fast._core.locks import lock_of
 from senn_fast._core.text import printable_name
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.targets import as_names
+from senn_fast._inputs.targets import Names, as_names
 from senn_fast.conformal._explain import name_of
 from senn_fast.conformal._predictor import ConformalPredictor
 from senn_fast.conformal.drift._activations import ActivationWatch
@@ -77,10 +77,15 @@ class DriftMonitor:
 
         They need no labels, and may be the calibration rows.
         """
+        return self._fit(Activations(activations, None, self._reference_columns()))
+
+    def _reference_columns(self) -> Names:
+        """Return the names that choose the columns of a table of reference rows."""
         names = as_names(self.concept_names, "concept_names")
-        if self.predictor is not None:
-            names = self.predictor._expected_columns() or names
-        return self._fit(Activations(activations, None, names))
+        if self.predictor is None:
+            return names
+        calibration = self.predictor._calibrated()
+        return unless_positions(calibration.columns) or names or calibration.concept_names
 
     def _fit(self, rows: Activations) -> Self:
         false_alarm = _checked_level(self.false_alarm)

@@ -68,7 +68,7 @@ def join(given: RowIds, wanted: RowIds, order: Path, *, may_lack_ids: bool) -> J
         rows_by_code = np.full(len(codes), ABSENT)
         rows_by_code[our_codes] = ours["row"].to_numpy()
         found, rows = rows_by_code[their_codes], theirs["row"].to_numpy()
-        n_found += np.count_nonzero(found != ABSENT)
+        n_found += int(np.count_nonzero(found != ABSENT))
         if len(rows):
             np.memmap(order, np.int64, "r+")[rows] = found
         if not may_lack_ids and ABSENT in found:
@@ -162,8 +162,8 @@ class Joined(Table):
         for rows in self._chunk_slices(start, stop):
             own = self._own_rows(rows)
             if shape[0]:  # a map that stayed open would stay in memory
-                values = np.memmap(self.order.with_suffix(".values"), self.dtype, "r", 0, shape)
-                values = np.asarray(values[own])
+                path = self.order.with_suffix(".values")
+                values = np.asarray(np.memmap(path, self.dtype, "r", 0, shape)[own])
             else:
                 values = np.zeros((len(own), 1))
             if self.names is not None:

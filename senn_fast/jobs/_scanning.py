@@ -138,8 +138,8 @@ class Scanner:
 
     def _read(self, name: str, **settings: Any) -> Source:
         if name not in self._files:
-            tables = sparse.tables_of(self._given[name], name, _shards.VALUES_PER_SHARD)
-            return Source.checked(name, tables)
+            parts = sparse.tables_of(self._given[name], name, _shards.VALUES_PER_SHARD)
+            return Source.checked(name, parts)
         spec = InputSpec(
             kind_of(name),
             key=self.selected[name],

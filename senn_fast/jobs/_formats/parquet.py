@@ -18,6 +18,8 @@ from senn_fast.jobs._formats.columns import ROWS_SAMPLED, Sample, choose, is_id_
 from senn_fast.jobs._formats.numbers import as_numbers
 from senn_fast.jobs._formats.table import InputSpec, Key, Table, rows_between
 
+_CELLS_SAMPLED, _FEWEST_ROWS_SAMPLED = 2**16, 20
+
 
 @dataclass(frozen=True)
 class Parquet(Table):
@@ -155,9 +157,10 @@ def _sample(file: Any) -> tuple[Sample, range | None]:
     sampled = [
         x for x in sampled if not pa.types.is_floating(kinds[x]) or x in index or is_id_title(x)
     ]
-    first = dict(zip(sampled, map(_as_text, _first_rows(file, sampled, ROWS_SAMPLED)), strict=True))
+    n_rows = min(ROWS_SAMPLED, max(_FEWEST_ROWS_SAMPLED, _CELLS_SAMPLED // max(1, len(sampled))))
+    first = dict(zip(sampled, map(_as_text, _first_rows(file, sampled, n_rows)), strict=True))
     if ranged is not None:
-        first[header[0]] = list(map(str, ranged[:ROWS_SAMPLED]))
+        first[header[0]] = list(map(str, ranged[:n_rows]))
     columns = [first.get(name, []) for name in header]
     text = {
         i

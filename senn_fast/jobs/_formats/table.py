@@ -176,7 +176,8 @@ def regrouped(
     parts: Iterable[Any], size: int, concatenate: Callable[[Any], Any] = np.concatenate
 ) -> Iterator[Any]:
     """Yield the same rows in chunks of one size, but for the last."""
-    held, n_held = [], 0
+    held: list[Any] = []
+    n_held = 0
     for part in parts:
         while n_held + len(part) >= size:
             yield concatenate([*held, part[: size - n_held]])

@@ -64,7 +64,7 @@ def _batch_by_batch(
     kernel = chosen.kernel("topk_score") or functools.partial(_in_torch, device=rows.device)
     dtype = chosen.dtype_for(rows.dtype)
     place = chosen.device_for(rows.device) if chosen.on_gpu else None
-    rows.warn_if_probabilities()
+    rows.check_not_probabilities()
     scores = rows.new(None, dtype)
 
     def score(batch: slice) -> None:

@@ -50,7 +50,7 @@ def lasso_path(
     return_n_iter: bool = False,
     positive: bool = False,
     tol: float = 1e-4,
-    max_iter: int = 1000,
+    max_iter: int | None = None,
     selection: str = "cyclic",
     random_state: Any = None,
     check_input: bool = True,
@@ -77,7 +77,8 @@ def lasso_path(
         return_n_iter: whether to return a fourth value, the list of each solve's iterations.
         positive: whether coefficients must be >= 0; not with ``groups`` or several tasks.
         tol: a solve ends when its duality gap is at most ``tol * |y|^2 / n``.
-        max_iter: or after this many iterations, with a ``ConvergenceWarning``.
+        max_iter: or after this many iterations, with a ``ConvergenceWarning``. By default it ends
+            after 1,000, and a gap that is still far too large is an error.
         groups: a label for each column. The penalty is then the sum over groups of
             ``sqrt(columns in the group) * |b_group|_2``.
         backend: what ``"auto"`` picks may improve from release to release.
@@ -97,8 +98,9 @@ def lasso_path(
     if options.flag(positive, "positive") and (tasks or groups is not None):
         raise ValueError("positive=True needs a 1-D y and no groups")
     grouping = paths.Grouping.of(groups, x, bool(positive))
-    tolerance = options.non_negative(tol, "tol") * float(targets.square().sum() / n)
-    max_iter, solver = options.count(max_iter, "max_iter"), load_lasso(backend, device_of(x))
+    tol, scale = options.non_negative(tol, "tol"), float(targets.square().sum() / n)
+    iterations = 1000 if max_iter is None else options.count(max_iter, "max_iter")
+    solver = load_lasso(backend, device_of(x))
     start = targets.new_zeros(1, len(targets), p)
     if coef_init is not None:
         start[0] = grouping.to_group_order(_checked(coef_init, "coef_init", (*tasks, p), x))
@@ -108,15 +110,15 @@ def lasso_path(
     grid = paths.alpha_grid(alphas, eps, alpha_max, x.dtype, allow_zero=True)
 
     problem = _Problem(x, targets, linear, _gram(x, precompute), grouping)
-    stop = newton.StoppingRule(tolerance, max_iter)
+    stop = newton.StoppingRule(tol * scale, iterations)
     coefs, gaps, n_iter = problem.solve(grid[grid > 0], start, stop, solver)
     coefs = grouping.to_user_order(coefs)
     if n_zeros := len(grid) - len(coefs):
         last = coefs[-1] if len(coefs) else grouping.to_user_order(start[0])
-        fitted, gap = least_squares(x, targets, last, bool(positive), max_iter)
+        fitted, gap = least_squares(x, targets, last, bool(positive), iterations)
         coefs = torch.cat([coefs, fitted.expand(n_zeros, -1, -1)])
         gaps, n_iter = torch.cat([gaps, gaps.new_full((n_zeros,), gap)]), n_iter + [1] * n_zeros
-    paths.warn_unless_converged(gaps, grid, tolerance)
+    paths.check_converged(gaps, grid, tol, scale, max_iter)
 
     coefs = coefs.permute(1, 2, 0).reshape(*tasks, p, -1)
     result = LassoPath(*(tensors.like(a, Kind.of(X)) for a in (grid.to(x.dtype), coefs, gaps)))

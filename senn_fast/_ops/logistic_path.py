@@ -30,7 +30,7 @@ def logistic_path(
     alphas: int | Array | None = 100,
     fit_intercept: bool = True,
     tol: float = 1e-4,
-    max_iter: int = 500,
+    max_iter: int | None = None,
     groups: Array | None = None,
     backend: str = "auto",
 ) -> LogisticPath:
@@ -47,7 +47,8 @@ def logistic_path(
         alphas: the number of penalties, or the penalties themselves, above 0.
         fit_intercept: whether to fit intercepts, which are not penalised.
         tol: a solve ends when its duality gap is at most ``tol`` times the loss at ``b = 0``.
-        max_iter: or after this many Newton steps, with a ``ConvergenceWarning``.
+        max_iter: or after this many Newton steps, with a ``ConvergenceWarning``. By default it ends
+            after 500, and a gap that is still far too large is an error.
         groups: a label for each column. The penalty is then the sum over groups of
             ``sqrt(columns in the group) * |b_group|_2``.
         backend: what ``"auto"`` picks may improve from release to release.
@@ -68,7 +69,8 @@ def logistic_path(
         )
     categories.check_class_count(classes)
     fit_intercept = options.flag(fit_intercept, "fit_intercept")
-    tol, max_iter = options.non_negative(tol, "tol"), options.count(max_iter, "max_iter")
+    tol = options.non_negative(tol, "tol")
+    iterations = 500 if max_iter is None else options.count(max_iter, "max_iter")
     grouping, solver = paths.Grouping.of(groups, x), load_lasso(backend, device_of(x))
 
     loss = losses.of_classes(torch.as_tensor(codes, device=x.device), torch.float64)
@@ -85,7 +87,7 @@ def logistic_path(
     null = model.null_model()
     alpha_max = model.penalty.dual_norms(null.correlations).max()
     grid = paths.alpha_grid(100 if alphas is None else alphas, eps, alpha_max, x.dtype)
-    stop = newton.StoppingRule(tol * float(null.losses), max_iter)
+    stop = newton.StoppingRule(tol * float(null.losses), iterations)
     parameters, gaps, _ = paths.newton_path(model, null, grid, stop, solver, "logistic_path")
 
     coefs = parameters[..., :-1].to(x.dtype)
@@ -94,7 +96,7 @@ def logistic_path(
     if x.dtype != torch.float64:
         rounded = torch.cat([coefs.double(), (intercepts + offsets)[..., None]], 2)
         gaps = paths.duality_gaps(model, rounded, grid)
-    paths.warn_unless_converged(gaps, grid, stop.tolerance)
+    paths.check_converged(gaps, grid, tol, float(null.losses), max_iter)
     coefs, intercepts = grouping.to_user_order(coefs).permute(1, 2, 0), intercepts.T
     result = grid.to(x.dtype), coefs.squeeze(0), intercepts.squeeze(0), gaps
     return LogisticPath(*(tensors.like(field, Kind.of(X)) for field in result))

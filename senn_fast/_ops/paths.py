@@ -22,6 +22,9 @@ from senn_fast._paths.sparse import SparseMatrix
 
 Design: TypeAlias = Tensor | SparseMatrix
 
+_LARGEST_HARMLESS_GAP = 1e-3
+"""As a share of the scale of ``tol``: ten times its default."""
+
 
 def design(X: Array) -> Design:
     """Return the checked ``(n, p)`` X."""
@@ -108,15 +111,24 @@ def duality_gaps(model: Regression, parameters: Tensor, alphas: Tensor) -> Tenso
     return torch.cat([model.gaps(model.evaluate(some), own) for some, own in batches])
 
 
-def warn_unless_converged(gaps: Tensor, alphas: Tensor, tolerance: float) -> None:
-    failed = ~(gaps <= tolerance)
-    if failed.any():
-        from sklearn.exceptions import ConvergenceWarning
+def check_converged(
+    gaps: Tensor, alphas: Tensor, tol: float, scale: float, max_iter: int | None
+) -> None:
+    """Warn of gaps above ``tol * scale``. If far above, raise, unless the user set ``max_iter``.
 
-        worst = gaps.argmax()
-        warn(
-            f"{int(failed.sum())} of {len(alphas)} penalties did not converge: the duality gap is "
-            f"{gaps[worst]:.3g} at alpha={alphas[worst]:.3g}, and the tolerance {tolerance:.3g}. "
-            "Raise max_iter or tol, or pass standardised float64 columns",
-            ConvergenceWarning,
-        )
+    Rounding the coefficients to float32 can leave a gap just above the tolerance.
+    """
+    failed = ~(gaps <= tol * scale)
+    if not failed.any():
+        return
+    worst = gaps.argmax()
+    found = (
+        f"{int(failed.sum())} of {len(alphas)} penalties did not converge: the duality gap is "
+        f"{gaps[worst]:.3g} at alpha={alphas[worst]:.3g}, and the tolerance {tol * scale:.3g}. "
+        "Raise max_iter or tol, or pass standardised float64 columns"
+    )
+    if max_iter is None and not gaps[worst] <= max(10 * tol, _LARGEST_HARMLESS_GAP) * scale:
+        raise ValueError(f"{found}. With any max_iter of your own, the path is returned as it is")
+    from sklearn.exceptions import ConvergenceWarning
+
+    warn(found, ConvergenceWarning)

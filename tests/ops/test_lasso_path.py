@@ -146,6 +146,15 @@ def test_a_path_that_has_not_converged_warns_with_its_gap(solver, precompute):
     assert_certified(near_copies(), Y, path, 1)
 
 
+def test_a_path_that_is_far_from_converged_is_refused_by_default():
+    x, y = make_columns(100, 60, 0.999999), np.random.default_rng(0).normal(size=100)
+    options = {"alphas": [1e-5], "backend": "reference"}
+    with pytest.raises(ValueError, match=r"did not converge.*any max_iter of your own"):
+        sf.lasso_path(x, y, **options)
+    with pytest.warns(ConvergenceWarning):
+        assert sf.lasso_path(x, y, **options, max_iter=1000).dual_gaps[0] > 0.01
+
+
 @pytest.mark.parametrize(
     "form",
     [

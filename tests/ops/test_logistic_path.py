@@ -37,7 +37,9 @@ def test_gaps_hold(solver, n_classes, fit_intercept, groups):
 @pytest.mark.parametrize("alpha", [0.05, 0.005])
 def test_it_matches_scikit_learn(solver, alpha):
     options = {"solver": "saga", "tol": 1e-10, "max_iter": 10**5, "random_state": 0}
-    theirs = LogisticRegression(C=1 / (alpha * len(X)), penalty="l1", l1_ratio=1, **options)
+    if "penalty" in LogisticRegression().get_params():  # 1.10 has only l1_ratio
+        options["penalty"] = "l1"
+    theirs = LogisticRegression(C=1 / (alpha * len(X)), l1_ratio=1, **options)
     theirs.fit(X, Y)
     ours = sf.logistic_path(X, Y, alphas=[alpha], tol=1e-12, backend=solver)
     np.testing.assert_allclose(ours.coefs.T, theirs.coef_, atol=1e-5)

@@ -181,7 +181,7 @@ class Columns(BaseColumns):
 
     def _linear_dependence(self) -> np.ndarray | None:
         q, n = self.values.shape
-        floor = _SINGULAR * torch.eye(q).to(self.correlation)
+        floor = _SINGULAR * torch.diag(self.correlation.new_ones(q))
         if n <= q or not torch.linalg.cholesky_ex(self.correlation - floor).info:
             return None
         values, vectors = torch.linalg.eigh(self.correlation)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from senn_fast._core.arrays import Array
+from senn_fast._core.devices import positions
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths import newton
 from senn_fast._paths.gram import gram, row_blocks
@@ -55,13 +56,13 @@ class _Features(NamedTuple):
     @classmethod
     def of(cls, ordered: Tensor, statistic: str, permutation: Tensor) -> tuple[Self, Penalty]:
         """Return the features, by column and then by permuted copy, and their penalty."""
-        table, sizes = ordered.float(), torch.ones(len(ordered), dtype=torch.int64)
+        table, sizes = ordered.float(), ordered.new_ones(len(ordered), dtype=torch.int64)
         if statistic == "additive":
             table, sizes = basis_expansion(ordered[None])
         width, firsts = len(permutation), sizes.cumsum(0) - sizes
         penalty = Penalty(sizes.repeat_interleave(width))
         group = penalty.group_of_column
-        within = torch.arange(len(group)) - (penalty.sizes.cumsum(0) - penalty.sizes)[group]
+        within = positions(group) - (penalty.sizes.cumsum(0) - penalty.sizes)[group]
         column = group // width
         copy = permutation[group % width, column]
         return cls(table, firsts[column] + within, copy, column), penalty
@@ -255,7 +256,7 @@ class StreamingSelector(KnockoffSelector):
                     corrections[k] = _Correction(
                         own.at(ranks), response, penalty, scorer.solver, folds
                     )
-                    models[k] = _Model(response, labels[k], own, torch.empty(0))
+                    models[k] = _Model(response, labels[k], own, columns.values.new_empty(0))
             trimmed = replace(columns, values=columns.values[:, :0].clone())
             one_pass = GradientPass(trimmed, sampler.without_rows(), self.classes_, models)
             for _ in range(_CORRECTIONS if models else 0):

@@ -62,7 +62,7 @@ class DeepSampler(CopulaSampler):
         s, same_group, running = (
             self._gaussian.s.float(),
             groups[:, None] == groups,
-            torch.zeros(()),
+            torch.zeros((), device=groups.device),
         )
         with progress(steps, "deep knockoffs", "step") as advance:
             for batch in stream.integers(n, steps, _BATCH):

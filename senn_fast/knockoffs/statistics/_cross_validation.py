@@ -111,7 +111,7 @@ def _gram_fits(
     parts = grams, linear, squares.diagonal(0, 2, 3).sum(2)
     problem = Quadratic._make([*(part.flatten(0, 1) for part in parts), penalty])
     start, tolerance = torch.zeros_like(problem.linear), _GRAM_TOLERANCE * problem.constant
-    minus_targets = -torch.eye(n_tasks).to(units)
+    minus_targets = -torch.eye(n_tasks, dtype=units.dtype, device=units.device)
     for alphas in units.new_tensor(_RELATIVE_ALPHAS).split(_GRAM_CHUNK):
         solved = solver.lasso(problem, alphas, start, tolerance, _GRAM_ITERATIONS).coefs
         start, coefs = solved[:, -1], solved.unflatten(0, training.shape[:2]) * units[..., None]

@@ -16,7 +16,7 @@ def path_entry(draw: Draw) -> StatisticFit:
     constant = targets.square().sum()[None] / n
     problem = Quadratic(gram(columns)[None] / n, (targets @ columns.T)[None] / n, constant, penalty)
     alpha_max = penalty.dual_norms(problem.linear).max().clamp(min=1e-12)
-    alphas = alpha_max * _EPS ** torch.linspace(0, 1, _ALPHAS).to(alpha_max)
+    alphas = alpha_max * _EPS ** torch.linspace(0, 1, _ALPHAS, device="cpu").to(alpha_max)
     start, tolerance = torch.zeros_like(problem.linear), _TOLERANCE * constant
     path = draw.solver.lasso(problem, alphas[1:], start, tolerance, _ITERATIONS)
     norms = penalty.norms(path.coefs[0])

@@ -47,10 +47,10 @@ class Backend:
         is_checked: whether each kernel must first pass a self-check, as those of a GPU must.
     """
 
-    def __init__(self, name: str, *, is_checked: bool = True) -> None:
+    def __init__(self, name: str) -> None:
         self.name, self.is_compiled, self.on_gpu = name, name != "reference", name == "cuda"
         self.is_threaded = name in ("native", "numba")
-        self.is_checked = is_checked and self.on_gpu
+        self.is_checked = self.on_gpu
 
     def has(self, operation: str) -> bool:
         return self.name in KERNELS.get(operation, ())
@@ -70,10 +70,15 @@ class Backend:
         return None if self.is_compiled else given
 
 
-REFERENCE, CUDA = Backend("reference"), Backend("cuda")
+class _OnTrial(Backend):
+    """The GPU's kernels, for the self-checks alone. No name resolves to it."""
 
-ON_TRIAL = Backend("cuda", is_checked=False)
-"""The GPU's kernels, for the self-checks alone. No name resolves to it."""
+    def __init__(self) -> None:
+        super().__init__("cuda")
+        self.is_checked = False
+
+
+REFERENCE, CUDA, ON_TRIAL = Backend("reference"), Backend("cuda"), _OnTrial()
 
 
 @functools.cache

@@ -1,10 +1,14 @@
 """``fullgraph=True`` makes any graph break an error."""
 
+import importlib
+import weakref
+
 import pytest
 import torch
 from torch import nn
 
 import senn_fast as sf
+from senn_fast._ops import compiled as compiled_ops
 from tests.support import BALLS, C, M, make_module, make_rows, randomise
 
 ROWS = torch.tensor(make_rows(20))
@@ -48,6 +52,24 @@ def test_another_head_or_new_weights_are_never_missed():
     for head in first, second, first:
         assert torch.equal(fast(head, ROWS), sf.label_radius(head, ROWS))
         head[0].weight.mul_(2)
+
+
+def test_a_head_at_a_dead_ones_address_gets_another_key(monkeypatch):
+    """torch's caches would give it the dead one's graph, with that one's number of labels."""
+    monkeypatch.setattr(compiled_ops, "id", lambda _: 1, raising=False)
+    monkeypatch.setattr(compiled_ops, "_OBJECTS", weakref.WeakValueDictionary())
+    monkeypatch.setattr(compiled_ops, "_PASSES_OBJECTS", True)
+    key = compiled_ops._key_of(head := nn.Linear(C, 2))
+    assert compiled_ops._key_of(head) == key
+    del head
+    assert compiled_ops._key_of(nn.Linear(C, 3)) != key
+
+
+@pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="torch 2.7 has no such tag")
+@pytest.mark.parametrize("name", ["topk_score", "label_radius", "label_sets"])
+def test_no_op_goes_into_a_cuda_graph(name):
+    importlib.import_module("senn_fast.conformal.export._op")
+    assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.senn_fast, name).default.tags
 
 
 def test_context():

@@ -21,7 +21,9 @@ def counts(table, resistance, seed):
     x = table["X"][tested]
     _, kinds, repeats = np.unique(x, axis=1, return_inverse=True, return_counts=True)
     kept = (x.sum(0) >= 3) & (repeats[kinds] == 1)
-    selector = sf.KnockoffSelector(0.2, random_state=seed, **PAPERS_RECIPE)
+    selector = sf.KnockoffSelector(
+        0.2, groups=np.arange(kept.sum()), random_state=seed, **PAPERS_RECIPE
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Linearly dependent")
         selector.fit(x[:, kept], np.log(resistance[tested]))

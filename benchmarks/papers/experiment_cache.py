@@ -28,9 +28,8 @@ class ExperimentCache:
         if self.folder is None:
             whole = _stand_in(name)
         elif name == "CelebA":
-            whole = self._features(
-                "celeba", datasets.celeba(self.folder, limit=_CELEBA_ROWS), _CELEBA_ROWS
-            )
+            faces = datasets.celeba(self.folder, limit=_CELEBA_ROWS, skip_missing=True)
+            whole = self._features("celeba", faces, _CELEBA_ROWS)
         elif name == "CIFAR-100":
             return [
                 self._features(

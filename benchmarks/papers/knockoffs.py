@@ -56,10 +56,12 @@ class Study:
         options = options if self.shop.folder else PAPERS_RECIPE
         supports = []
         for seed, part in enumerate(self.parts):
-            selector = sf.KnockoffSelector(random_state=seed, **options)
+            latents = model.sample(part.inputs, random_state=seed)
+            groups = np.arange(latents.shape[1])
+            selector = sf.KnockoffSelector(groups=groups, random_state=seed, **options)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Linearly dependent")
-                selector.fit(model.sample(part.inputs, random_state=seed), part.labels)
+                selector.fit(latents, part.labels)
             supports.append(selector.get_support())
         return np.array(supports)
 

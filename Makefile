@@ -39,10 +39,9 @@ bench-selection: .venv/built
 gpu-count: .venv/built
 	$(BIN)/python -m tests.gpu.counts $(ARGS)
 
-# In $(PYTHON)'s own environment, which has CUDA's torch. Nothing is downloaded.
-REPORT ?= gpu-report.txt
+# In $(PYTHON)'s own environment, which has CUDA's torch. Nothing is downloaded or installed.
+REPORT ?= gpu-report
 gpu-check:
-	$(PYTHON) -m pip install --quiet --no-index --no-build-isolation --no-deps --editable .
 	$(PYTHON) -m benchmarks.gpu_check $(REPORT) $(ARGS)
 
 clean:

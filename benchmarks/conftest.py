@@ -1,5 +1,6 @@
 """Options, one thread for both sides, and a closing table of each figure beside its target."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from senn_fast._kernels import native
 _INSTRUCTION_SETS = [name for name in native.INSTRUCTION_SETS if name != "portable"] or ["portable"]
 _FIGURES = pytest.StashKey[list]()
 _RATIOS = pytest.StashKey[dict]()
+_MISSED = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
@@ -21,6 +23,8 @@ def pytest_addoption(parser):
     parser.addoption("--adelie", help="the absolute path of a Python that has adelie")
     parser.addoption("--streams", type=int, default=100, help="to count false alarms on")
     parser.addoption("--chart", type=Path, help="run only what feeds the chart, and draw it there")
+    parser.addoption("--figures", type=Path, help="a file to append each figure to, as JSON")
+    parser.addoption("--emulator", action="store_true", help="run the GPU's job without a GPU")
 
 
 def pytest_configure(config):
@@ -55,12 +59,21 @@ def feeds_chart(item):
     )
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Fail a benchmark that missed a target, once it has reported all its figures."""
+    result = yield
+    if missed := item.stash.get(_MISSED, None):
+        pytest.fail("\n".join(missed), pytrace=False)
+    return result
+
+
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section("figures")
     for line in config.stash[_FIGURES]:
         terminalreporter.write_line(line)
     if config.stash[_RATIOS] and (path := config.getoption("--chart")):
-        from benchmarks import chart  # matplotlib, which make gpu-check does without
+        from benchmarks import chart  # matplotlib, which the GPU check does without
 
         chart.draw(config.stash[_RATIOS], path)
 
@@ -110,13 +123,29 @@ def report(request):
         if chart:
             request.config.stash[_RATIOS][f"{chart}, against {name.removeprefix('times ')}"] = value
         met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
-        target = "".join(
-            f"  (target: at {side} {limit:.4g}{'' if met else ', MISSED'})"
+        target = " and ".join(
+            f"at {side} {limit:.4g}"
             for side, limit in (("least", at_least), ("most", at_most))
             if limit is not None
         )
-        line = f"{request.node.name:<56} {name:<34} {value:>9.4g}{target}"
+        line = f"{request.node.name:<56} {name:<34} {value:>9.4g}"
+        if target:
+            line += f"  (target: {target}{'' if met else ', MISSED'})"
         request.config.stash[_FIGURES].append(line)
-        assert met, line
+        if not met:
+            request.node.stash.setdefault(_MISSED, []).append(line)
+        if path := request.config.getoption("--figures"):
+            figure = {"name": name, "value": float(value), "target": target, "met": bool(met)}
+            with path.open("a") as file:
+                print(json.dumps(_case_of(request.node) | figure), file=file)
 
     return record
+
+
+def _case_of(item):
+    """Return a benchmark's model, and as its ``work`` its name and its other parameters."""
+    given = dict(item.callspec.params) if hasattr(item, "callspec") else {}
+    source = given.pop("model", None) or given.pop("one_model", "")
+    settings = [f"{name}={value}" for name, value in given.items()]
+    work = " ".join([item.originalname.removeprefix("test_"), *settings])
+    return {"work": work, "model": Path(source).stem}

@@ -16,7 +16,10 @@ _N_CONCEPTS, _N_LABELS, _N_FEATURES, _N_TRAINING, _N_SPARE = 100, 20, 48, 40_000
 
 
 class Model(NamedTuple):
-    """A head, and the activations and truth of rows that it was not trained on."""
+    """A head, and the activations and truth of rows that it was not trained on.
+
+    Its rows calibrate, test or are spare. With fewer than 16,000, each part shrinks in proportion.
+    """
 
     head: nn.Sequential
     activations: torch.Tensor
@@ -30,16 +33,21 @@ class Model(NamedTuple):
 
     @property
     def calibration(self):
-        return Model(self.head, *(values[:N_CALIBRATION] for values in self[1:]))
+        return self._part(0, N_CALIBRATION)
 
     @property
     def test(self):
-        return Model(self.head, *(values[N_CALIBRATION:][:N_TEST] for values in self[1:]))
+        return self._part(N_CALIBRATION, N_CALIBRATION + N_TEST)
 
     @property
     def spare(self):
         """The rows that neither calibrate nor test, on which to train other heads."""
-        return Model(self.head, *(values[N_CALIBRATION + N_TEST :] for values in self[1:]))
+        return self._part(N_CALIBRATION + N_TEST, None)
+
+    def _part(self, start, stop):
+        share = min(1, len(self.labels) / (N_CALIBRATION + N_TEST + _N_SPARE))
+        rows = slice(round(share * start), None if stop is None else round(share * stop))
+        return Model(self.head, *(values[rows] for values in self[1:]))
 
 
 def thorough_method(model, space="activation"):

@@ -9,12 +9,16 @@ import pytest
 import torch
 
 import senn_fast as sf
+from benchmarks import other_heads
 from benchmarks.baseline import adaptive_search, topk_and_gather
 from benchmarks.test_paths import with_knockoffs
 from senn_fast._kernels.quadratic import Penalty, Quadratic
 from senn_fast._paths.solver import load_lasso
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+MOST_MILLISECONDS = {10_000: 0.3, 1_000_000: 20}
+_MOST_ROWS_FOR_BASELINE = 50_000
 
 
 def in_turns(*calls, rounds=9):
@@ -52,29 +56,6 @@ def test_score(report, dtype, n_rows):
     report("share of that bandwidth", reached / bandwidth, at_least=0.85)
 
 
-@pytest.mark.parametrize("n_rows", [10_000])
-def test_label_sets(report, model, n_rows):
-    head, rows = copy.deepcopy(model.head).cuda(), model.activations[:n_rows].cuda()
-    held_out = model.calibration
-    predictor = sf.ConformalPredictor(head)
-    predictor.calibrate(held_out.activations.cuda(), labels=held_out.labels.cuda())
-
-    def theirs():
-        return adaptive_search(head, rows, rows_per_batch=n_rows)
-
-    sets = predictor.predict(rows)
-    assert sets.backend == "cuda"
-    assert (
-        sf.label_search(head, rows, sets.radius).found[theirs() <= sets.radius].float().mean()
-        >= 0.99
-    )
-    (baseline,) = in_turns(theirs, rounds=3)
-    (seconds,) = in_turns(lambda: predictor.predict(rows), rounds=99)
-    report("baseline's milliseconds", 1e3 * baseline)
-    report("times the baseline", baseline / seconds, at_least=100)
-    report("milliseconds", 1e3 * seconds, at_most=1)
-
-
 @pytest.mark.parametrize("shape", [(10_000, 1000)], ids=str)
 def test_five_folds_of_the_lasso_path(report, shape):
     """Both kernels are given the Gram matrices, and stop at the same duality gap."""
@@ -96,4 +77,53 @@ def test_five_folds_of_the_lasso_path(report, shape):
 
     seconds, on_host = in_turns(solver("cuda", "cuda"), solver("native", "cpu"))
     report("milliseconds", 1e3 * seconds)
-    report("times the CPU kernel", on_host / seconds, at_least=10)
+    report("times the CPU kernel", on_host / seconds, at_least=25)
+
+
+@pytest.mark.parametrize("n_rows", MOST_MILLISECONDS)
+def test_label_sets(report, model, n_rows):
+    """The model's rows are repeated to make up the number."""
+    rows = model.activations.cuda()[torch.arange(n_rows, device="cuda") % len(model.labels)]
+    predictor, head = calibrated_on_gpu(model.head, model.calibration)
+    assert predictor.predict(rows).backend == "cuda"
+    milliseconds, ratio, share_found = against_the_baseline(predictor, head, rows, rounds=49)
+    assert share_found >= 0.99
+    report("milliseconds", milliseconds, at_most=MOST_MILLISECONDS.get(n_rows))
+    report("times the baseline", ratio, at_least=100)
+
+
+@pytest.mark.parametrize("kind", ["layer_norm_gelu"])
+def test_label_sets_of_a_head_that_is_not_fused(report, one_model, kind):
+    trained = other_heads.train(kind, one_model)
+    predictor, head = calibrated_on_gpu(trained.head, trained.calibration)
+    rows = trained.test.activations.cuda()
+    assert predictor.predict(rows).backend == "reference"
+    milliseconds, ratio, share_found = against_the_baseline(predictor, head, rows, rounds=3)
+    report(f"milliseconds for {len(rows):,} rows", milliseconds)
+    report("times the baseline", ratio)
+    report("share of the baseline's labels", share_found)
+
+
+def calibrated_on_gpu(head, rows):
+    head = copy.deepcopy(head).cuda()
+    predictor = sf.ConformalPredictor(head, alpha=0.1)
+    return predictor.calibrate(rows.activations.cuda(), labels=rows.labels.cuda()), head
+
+
+def against_the_baseline(predictor, head, rows, rounds):
+    """Return the milliseconds of ``predict``, its speed-up, and the share of their labels found.
+
+    The baseline takes the same steps for every row, and a million would take it too many batches.
+    So it is timed on one batch that fills the GPU, and the two are compared by their time a row.
+    """
+    some = rows[:_MOST_ROWS_FOR_BASELINE]
+
+    def theirs():
+        return adaptive_search(head, some, rows_per_batch=len(some))
+
+    radius = predictor.predict(some).radius
+    found = sf.label_search(head, some, radius).found[theirs() <= radius]
+    (baseline,) = in_turns(theirs, rounds=1)
+    (seconds,) = in_turns(lambda: predictor.predict(rows), rounds=rounds)
+    ratio = (baseline / len(some)) / (seconds / len(rows))
+    return 1e3 * seconds, ratio, found.float().mean().item()

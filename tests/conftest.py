@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 
+from benchmarks import gpu_check
 from senn_fast._kernels import gpu as gpu_checks
 from senn_fast._kernels import native  # the tests need the extension: a broken build fails here
 from senn_fast._kernels.table import Backend
@@ -31,10 +32,11 @@ def pytest_collection_modifyitems(config, items):
         is_shared = "cuda" in map(
             parameters.get, ("backend", "compiled", "per_row_backend", "greedy_backend", "solver")
         )
-        if is_shared or "gpu" in item.fixturenames:
+        if is_shared or {"gpu", "real_gpu"} & set(item.fixturenames):
             item.add_marker("gpu")
         if is_shared:
             shared.setdefault(item.originalname, []).append(item)
+    check_gpu_tests_are_selected(items)
     if HAS_GPU or config.getoption("--all-cases"):
         return
     slow = [item for item in items if {"gpu", "slow"} <= {x.name for x in item.iter_markers()}]
@@ -42,6 +44,23 @@ def pytest_collection_modifyitems(config, items):
         slow += sorted(random.Random(name).sample(cases, len(cases)), key=_is_compiled_anew)[1:]
     for item in slow:
         item.add_marker(pytest.mark.skip("slow without a GPU; pass --all-cases"))
+
+
+def check_gpu_tests_are_selected(items):
+    """Raise if a test is for a GPU, but the GPU check would pass it over."""
+    files = set(gpu_check.files_with_gpu_tests())
+    for item in items:
+        if item.get_closest_marker("gpu"):
+            is_lost = (
+                item.path.resolve() not in files and item.path.stem not in gpu_check.EMULATOR_TESTS
+            )
+        else:
+            reasons = [mark.kwargs.get("reason", "") for mark in item.iter_markers("skipif")]
+            is_lost = any(re.search("GPU|CUDA", reason) for reason in reasons)
+        if is_lost:
+            raise pytest.UsageError(
+                f"the GPU check would not run {item.nodeid}: give it the fixture gpu or real_gpu"
+            )
 
 
 def _is_compiled_anew(item):
@@ -67,6 +86,13 @@ def gpu(request, monkeypatch):
 
     with pretend.gpu_here(monkeypatch) as mode:
         yield mode
+
+
+@pytest.fixture
+def real_gpu():
+    """For what the pretend GPU cannot show."""
+    if not HAS_GPU:
+        pytest.skip("needs a real GPU")
 
 
 @contextlib.contextmanager

@@ -78,8 +78,8 @@ def score(dtype):
     yield from of_call("topk_score", record, 1, 1)
 
 
-def of_kernel(name, launch):
-    yield Count(f"{name}: warp instructions a row", launch.instructions / N_ROWS)
+def of_kernel(name, launch, n_rows):
+    yield Count(f"{name}: warp instructions a row", launch.instructions / n_rows)
     yield Count(f"{name}: registers", launch.registers, REGISTER_BUDGET)
     yield Count(f"{name}: spills", launch.spills, 0)
 
@@ -98,7 +98,7 @@ def label_sets(model, budget):
         rows = model.test.activations[:N_ROWS].cuda()
         with pytest.warns(UserWarning, match="now runs on 'cuda'"):
             record, (launch,) = watched(gpu, lambda own: predictor.predict(rows[own]))
-    yield Count("warp instructions a row", launch.instructions / N_ROWS, budget)
+    yield Count("warp instructions a row", launch.instructions / len(rows), budget)
     yield Count("those of the longest row", int(launch.by_program.max()), LONGEST_BUDGET)
     yield Count("registers", launch.registers, REGISTER_BUDGET)
     yield Count("spills", launch.spills, 0)
@@ -115,11 +115,11 @@ def label_search(model, budget):
             gpu, lambda own: sf.label_search(head, rows[own], radius, backend="cuda")
         )
     yield Count(
-        "warp instructions a row", (bound.instructions + search.instructions) / N_ROWS, budget
+        "warp instructions a row", (bound.instructions + search.instructions) / len(rows), budget
     )
     yield Count("those of the longest pair", int(search.by_program.max()))
-    yield from of_kernel("bound", bound)
-    yield from of_kernel("adaptive", search)
+    yield from of_kernel("bound", bound, len(rows))
+    yield from of_kernel("adaptive", search, len(rows))
     yield from of_call("label_search", record)
 
 

@@ -22,8 +22,15 @@ _PROPERTIES = SimpleNamespace(multi_processor_count=emulator.MULTIPROCESSORS)
 
 
 class _Generator(torch.Generator):
-    def __new__(cls, *_):
-        return super().__new__(cls)
+    """Like CUDA's, that of the pretend GPU draws other numbers from a seed than the host's."""
+
+    def __new__(cls, device="cpu"):
+        generator = super().__new__(cls)
+        generator.is_on_gpu = torch.device(device).type == "cuda"
+        return generator
+
+    def manual_seed(self, seed):
+        return super().manual_seed(seed + self.is_on_gpu)
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from tests.gpu.pretend_record import add_copy, operations_of
 GPU = torch.device("cuda", 0)
 _REBINDING = "__set__", "_has_compatible_shallow_copy_type"  # how a module moves its parameters
 _FROM_DATA = "tensor", "as_tensor", "asarray", "new_tensor"
+_PRODUCTS = "matmul", "__matmul__", "mm", "mv", "bmm", "addmm", "einsum", "linear"
 
 
 def is_on_gpu(value):
@@ -91,6 +92,9 @@ class PretendGpu(TorchFunctionMode):
                     add_copy(name)
         if any(map(_is_host_array, values)):
             raise RuntimeError(f"{name} was given arrays on both the host and the GPU")
+        if name in _PRODUCTS and not all(x.is_floating_point() for x in values if is_on_gpu(x)):
+            raise RuntimeError(f"CUDA has no {name} of integers")
+        _check_generator(options, on_gpu=True)
         with operations_of(name):
             result = function(*arguments, **options)
         return _placed(result, "gpu")
@@ -98,6 +102,7 @@ class PretendGpu(TorchFunctionMode):
     def _create(self, function, arguments, options):
         """Call a function that is told on which device to put its result."""
         name, to_gpu = function.__name__, torch.device(options["device"]).type == self.device.type
+        _check_generator(options, on_gpu=to_gpu)
         if to_gpu:
             options["device"] = "cpu"
         if name in _FROM_DATA and to_gpu != is_on_gpu(data := arguments[name == "new_tensor"]):
@@ -148,6 +153,12 @@ class PretendMps(PretendGpu):
         if any(is_on_gpu(x) and x.dtype == torch.float64 for x in tree_leaves(result)):
             raise TypeError("the MPS framework doesn't support float64")
         return result
+
+
+def _check_generator(options, *, on_gpu):
+    generator = options.get("generator")
+    if generator is not None and getattr(generator, "is_on_gpu", False) != on_gpu:
+        raise RuntimeError("the generator is on another device than the tensor")
 
 
 def _is_host_array(value):

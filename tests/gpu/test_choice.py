@@ -3,6 +3,7 @@
 import importlib.util
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -137,3 +138,27 @@ def test_a_calibration_keeps_its_backend_while_there_is_a_gpu(gpu, monkeypatch, 
     with pytest.warns(UserWarning, match="made on the 'cuda' backend and now runs on 'native'"):
         sets = sf.ConformalPredictor.load(tmp_path / "file").predict(ROWS)
     np.testing.assert_array_equal(sets.labels, expected)
+
+
+def test_a_job_saves_no_score_of_a_kernel_that_fails_its_check(gpu, monkeypatch, tmp_path):
+    from senn_fast._kernels import cuda
+
+    head, rows, _, labels = make_task(30)
+    np.save(tmp_path / "rows.npy", rows)
+    np.save(tmp_path / "labels.npy", labels)
+    expected = sf.ConformalPredictor(head, 0.3, label_rule="lac").calibrate(rows, labels=labels)
+    logits = cuda.logits
+    monkeypatch.setattr(cuda, "logits", lambda *arguments: -logits(*arguments))
+    monkeypatch.setattr("senn_fast.jobs._calibrate._has_gpu", lambda _: True)
+    saved, options = tmp_path / "saved", {"head": head, "label_rule": "lac", "alpha": 0.3}
+    with pytest.warns(UserWarning, match="in place of the logits kernel"):
+        done = sf.jobs.calibrate(
+            tmp_path / "rows.npy", labels=tmp_path / "labels.npy", out=saved, **options
+        )
+    assert done["backend"] == "cuda"
+    with pytest.warns(UserWarning, match="in place of the logits kernel"):
+        sf.jobs.predict(tmp_path / "rows.npy", calibration=saved, out=tmp_path / "sets")
+    sets = pd.read_parquet(tmp_path / "sets")["labels"]
+    assert [list(x) for x in sets] == [
+        list(np.flatnonzero(x)) for x in expected.predict(rows).labels
+    ]

@@ -10,7 +10,6 @@ from tests.dialogues import HEAD, Task, calibrated, make_task
 from tests.support import make_deep_module
 
 POLICIES = "auto", "uncertain", "margin", "random"
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
 
 
 def up(task):
@@ -25,7 +24,11 @@ def replay(head, task, policy):
     return calibrated(task, head, policy=policy, max_questions=2).simulate(task.rows, **task.truth)
 
 
-def count_syncs(work):
+def count_syncs(gpu, work):
+    if gpu:
+        with gpu.recording() as record:
+            work()
+        return len(record.syncs)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
@@ -36,19 +39,19 @@ def count_syncs(work):
     return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
 
-@needs_cuda
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["fused", "deep"])
 @pytest.mark.parametrize("policy", POLICIES)
 def test_syncs_do_not_grow_with_the_rows(gpu, kind, policy):
     """Either number of rows is one batch."""
     head, few, many = make_head(kind), *(up(make_task(n, fallible=True)) for n in (500, 20_000))
-    replay(head, few, policy)  # the self-check of each kernel syncs too
-    counts = [count_syncs(lambda x=x: replay(head, x, policy)) for x in (few, many)]
+    replay(head, few, policy)  # what is done once syncs too
+    counts = [count_syncs(gpu, lambda x=x: replay(head, x, policy)) for x in (few, many)]
     assert counts[0] > 0
     assert counts[1] <= 1.25 * counts[0]  # "auto" may choose another policy
 
 
-@needs_cuda
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES[1:])
 def test_many_dialogues_give_the_hosts_figures(gpu, policy):
     task = make_task(20_000, fallible=True)

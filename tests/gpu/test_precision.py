@@ -9,10 +9,7 @@ from torch import nn
 import senn_fast as sf
 from tests.support import logits_of, make_module, make_rows, noisy_labels, randomise
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="the pretend GPU has no TF32"),
-]
+pytestmark = pytest.mark.usefixtures("real_gpu", "repeatable_convolutions")
 
 WIDTH, N_LABELS = 128, 16  # sizes that cuBLAS gives to the tensor cores
 MODULES = {
@@ -22,6 +19,12 @@ MODULES = {
     "gelu": lambda: stack(nn.Linear(WIDTH, 64), nn.GELU()),
     "convolution": lambda: stack(nn.Unflatten(1, (32, 4)), nn.Conv1d(32, 32, 3), nn.Flatten()),
 }
+
+
+@pytest.fixture
+def repeatable_convolutions(monkeypatch):
+    """cuDNN may otherwise sum a gradient in another order each time."""
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
 
 def stack(*layers):

@@ -138,7 +138,7 @@ def test_activations_are_checked_in_any_dtype_and_strides(gpu, dtype, step):
     rows = up(make_rows(60, seed=1)).to(dtype)
     expected = predictor.predict(down(rows[::step].float())).labels
     np.testing.assert_array_equal(down(predictor.predict(rows[::step]).labels), expected)
-    with pytest.warns(UserWarning, match="like probabilities"):
+    with pytest.raises(ValueError, match="like probabilities"):
         predictor.predict(rows.clamp(0, 1)[::step])
     if dtype.is_floating_point:
         rows[8, 3] = torch.nan
@@ -222,9 +222,9 @@ def test_the_paths_stay(gpu):
         (X.clip(-1), make_classes(X), {"n_copies": 3}),
         (X, make_classes(X, 3), {"statistic": "network"}),
         (X, make_numbers(X), {"statistic": "lasso", "sampler": "deep", "fdr": 0.3}),
-        (
+        (  # with signs that alternate, a knockoff would often enter the path first
             X,
-            make_numbers(X),
+            X[:, :4].sum(1),
             {"statistic": "path_entry", "s_method": "sdp", "groups": [*range(7), 6]},
         ),
         (X[:38], X[:38, :4].sum(1), {"statistic": "lasso", "s_method": "equi"}),
@@ -245,10 +245,41 @@ def test_folds_and_draws_share_a_launch(gpu, monkeypatch):
     sizes, launch = set(), lasso.lasso
     monkeypatch.setattr(lasso, "lasso", lambda *all_: sizes.add(len(all_[2])) or launch(*all_))
     options = {"statistic": "lasso", "n_copies": 3, "n_draws": 3, "random_state": 0}
-    ours, alone = (
-        sf.KnockoffSelector(0.2, **options, backend=name).fit(up(X), make_numbers(X))
-        for name in ("auto", "numba")
-    )
+    ours = sf.KnockoffSelector(0.2, **options).fit(up(X), make_numbers(X))
     assert sizes == {3 * 6}
+    monkeypatch.setattr("senn_fast.knockoffs._scoring.Scorer.batch_size", lambda *_: 1)
+    alone = sf.KnockoffSelector(0.2, **options).fit(up(X), make_numbers(X))
+    assert sizes == {3 * 6, 6}
     assert ours.get_support()[:4].all()
-    np.testing.assert_array_equal(ours.statistics_, alone.statistics_)
+    np.testing.assert_allclose(ours.statistics_, alone.statistics_, atol=1e-6)
+
+
+def test_no_tensor_is_made_on_the_default_device(gpu):
+    """One on the meta device has no values, so any that is made there by mistake fails."""
+    rows, wide = up(ROWS[:20]), make_columns(100, 600)
+
+    def results():
+        predictor = sf.ConformalPredictor(HEAD, 0.3, label_rule=sf.rules.Radius("greedy"))
+        sets = predictor.calibrate(rows, labels=LABELS[:20]).predict(rows)
+        selector = sf.KnockoffSelector(sampler="factor", statistic="linear", random_state=0)
+        selector.fit(wide, make_numbers(wide))
+        return sets.labels.tolist(), sf.topk_score(rows, k=2).tolist(), list(selector.statistics_)
+
+    expected = results()
+    torch.set_default_device("meta")
+    try:
+        assert results() == expected
+    finally:
+        torch.set_default_device(None)
+
+
+def test_kept_tables_are_uploaded_before_another_stream_can_read_them(gpu):
+    predictor = sf.ConformalPredictor(HEAD, label_rule="lac")
+    if gpu:
+        with gpu.recording() as record:
+            predictor.calibrate(up(ROWS), labels=LABELS)
+        assert "Stream.synchronize" in record.syncs
+        return
+    with torch.cuda.stream(torch.cuda.Stream()):
+        expected = down(predictor.calibrate(up(ROWS), labels=LABELS).predict(up(ROWS)).labels)
+    np.testing.assert_array_equal(down(predictor.predict(up(ROWS)).labels), expected)

@@ -1,4 +1,6 @@
-"""Selection on a real GPU."""
+"""Selection on a GPU, at sizes at which the pretend one takes minutes."""
+
+import functools
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import torch
 import senn_fast as sf
 from tests.regressions import make_classes, make_columns, make_numbers
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
+pytestmark = pytest.mark.usefixtures("real_gpu")
 
 X = make_columns(2000, 12)
 
@@ -18,6 +20,7 @@ def downloads(monkeypatch):
     sizes = []
 
     def watched(method):
+        @functools.wraps(method)
         def call(tensor, *arguments, **options):
             result = method(tensor, *arguments, **options)
             if tensor.is_cuda and not getattr(result, "is_cuda", False):

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._library.custom_ops import CustomOpDef
 
 from senn_fast._ball import Ball
 from senn_fast._ops.concept_scores import concept_scores
@@ -27,7 +28,7 @@ _PASSES_OBJECTS = torch.__version__ >= "2.13"
 """Older compilers may pass only plain values to a function that they run while they trace."""
 
 
-def custom_op(name: str) -> Callable[[Callable[..., Tensor]], Any]:
+def custom_op(name: str) -> Callable[[Callable[..., Tensor]], CustomOpDef]:
     """Register an op that reads its input on the host, which a CUDA graph could not replay."""
     options: dict[str, Any] = {}
     if hasattr(torch.Tag, "cudagraph_unsafe"):  # torch 2.7 has no such tag

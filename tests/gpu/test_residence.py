@@ -266,11 +266,8 @@ def test_no_tensor_is_made_on_the_default_device(gpu):
         return sets.labels.tolist(), sf.topk_score(rows, k=2).tolist(), list(selector.statistics_)
 
     expected = results()
-    torch.set_default_device("meta")
-    try:
+    with torch.device("meta"):
         assert results() == expected
-    finally:
-        torch.set_default_device(None)
 
 
 def test_kept_tables_are_uploaded_before_another_stream_can_read_them(gpu):

@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from threadpoolctl import threadpool_limits
 
 import senn_fast as sf
-from benchmarks import models
+from benchmarks import models, simulation
 from senn_fast._kernels import native
 
 _INSTRUCTION_SETS = [name for name in native.INSTRUCTION_SETS if name != "portable"] or ["portable"]
@@ -20,6 +21,7 @@ _MISSED = pytest.StashKey[list]()
 def pytest_addoption(parser):
     parser.addoption("--heads", type=Path, help="a folder of .npz models, in place of trained ones")
     parser.addoption("--class-table", type=Path, help="a .npy of classes by concepts, 0 or 1")
+    parser.addoption("--phrases", type=Path, help="a .npz of phrase activations and labels")
     parser.addoption("--adelie", help="the absolute path of a Python that has adelie")
     parser.addoption("--streams", type=int, default=100, help="to count false alarms on")
     parser.addoption("--chart", type=Path, help="run only what feeds the chart, and draw it there")
@@ -87,6 +89,16 @@ def model(request):
 def one_model(request):
     """The model on whose activations other heads are trained."""
     return models.load(request.param)
+
+
+@pytest.fixture(scope="session")
+def phrases(request):
+    """The ``activations`` and ``labels`` of a label-free model, by default simulated."""
+    if path := request.config.getoption("--phrases"):
+        return dict(np.load(path))
+    labels, rng = np.arange(4000) % 100, np.random.default_rng(0)
+    scores = simulation.phrase_scores(rng, labels, np.empty((4000, 892), np.float32))
+    return {"activations": scores, "labels": labels}
 
 
 @pytest.fixture

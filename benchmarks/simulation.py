@@ -64,3 +64,18 @@ def sparse_latents(rng, n_rows, n_columns, density=0.02):
         scores += 0.4**0.5 * rng.standard_normal((width, n_rows), np.float32)
         blocks.append(sparse.csr_array(np.maximum(scores - float(ndtri(1 - density)), 0)))
     return sparse.vstack(blocks).T
+
+
+def phrase_scores(rng, labels, out):
+    """Fill ``out`` with scores of unit variance, each a linear function of one embedding.
+
+    The embedding's 768 numbers have falling variances. A third of it is its label's mean.
+    """
+    scales = (1 + np.arange(768, dtype=np.float32)) ** -0.5
+    phrases = rng.standard_normal((768, out.shape[1]), np.float32) * scales[:, None]
+    phrases /= np.linalg.norm(phrases, axis=0) * 1.5**0.5
+    means = 0.5**0.5 * rng.standard_normal((labels.max() + 1, 768), np.float32)
+    for first in range(0, len(labels), 4096):
+        own = means[labels[first : first + 4096]]
+        out[first : first + 4096] = (own + rng.standard_normal(own.shape, np.float32)) @ phrases
+    return out

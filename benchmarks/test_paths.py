@@ -1,3 +1,4 @@
+import functools
 import statistics
 import subprocess
 import timeit
@@ -6,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from sklearn import linear_model
 
 import senn_fast as sf
@@ -129,3 +131,42 @@ def test_logistic_against_adelie(benchmark, report, request, tmp_path, n_classes
     report(f"adelie's at tol={peers:g}", 1e3 * statistics.median(times))
     chart = f"logistic_path, {n_classes} classes"
     report("times adelie", statistics.median(times) / seconds, at_least=target, chart=chart)
+
+
+@pytest.mark.parametrize("eps", [1e-2, 1e-3])
+@pytest.mark.parametrize("kind", ["lasso", "logistic"])
+def test_sparse_paths_against_scikit_learn_and_celer(benchmark, report, kind, eps):
+    """No side has an intercept, and each stops at a gap of 1e-4 of its first loss, or of twice it.
+
+    scikit-learn's logistic solvers have no such gap, so liblinear runs at its default tolerance.
+    """
+    celer = pytest.importorskip("celer")
+    rng = np.random.default_rng(0)
+    x = sparse.random_array((5000, 16_384), density=0.004, format="csc", rng=rng)
+    scores, matrix = x[:, :100] @ rng.normal(0, 3, 100), sparse.csc_matrix(x)
+    if kind == "lasso":
+        y = rng.normal(scores)
+        ours = functools.partial(sf.lasso_path, x, y, eps=eps)
+        alphas = ours().alphas
+        peers = {
+            "scikit-learn": lambda: linear_model.lasso_path(x, y, alphas=alphas, max_iter=10**5),
+            "celer": lambda: celer.celer_path(matrix, y, "lasso", alphas=alphas, tol=1e-4),
+        }
+    else:
+        y = np.where(simulation.draw_labels(rng, scores[:, None]), 1.0, -1.0)
+        ours = functools.partial(sf.logistic_path, x, y, eps=eps, fit_intercept=False)
+        summed = ours().alphas * len(y)  # both peers sum the loss over the rows
+        liblinear = linear_model.LogisticRegression(
+            l1_ratio=1, solver="liblinear", fit_intercept=False
+        )
+        peers = {
+            "scikit-learn": lambda: [liblinear.set_params(C=1 / a).fit(x, y) for a in summed],
+            "celer": lambda: celer.celer_path(
+                matrix, y, "logreg", alphas=summed, tol=1e-4, use_PN=True
+            ),
+        }
+    times = {name: timeit.timeit(peer, number=1) for name, peer in peers.items()}
+    benchmark.pedantic(ours, rounds=3)
+    report("seconds", seconds := benchmark.stats["median"])
+    for name in sorted(times, key=times.get, reverse=True):
+        report(f"times {name}", times[name] / seconds, at_least=2)

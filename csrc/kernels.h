@@ -283,6 +283,8 @@ struct SoftmaxTask {
 // These are in paths.h.
 struct Glm;
 struct Gram;
+struct HeadPass;
+struct HeadSums;
 class Lasso;
 class Regression;
 
@@ -311,6 +313,7 @@ struct Kernels {
                   SearchOutput);
     std::unique_ptr<Lasso> (*make_lasso)(const Gram&, int tasks);
     std::unique_ptr<Regression> (*make_regression)(const Glm&);
+    void (*head_pass)(const HeadPass&, const HeadSums&);
 };
 
 // One for each isa_*.cpp. The last two exist on x86-64 only.

@@ -56,8 +56,15 @@ void NewtonPath::renew_hessian(double alpha) {
                                          choose_groups(glm_, point_, alpha));
     // About how many steps it has cost.
     const double size = hessian_->size(), fits = glm_.problems * glm_.tasks;
-    steps_left_ = size * size / (point_.columns * std::max(8.0, 4 * fits));
+    steps_left_ = glm_.sparse ? -1 : size * size / (point_.columns * std::max(8.0, 4 * fits));
     for (Anderson& anderson : andersons_) anderson.restart();
+}
+
+// Returns the duality gap at which a step's lasso stops. Sweeps over sparse columns cost more than
+// the pass that checks them, so they aim at little more than the path needs.
+double NewtonPath::inner_gap(double wanted, int problem, double alpha) const {
+    constexpr double kSparseShare = 0.8;
+    return glm_.sparse ? std::max(wanted, kSparseShare * allowed_gap(problem, alpha)) : wanted;
 }
 
 void NewtonPath::for_each_problem(const std::function<void(int)>& work) const {
@@ -95,7 +102,7 @@ void NewtonPath::predict(double alpha) {
     const bool is_cheap = glm_.rows >= 16 * hessian_->size();
     const double share = settings_.inner_accuracy * (is_cheap ? 0.1 : 1);
     for_each_problem([&](int problem) {
-        const double accuracy = share * allowed_gap(problem, alpha);
+        const double accuracy = inner_gap(share * allowed_gap(problem, alpha), problem, alpha);
         hessian_->write(hessian_->minimiser(ahead, problem, alpha, accuracy, stop_.inner_iter),
                         trial_, problem);
     });
@@ -110,7 +117,8 @@ void NewtonPath::predict(double alpha) {
 void NewtonPath::step(double alpha) {
     std::vector<Numbers> steps(glm_.problems);
     for_each_problem([&](int problem) {
-        const double accuracy = settings_.inner_accuracy * gaps_[problem];
+        const double accuracy =
+            inner_gap(settings_.inner_accuracy * gaps_[problem], problem, alpha);
         Anderson::Step plain;
         plain.target = hessian_->minimiser(point_, problem, alpha, accuracy, stop_.inner_iter);
         plain.step = steps[problem] = plus(plain.target, -1, hessian_->read(point_, problem));

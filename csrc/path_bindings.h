@@ -70,13 +70,17 @@ inline py::tuple lasso(const Kernels& kernels, const Input<double>& grams,
 // A NewtonPath, with all that it points to.
 class BoundNewtonPath {
   public:
-    // The first three arrays are all float32 or all float64.
+    using Pattern = std::optional<std::pair<Input<Index>, Input<int>>>;
+
+    // The first three arrays are all float32 or all float64. With a `pattern`, of each column's
+    // start and each entry's row, `columns` holds only the non-zeros.
     BoundNewtonPath(const Kernels& kernels, py::array columns, const py::array& targets,
-                    const py::array& weights, int family, const Input<Index>& sizes, bool positive,
-                    bool fit_intercept, int threads, const Input<double>& start,
-                    const NewtonSettings& settings, const StoppingRule& stop,
-                    py::function block_axes)
+                    const py::array& weights, Pattern pattern, int family,
+                    const Input<Index>& sizes, bool positive, bool fit_intercept, int threads,
+                    const Input<double>& start, const NewtonSettings& settings,
+                    const StoppingRule& stop, py::function block_axes)
         : columns_(std::move(columns)),
+          pattern_(std::move(pattern)),
           glm_{static_cast<Family>(family),
                columns_.itemsize() == sizeof(double),
                columns_.data(),
@@ -84,10 +88,11 @@ class BoundNewtonPath {
                weights.data(),
                static_cast<int>(weights.shape(0)),
                static_cast<int>(targets.shape(0)),
-               static_cast<int>(columns_.shape(1)),
+               static_cast<int>(targets.shape(1)),
                make_penalty(sizes, positive),
                fit_intercept,
-               threads},
+               threads,
+               compressed_columns()},
           host_(std::move(block_axes)) {
         py::gil_scoped_release release;
         path_.emplace(kernels, glm_, host_, start.data(), settings, stop);
@@ -111,20 +116,56 @@ class BoundNewtonPath {
     }
 
   private:
+    std::optional<CompressedColumns> compressed_columns() const {
+        if (!pattern_) return std::nullopt;
+        return CompressedColumns{pattern_->first.data(), pattern_->second.data(),
+                                 static_cast<const double*>(columns_.data())};
+    }
+
     const py::array columns_;
+    const Pattern pattern_;
     const Glm glm_;
     const PythonHost host_;
     std::optional<NewtonPath> path_;
 };
 
+// The untyped arrays are all float32 or all float64. The last four are written.
+inline void head_pass(const Kernels& kernels, const py::array& values, const py::array& centre,
+                      const py::array& weights, const Input<Index>& labels,
+                      const Input<Index>& slot_columns, const Input<Index>& sizes,
+                      const Input<double>& coefs, int threads, py::array row_losses,
+                      std::optional<py::array> means, std::optional<Input<double>> correlations,
+                      std::optional<Input<double>> hessians) {
+    const HeadPass pass{values.itemsize() == sizeof(double),
+                        values.data(),
+                        centre.data(),
+                        weights.data(),
+                        labels.data(),
+                        slot_columns.data(),
+                        sizes.data(),
+                        coefs.data(),
+                        values.shape(0),
+                        static_cast<int>(values.shape(1)),
+                        static_cast<int>(coefs.shape(0)),
+                        static_cast<int>(coefs.shape(1)),
+                        threads};
+    const HeadSums sums{row_losses.mutable_data(), means ? means->mutable_data() : nullptr,
+                        correlations ? correlations->mutable_data() : nullptr,
+                        hessians ? hessians->mutable_data() : nullptr};
+    py::gil_scoped_release release;
+    kernels.head_pass(pass, sums);
+}
+
 inline void bind_paths(py::module_& module) {
+    module.def("head_pass", &head_pass);
     module.def("lasso", &lasso);
     py::class_<NewtonSettings>(module, "NewtonSettings").def(py::init<double, int, int, int>());
     py::class_<StoppingRule>(module, "StoppingRule").def(py::init<double, Index, double, Index>());
     py::class_<BoundNewtonPath>(module, "NewtonPath")
-        .def(py::init<const Kernels&, py::array, const py::array&, const py::array&, int,
-                      const Input<Index>&, bool, bool, int, const Input<double>&,
-                      const NewtonSettings&, const StoppingRule&, py::function>())
+        .def(py::init<const Kernels&, py::array, const py::array&, const py::array&,
+                      BoundNewtonPath::Pattern, int, const Input<Index>&, bool, bool, int,
+                      const Input<double>&, const NewtonSettings&, const StoppingRule&,
+                      py::function>())
         .def("solve", &BoundNewtonPath::solve);
 }
 

@@ -9,17 +9,6 @@ namespace {
 
 constexpr double kWorkPerThread = 1 << 21;
 
-double norm(ByTask table, int first, int end, double floor) {
-    if (table.tasks == 1 && end - first == 1) return std::abs(std::max(table.values[first], floor));
-    double total = 0;
-    for (int task = 0; task < table.tasks; ++task)
-        for (int j = first; j < end; ++j) {
-            const double value = std::max(table.values[task * table.stride + j], floor);
-            total += value * value;
-        }
-    return std::sqrt(total);
-}
-
 }  // namespace
 
 Penalty::Penalty(std::vector<Index> group_sizes, bool positive)
@@ -31,20 +20,21 @@ Penalty::Penalty(std::vector<Index> group_sizes, bool positive)
     }
 }
 
-bool Penalty::is_zero(ByTask coefs, int group) const {
-    return norm(coefs, starts[group], starts[group + 1], -kInfinity) == 0;
+double Penalty::norm_of_several(ByTask table, int group, double floor) const {
+    double total = 0;
+    for (int task = 0; task < table.tasks; ++task)
+        for (int j = starts[group]; j < starts[group + 1]; ++j) {
+            const double value = std::max(table.values[task * table.stride + j], floor);
+            total += value * value;
+        }
+    return std::sqrt(total);
 }
 
 double Penalty::value(ByTask coefs) const {
     double total = 0;
     for (int group = 0; group < groups(); ++group)
-        total += weights[group] * norm(coefs, starts[group], starts[group + 1], -kInfinity);
+        total += weights[group] * norm(coefs, group, -kInfinity);
     return total;
-}
-
-double Penalty::dual_norm(ByTask correlations, int group) const {
-    const double floor = positive ? 0 : -kInfinity;
-    return norm(correlations, starts[group], starts[group + 1], floor) / weights[group];
 }
 
 double Penalty::dual_scale(ByTask correlations, double alpha) const {

@@ -25,10 +25,13 @@ class Penalty {
     int groups() const { return sizes.size(); }
     int columns() const { return starts.back(); }
 
-    bool is_zero(ByTask coefs, int group) const;
+    bool is_zero(ByTask coefs, int group) const { return norm(coefs, group, -kInfinity) == 0; }
     double value(ByTask coefs) const;
     // The smallest alpha that holds the group at 0 against these correlations.
-    double dual_norm(ByTask correlations, int group) const;
+    double dual_norm(ByTask correlations, int group) const {
+        const double own = norm(correlations, group, positive ? 0 : -kInfinity);
+        return largest_group == 1 ? own : own / weights[group];
+    }
     // The factor, at most 1, that makes residuals a feasible dual point.
     double dual_scale(ByTask correlations, double alpha) const;
 
@@ -37,6 +40,14 @@ class Penalty {
     Numbers weights;
     int largest_group = 1;
     bool positive;
+
+  private:
+    // That of the values, each raised to `floor`. Most groups are one number.
+    double norm(ByTask table, int group, double floor) const {
+        if (table.tasks > 1 || largest_group > 1) return norm_of_several(table, group, floor);
+        return std::abs(std::max(table.values[group], floor));
+    }
+    double norm_of_several(ByTask table, int group, double floor) const;
 };
 
 // The eigenvalues and eigenvectors of each group's block of a Gram matrix, one for each column.
@@ -99,6 +110,29 @@ class Lasso {
 
 enum class Family { kSquared, kLogistic, kMultinomial };
 
+// A matrix in compressed sparse columns.
+struct CompressedColumns {
+    double dot(Index j, const double* by_row) const {
+        double sums[2]{};  // for shorter chains
+        Index k = starts[j];
+        for (const Index end = starts[j + 1]; k + 2 <= end; k += 2) {
+            sums[0] += values[k] * by_row[rows[k]];
+            sums[1] += values[k + 1] * by_row[rows[k + 1]];
+        }
+        if (k < starts[j + 1]) sums[0] += values[k] * by_row[rows[k]];
+        return sums[0] + sums[1];
+    }
+    // by_row += factor * column j.
+    void add(Index j, double factor, double* by_row) const {
+        for (Index k = starts[j], end = starts[j + 1]; k < end; ++k)
+            by_row[rows[k]] += factor * values[k];
+    }
+
+    const Index* starts;
+    const int* rows;
+    const double* values;
+};
+
 // A batch of penalised regressions that differ in their rows' weights.
 struct Glm {
     Family family;
@@ -110,6 +144,8 @@ struct Glm {
     Penalty penalty;
     bool fit_intercept;
     int threads;
+    // In place of `columns`. It needs doubles, and groups of one.
+    std::optional<CompressedColumns> sparse;
 };
 
 // The parameters of each problem, with their losses and gradients.
@@ -133,11 +169,27 @@ struct Iterate {
     Numbers losses, penalties;
 };
 
+// Sparse columns, with each row times the root of its weight.
+struct SparseFactor {
+    CompressedColumns view() const { return {starts.data(), rows.data(), values.data()}; }
+
+    std::vector<Index> starts;
+    std::vector<int> rows;
+    Numbers values;
+    int n_rows;
+};
+
 // Some columns' means and centred Gram matrix, with each row weighted by its curvature.
 struct WeightedGram {
     Numbers centre, values;
     double weight_sum;
+    // For sparse columns the values are not formed: they are factor' factor, less the centre's
+    // part.
+    SparseFactor factor;
 };
+
+// It points to its arguments.
+std::unique_ptr<Lasso> make_sparse_lasso(const WeightedGram&, const Penalty&, int tasks);
 
 // The passes over the rows. It keeps what each row contributes to the last trial, and to the
 // accepted point, which the last three methods are about.
@@ -151,6 +203,23 @@ class Regression {
     virtual WeightedGram hessian(const std::vector<int>& working_set) = 0;
     // Writes (problems, rows) values, of the columns' type.
     virtual void copy_row_losses(void* out) const = 0;
+};
+
+// Some rows, and a head whose tasks each read a few columns. senn_fast/_kernels/head_pass.py
+// describes this and the next.
+struct HeadPass {
+    bool is_double;  // or else the untyped arrays of both hold floats
+    const void *values, *centre, *weights;
+    const Index *labels, *slot_columns, *sizes;
+    const double* coefs;
+    Index rows;
+    int columns, tasks, slots, threads;
+};
+
+// Any but the first may be null. The last two are added to.
+struct HeadSums {
+    void *row_losses, *means;
+    double *correlations, *hessians;
 };
 
 // Solves n positive definite equations, each n coefficients and a right-hand side. It returns NaN

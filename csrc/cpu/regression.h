@@ -7,13 +7,13 @@
 
 namespace senn::SENN_ISA {
 
+// What does not depend on how the columns are stored.
 template <class T>
-class DenseRegression final : public Regression {
+class RegressionOf : public Regression {
   public:
-    explicit DenseRegression(const Glm& glm)
+    explicit RegressionOf(const Glm& glm)
         : glm_(glm),
           fits_(glm.problems * glm.tasks),
-          columns_{static_cast<const T*>(glm.columns), glm.rows, glm.penalty.columns()},
           targets_(padded_copy(glm.targets, glm.tasks)),
           weights_(padded_copy(glm.weights, glm.problems)),
           scratch_(fits_, glm.rows),
@@ -42,35 +42,17 @@ class DenseRegression final : public Regression {
         return gaps;
     }
 
-    WeightedGram hessian(const std::vector<int>& working_set) override {
-        const int size = working_set.size();
-        BufferOf<T> weights = mean_curvatures();
-        WeightedGram gram{Numbers(size), Numbers(Index{size} * size),
-                          std::accumulate(weights.data(), weights.data() + glm_.rows, 0.0)};
-        if (glm_.fit_intercept)
-            for_each_range(size, threads_for_pass(size, 1), [&](int first, int end) {
-                for (int k = first; k < end; ++k)
-                    gram.centre[k] = dot(columns_.row(working_set[k]), weights.data(), glm_.rows) /
-                                     gram.weight_sum;
-            });
-        for (int i = 0; i < glm_.rows; ++i) weights[i] = std::sqrt(weights[i]), keep_scalar();
-        // Each thread copies all the columns, which takes as long as a few dozen rows of products.
-        const int shares = std::min(threads_for_pass(size, size / 2), 1 + size / 32);
-        for_each_range(shares, shares, [&](int share, int) {
-            add_upper_triangle(gram, working_set, weights.data(), share, shares);
-        });
-        for (Index a = 0; a < size; ++a)
-            for (Index b = 0; b < a; ++b)
-                gram.values[a * size + b] = gram.values[b * size + a], keep_scalar();
-        return gram;
-    }
-
     void copy_row_losses(void* out) const override {
         for (Index k = 0; k < glm_.problems; ++k)
             std::copy_n(point_.losses.row(k), glm_.rows, static_cast<T*>(out) + k * glm_.rows);
     }
 
-  private:
+  protected:
+    // Sets the trial's means and row losses.
+    virtual void predict(const Iterate& trial) = 0;
+    // Sets its correlations with the weighted residuals in `scratch_`.
+    virtual void correlate(Iterate& trial) = 0;
+
     struct ByRow {
         MatrixOf<T> means, losses;
     };
@@ -103,8 +85,81 @@ class DenseRegression final : public Regression {
         });
     }
 
-    // Sets the trial's means and row losses. It reads only the columns that some fit uses.
-    void predict(const Iterate& trial) {
+    // Sets a problem's loss, penalty and shifts, and leaves its weighted residuals in `scratch_`.
+    void weigh_residuals(Iterate& trial, int problem) {
+        const T* weights = weights_.row(problem);
+        const Strided<T> means = tasks_of(trial_.means, problem), out = tasks_of(scratch_, problem);
+        trial.losses[problem] = weighted_sum(trial_.losses.row(problem), weights, padded_rows());
+        trial.penalties[problem] = glm_.penalty.value(trial.coefs_of(problem));
+        if (glm_.fit_intercept)
+            loss_->step_intercepts(means, weights, out, &trial.shifts[problem * glm_.tasks]);
+        for (int task = 0; task < glm_.tasks; ++task)
+            for (Index i = 0; i < padded_rows(); i += kWidth<T>) {
+                const auto residual =
+                    vector_at(targets_.row(task) + i) - vector_at(means.row(task) + i);
+                store(out.row(task) + i, vector_at(weights + i) * residual);
+            }
+    }
+
+    // Returns each row's weight times its curvature, averaged over the problems.
+    BufferOf<T> mean_curvatures() {
+        BufferOf<T> mean(glm_.rows);
+        T* curvatures = scratch_.row(0);
+        for (int problem = 0; problem < glm_.problems; ++problem) {
+            loss_->curvatures(tasks_of(point_.means, problem), curvatures);
+            for (Index i = 0; i < padded_rows(); i += kWidth<T>) {
+                const auto term =
+                    vector_at(weights_.row(problem) + i) * abs(vector_at(curvatures + i));
+                store(&mean[i], vector_at(&mean[i]) + term / T(glm_.problems));
+            }
+        }
+        return mean;
+    }
+
+    const Glm& glm_;
+    const int fits_;  // a fit is one task of one problem
+    MatrixOf<T> targets_, weights_, scratch_;
+    ByRow trial_, point_;
+    const std::unique_ptr<Loss<T>> loss_;
+};
+
+template <class T>
+class DenseRegression final : public RegressionOf<T> {
+    using Base = RegressionOf<T>;
+    using Base::glm_, Base::fits_, Base::scratch_, Base::trial_, Base::loss_;
+    using Base::mean_curvatures, Base::padded_rows, Base::tasks_of, Base::threads_for_pass;
+
+  public:
+    explicit DenseRegression(const Glm& glm)
+        : Base(glm),
+          columns_{static_cast<const T*>(glm.columns), glm.rows, glm.penalty.columns()} {}
+
+    WeightedGram hessian(const std::vector<int>& working_set) override {
+        const int size = working_set.size();
+        BufferOf<T> weights = mean_curvatures();
+        WeightedGram gram{Numbers(size), Numbers(Index{size} * size),
+                          std::accumulate(weights.data(), weights.data() + glm_.rows, 0.0)};
+        if (glm_.fit_intercept)
+            for_each_range(size, threads_for_pass(size, 1), [&](int first, int end) {
+                for (int k = first; k < end; ++k)
+                    gram.centre[k] = dot(columns_.row(working_set[k]), weights.data(), glm_.rows) /
+                                     gram.weight_sum;
+            });
+        for (int i = 0; i < glm_.rows; ++i) weights[i] = std::sqrt(weights[i]), keep_scalar();
+        // Each thread copies all the columns, which takes as long as a few dozen rows of products.
+        const int shares = std::min(threads_for_pass(size, size / 2), 1 + size / 32);
+        for_each_range(shares, shares, [&](int share, int) {
+            add_upper_triangle(gram, working_set, weights.data(), share, shares);
+        });
+        for (Index a = 0; a < size; ++a)
+            for (Index b = 0; b < a; ++b)
+                gram.values[a * size + b] = gram.values[b * size + a], keep_scalar();
+        return gram;
+    }
+
+  private:
+    // It reads only the columns that some fit uses.
+    void predict(const Iterate& trial) override {
         const Strided<const double> parameters{trial.parameters.data(), columns_.count + 1, fits_};
         std::vector<int> active;
         for (int j = 0; j < columns_.count; ++j)
@@ -134,23 +189,7 @@ class DenseRegression final : public Regression {
         });
     }
 
-    // Sets a problem's loss, penalty and shifts, and leaves its weighted residuals in `scratch_`.
-    void weigh_residuals(Iterate& trial, int problem) {
-        const T* weights = weights_.row(problem);
-        const Strided<T> means = tasks_of(trial_.means, problem), out = tasks_of(scratch_, problem);
-        trial.losses[problem] = weighted_sum(trial_.losses.row(problem), weights, padded_rows());
-        trial.penalties[problem] = glm_.penalty.value(trial.coefs_of(problem));
-        if (glm_.fit_intercept)
-            loss_->step_intercepts(means, weights, out, &trial.shifts[problem * glm_.tasks]);
-        for (int task = 0; task < glm_.tasks; ++task)
-            for (Index i = 0; i < padded_rows(); i += kWidth<T>) {
-                const auto residual =
-                    vector_at(targets_.row(task) + i) - vector_at(means.row(task) + i);
-                store(out.row(task) + i, vector_at(weights + i) * residual);
-            }
-    }
-
-    void correlate(Iterate& trial) {
+    void correlate(Iterate& trial) override {
         std::fill(trial.correlations.begin(), trial.correlations.end(), 0.0);
         const Strided<double> out{trial.correlations.data(), columns_.count, fits_};
         const int threads = threads_for_pass(columns_.count, fits_);
@@ -158,21 +197,6 @@ class DenseRegression final : public Regression {
             add_dots<T>(columns_.slice(first, end), rows_of(scratch_), glm_.rows,
                         out.from_column(first));
         });
-    }
-
-    // Returns each row's weight times its curvature, averaged over the problems.
-    BufferOf<T> mean_curvatures() {
-        BufferOf<T> mean(glm_.rows);
-        T* curvatures = scratch_.row(0);
-        for (int problem = 0; problem < glm_.problems; ++problem) {
-            loss_->curvatures(tasks_of(point_.means, problem), curvatures);
-            for (Index i = 0; i < padded_rows(); i += kWidth<T>) {
-                const auto term =
-                    vector_at(weights_.row(problem) + i) * abs(vector_at(curvatures + i));
-                store(&mean[i], vector_at(&mean[i]) + term / T(glm_.problems));
-            }
-        }
-        return mean;
     }
 
     // Adds one share of the Gram matrix: each `shares`-th strip of rows, from the diagonal on.
@@ -201,15 +225,60 @@ class DenseRegression final : public Regression {
         for (; i < size; ++i) out[i] = (values[i] - centre) * scales[i], keep_scalar();
     }
 
-    const Glm& glm_;
-    const int fits_;  // a fit is one task of one problem
     const Strided<const T> columns_;
-    MatrixOf<T> targets_, weights_, scratch_;
-    ByRow trial_, point_;
-    const std::unique_ptr<Loss<T>> loss_;
+};
+
+class SparseRegression final : public RegressionOf<double> {
+  public:
+    explicit SparseRegression(const Glm& glm) : RegressionOf(glm), columns_(*glm.sparse) {}
+
+    WeightedGram hessian(const std::vector<int>& working_set) override {
+        BufferOf<double> weights = mean_curvatures();
+        WeightedGram gram{Numbers(working_set.size()), Numbers(),
+                          std::accumulate(weights.data(), weights.data() + glm_.rows, 0.0)};
+        SparseFactor& factor = gram.factor;
+        factor.starts = {0}, factor.n_rows = glm_.rows;
+        for (size_t k = 0; k < working_set.size(); ++k) {
+            const int j = working_set[k];
+            if (glm_.fit_intercept) gram.centre[k] = columns_.dot(j, &weights[0]) / gram.weight_sum;
+            factor.starts.push_back(factor.starts[k] + columns_.starts[j + 1] - columns_.starts[j]);
+        }
+        factor.rows.resize(factor.starts.back()), factor.values.resize(factor.starts.back());
+        for (int i = 0; i < glm_.rows; ++i) weights[i] = std::sqrt(weights[i]);
+        Index to = 0;
+        for (const int j : working_set)
+            for (Index from = columns_.starts[j]; from < columns_.starts[j + 1]; ++from, ++to) {
+                factor.rows[to] = columns_.rows[from];
+                factor.values[to] = columns_.values[from] * weights[columns_.rows[from]];
+            }
+        return gram;
+    }
+
+  private:
+    void predict(const Iterate& trial) override {
+        for (Index fit = 0; fit < fits_; ++fit) {
+            const double* parameters = &trial.parameters[fit * (trial.columns + 1)];
+            double* scores = trial_.means.row(fit);
+            std::fill_n(scores, padded_rows(), parameters[trial.columns]);
+            for (int j = 0; j < trial.columns; ++j)
+                if (parameters[j] != 0) columns_.add(j, parameters[j], scores);
+        }
+        for (int problem = 0; problem < glm_.problems; ++problem)
+            loss_->predict(tasks_of(trial_.means, problem), 0, padded_rows(),
+                           trial_.losses.row(problem));
+    }
+
+    void correlate(Iterate& trial) override {
+        for (Index fit = 0; fit < fits_; ++fit)
+            for (int j = 0; j < trial.columns; ++j)
+                trial.correlations[fit * trial.columns + j] = columns_.dot(j, scratch_.row(fit));
+    }
+
+    const CompressedColumns columns_;
 };
 
 std::unique_ptr<Regression> make_regression(const Glm& glm) {
+    if (glm.sparse) return std::make_unique<SparseRegression>(glm);
     if (glm.is_double) return std::make_unique<DenseRegression<double>>(glm);
     return std::make_unique<DenseRegression<float>>(glm);
 }

@@ -4,6 +4,7 @@
 #include "adaptive.h"
 #include "exact.h"
 #include "greedy_sets.h"
+#include "head_pass.h"
 #include "lasso.h"
 #include "pgd.h"
 #include "prototype.h"
@@ -15,9 +16,9 @@
 
 namespace senn::SENN_ISA {
 
-const Kernels kernels{widen_halves, largest_size,   keyed_sums, rounded_sums, softmax_scores,
-                      softmax_sets, topk_score,     logits,     prune_labels, adaptive,
-                      greedy,       greedy_sets,    pgd,        prototype,    exact,
-                      make_lasso,   make_regression};
+const Kernels kernels{widen_halves, largest_size,    keyed_sums, rounded_sums, softmax_scores,
+                      softmax_sets, topk_score,      logits,     prune_labels, adaptive,
+                      greedy,       greedy_sets,     pgd,        prototype,    exact,
+                      make_lasso,   make_regression, head_pass};
 
 }  // namespace senn::SENN_ISA

@@ -24,7 +24,9 @@ inline std::vector<char> choose_groups(const Glm& glm, const Iterate& point, dou
                       : kInfinity;
         active += own == kInfinity, wanted += own > alpha;
     }
-    const Index size = std::max(kMinGroups, std::min(2 * wanted, 3 * active));
+    // A sparse Hessian is formed again at each penalty, so it needs no room for later ones.
+    const Index room = glm.sparse ? wanted + wanted / 8 : 2 * wanted;
+    const Index size = std::max(kMinGroups, std::min(room, 3 * active));
     const bool covers_all = size >= penalty.groups();
     std::vector<char> covers(penalty.groups(), covers_all);
     if (covers_all) return covers;
@@ -48,10 +50,11 @@ class Hessian {
           size_(columns_.size()),
           n_coefs_(Index{glm.tasks} * size_),
           penalty_(covered_sizes(), glm.penalty.positive),
-          weighted_(regression.hessian(columns_)),
-          gram_(weighted_.values.data(), penalty_, host) {
+          weighted_(regression.hessian(columns_)) {
+        if (!glm.sparse) gram_.emplace(weighted_.values.data(), penalty_, host);
         for (int problem = 0; problem < glm.problems; ++problem)
-            lassos_.push_back(kernels.make_lasso(gram_, glm.tasks));
+            lassos_.push_back(gram_ ? kernels.make_lasso(*gram_, glm.tasks)
+                                    : make_sparse_lasso(weighted_, penalty_, glm.tasks));
     }
 
     int size() const { return size_; }
@@ -175,7 +178,7 @@ class Hessian {
     const Index n_coefs_;
     const Penalty penalty_;
     const WeightedGram weighted_;
-    const Gram gram_;
+    std::optional<Gram> gram_;
     std::vector<std::unique_ptr<Lasso>> lassos_;  // each keeps its own problem's factorisation
 };
 

@@ -39,6 +39,7 @@ class NewtonPath {
     double allowed_gap(int problem, double alpha) const;
     bool has_converged(double alpha) const;
     void renew_hessian(double alpha);
+    double inner_gap(double wanted, int problem, double alpha) const;
     void for_each_problem(const std::function<void(int)>& work) const;
     void evaluate_trial();
     void accept_trial();

@@ -57,10 +57,12 @@ def has_fractions(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((values != np.floor(values)).any())
 
 
-def check_class_count(classes: np.ndarray) -> None:
+def check_class_count(classes: np.ndarray, name: str = "y") -> None:
     if len(classes) == 1:
         raise ValueError(
-            f"y has only one class or value, {classes[0].item()!r}, so nothing can predict it"
+            f"{name} has only one class or value, {classes[0].item()!r}, so nothing can predict it"
         )
     if len(classes) > MOST_CLASSES:
-        raise ValueError(f"y has {len(classes)} classes, and at most {MOST_CLASSES} are supported")
+        raise ValueError(
+            f"{name} has {len(classes)} classes, and at most {MOST_CLASSES} are supported"
+        )

@@ -1,5 +1,8 @@
 """Whole arrays as torch tensors, for the paths and the knockoffs. CUDA arrays stay in place."""
 
+import contextlib
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ from torch import Tensor
 
 from senn_fast._core.arrays import Array, Kind, column_names, real_array, sliceable
 from senn_fast._core.devices import device_of
+from senn_fast._core.precision import FULL_PRODUCTS
 
 LARGEST_VALUE = 1e30
 """Leaves float64 the room for fourth powers."""
@@ -30,10 +34,10 @@ def finite(array: Array, name: str, *ndims: int) -> Tensor:
     return values
 
 
-def out_of_range(name: str, value: float, place: str) -> ValueError:
+def out_of_range(name: str, value: float, place: str, largest: float = LARGEST_VALUE) -> ValueError:
     return ValueError(
         f"{name} has {'NaN' if np.isnan(value) else value} in row {place}. Values must be finite "
-        f"and within +-{LARGEST_VALUE:g}: drop or repair that row"
+        f"and within +-{largest:g}: drop or repair that row"
     )
 
 
@@ -50,6 +54,13 @@ def _floats(array: Array, name: str) -> Tensor:
     return torch.from_numpy(np.require(values, np.float32 if is_narrow else np.float64, needs))
 
 
+def view_of(values: np.ndarray) -> Tensor:
+    """Return a tensor on the memory of an array that may be read-only. Never write to it."""
+    address, _ = values.__array_interface__["data"]
+    interface = values.__array_interface__ | {"data": (address, False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, base=values)))
+
+
 def check_shape(values: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
     if values.shape != shape:
         raise ValueError(f"{name} must have shape {shape} to match X, got {tuple(values.shape)}")
@@ -59,3 +70,10 @@ def check_shape(values: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
 def like(values: Tensor, kind: Kind) -> Array:
     """Return a result with no row index in the input's library: NumPy, if that is pandas."""
     return values.numpy(force=True) if kind.library == "pandas" else kind.rows(values)
+
+
+@contextlib.contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Keep float32 products in float32, whatever the caller's autocast or TF32 settings."""
+    with torch.autocast(device.type, enabled=False), FULL_PRODUCTS:
+        yield

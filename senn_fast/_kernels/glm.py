@@ -3,6 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from senn_fast._kernels.quadratic import Penalty
@@ -17,7 +18,11 @@ class Family(IntEnum):
 
 
 class Glm(NamedTuple):
-    """A batch of penalised regressions, as ``_paths/regression.py`` describes them."""
+    """A batch of penalised regressions, as ``_paths/regression.py`` describes them.
+
+    With a ``pattern``, of each column's int64 start and each entry's int32 row, ``columns`` holds
+    only the non-zeros, in float64, and each group is one column.
+    """
 
     columns: Tensor
     targets: Tensor
@@ -25,6 +30,7 @@ class Glm(NamedTuple):
     family: Family
     penalty: Penalty
     fit_intercept: bool
+    pattern: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class NewtonSettings(NamedTuple):

@@ -9,6 +9,7 @@ from torch import Tensor
 from senn_fast._core.batches import thread_count
 from senn_fast._kernels import _native, native  # type: ignore[attr-defined]
 from senn_fast._kernels.glm import NEWTON, Fit, Glm, PathPoint
+from senn_fast._kernels.head_pass import PassOutputs, RowBlock, Slots
 from senn_fast._kernels.quadratic import Quadratic, Solutions, block_axes
 
 _SETTINGS = _native.NewtonSettings(*NEWTON)
@@ -36,6 +37,7 @@ def newton_path(
     path = _native.NewtonPath(
         native.in_use(),
         *(_array(values.to(glm.columns.dtype)) for values in glm[:3]),
+        glm.pattern,
         glm.family,
         _array(glm.penalty.sizes),
         glm.penalty.positive,
@@ -50,6 +52,11 @@ def newton_path(
         *arrays, iterations = path.solve(alpha)
         parameters, row_losses, gaps = map(torch.from_numpy, arrays)
         yield PathPoint(Fit(parameters, row_losses), gaps, iterations)
+
+
+def head_pass(block: RowBlock, slots: Slots, out: PassOutputs) -> None:
+    outputs = (None if values is None else values.numpy() for values in out)
+    _native.head_pass(native.in_use(), *map(_array, (*block, *slots)), thread_count(), *outputs)
 
 
 def _array(values: Tensor) -> np.ndarray:

@@ -30,11 +30,12 @@ KERNELS: dict[str, dict[str, str]] = {
     "prototype": _EVERYWHERE,
     "lasso": {"native": "native_paths", "numba": "numba.lasso", "cuda": "cuda.lasso"},
     "newton_path": {"native": "native_paths"},
+    "head_pass": {"native": "native_paths"},
 }
 """For each operation and backend, the module that has a function of the operation's name.
 
 ``prepare`` and ``prepare_per_row`` turn a ``Problem`` into the first argument of the searches after
-them. Kernels take and return NumPy arrays, but those of ``cuda`` and the last two tensors.
+them. Kernels take and return NumPy arrays, but those of ``cuda`` and the last three tensors.
 """
 
 

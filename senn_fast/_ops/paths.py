@@ -58,6 +58,13 @@ def check_names(X: Array, y: Array, groups: Array | None) -> None:
     check_columns(entry_names(groups), header(X), "groups", "X")
 
 
+def checked_l1_ratio(l1_ratio: Any) -> float:
+    ratio = options.number(l1_ratio, "l1_ratio")
+    if not 0 < ratio <= 1:
+        raise ValueError(f"l1_ratio must be above 0 and at most 1, got {l1_ratio!r}")
+    return ratio
+
+
 def alpha_grid(
     alphas: Any, eps: Any, alpha_max: Tensor, dtype: torch.dtype, *, allow_zero: bool = False
 ) -> Tensor:
@@ -114,10 +121,7 @@ def duality_gaps(model: Regression, parameters: Tensor, alphas: Tensor) -> Tenso
 def check_converged(
     gaps: Tensor, alphas: Tensor, tol: float, scale: float, max_iter: int | None
 ) -> None:
-    """Warn of gaps above ``tol * scale``. If far above, raise, unless the user set ``max_iter``.
-
-    Rounding the coefficients to float32 can leave a gap just above the tolerance.
-    """
+    """Report the worst of any gaps above ``tol * scale``."""
     failed = ~(gaps <= tol * scale)
     if not failed.any():
         return
@@ -127,8 +131,16 @@ def check_converged(
         f"{gaps[worst]:.3g} at alpha={alphas[worst]:.3g}, and the tolerance {tol * scale:.3g}. "
         "Raise max_iter or tol, or pass standardised float64 columns"
     )
-    if max_iter is None and not gaps[worst] <= max(10 * tol, _LARGEST_HARMLESS_GAP) * scale:
-        raise ValueError(f"{found}. With any max_iter of your own, the path is returned as it is")
+    report_gap(found, float(gaps[worst]), tol, scale, max_iter)
+
+
+def report_gap(found: str, gap: float, tol: float, scale: float, max_iter: int | None) -> None:
+    """Warn of a gap above ``tol * scale``. If far above, raise, unless the user set ``max_iter``.
+
+    Rounding the coefficients to float32 can leave a gap just above the tolerance.
+    """
+    if max_iter is None and not gap <= max(10 * tol, _LARGEST_HARMLESS_GAP) * scale:
+        raise ValueError(f"{found}. With any max_iter of your own, it is returned as it is")
     from sklearn.exceptions import ConvergenceWarning
 
     warn(found, ConvergenceWarning)

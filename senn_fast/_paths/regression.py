@@ -11,7 +11,7 @@ from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths.gram import gram, product, row_blocks
 from senn_fast._paths.losses import Logistic, Loss, Multinomial, Squared
 
-_FAMILIES = {Squared: Family.SQUARED, Logistic: Family.LOGISTIC, Multinomial: Family.MULTINOMIAL}
+FAMILIES = {Squared: Family.SQUARED, Logistic: Family.LOGISTIC, Multinomial: Family.MULTINOMIAL}
 
 
 class Iterate(NamedTuple):
@@ -65,7 +65,7 @@ class Regression:
 
         A subclass, of this or of a loss, has formulas of its own, which no kernel knows.
         """
-        family = _FAMILIES.get(type(self.loss))
+        family = FAMILIES.get(type(self.loss))
         if type(self) is not Regression or family is None or not self.columns.is_cpu:
             return None
         arrays = self.columns, self.loss.targets, self.weights

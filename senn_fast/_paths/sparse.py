@@ -11,11 +11,13 @@ from torch import Tensor
 from senn_fast._core.arrays import Array, check_real, is_double, unwrapped
 from senn_fast._core.devices import to_numpy
 from senn_fast._core.tensors import LARGEST_VALUE, out_of_range
+from senn_fast._kernels.glm import Glm
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths.losses import Loss
-from senn_fast._paths.regression import Regression
+from senn_fast._paths.regression import FAMILIES, Regression
 
 _HOST = torch.device("cpu")
+_MAX_GRAM_COLUMNS = 256
 
 
 class SparseMatrix:
@@ -85,6 +87,15 @@ class SparseRegression(Regression):
     ) -> "SparseRegression":
         columns = torch.empty(matrix.shape[1], 0, dtype=torch.float64, device=_HOST)
         return cls(columns, loss, weights, penalty, fit_intercept, matrix)
+
+    def for_kernel(self) -> Glm | None:
+        """Return the problems for coordinate descent, unless a Gram matrix serves them better."""
+        if len(self.penalty.sizes) < len(self.columns) or len(self.columns) <= _MAX_GRAM_COLUMNS:
+            return None
+        by_column = self.matrix.values.tocsc()
+        pattern = by_column.indptr.astype(np.int64), by_column.indices.astype(np.int32, copy=False)
+        arrays = torch.from_numpy(by_column.data), self.loss.targets, self.weights
+        return Glm(*arrays, FAMILIES[type(self.loss)], self.penalty, self.fit_intercept, pattern)
 
     def _scores(self, coefs: Tensor) -> Tensor:
         return self.matrix.right_product(coefs)

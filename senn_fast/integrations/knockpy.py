@@ -13,7 +13,7 @@ from senn_fast._core.row_ids import check_same_rows
 from senn_fast._ops.paths import check_names
 from senn_fast._paths.solver import load_lasso
 from senn_fast.integrations._caller import caller
-from senn_fast.knockoffs import _matrices, _random
+from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import Columns, standardise
 from senn_fast.knockoffs._response import Y_TYPES, Response
 from senn_fast.knockoffs._scoring import Scorer
@@ -98,7 +98,7 @@ class Sampler(KnockoffSampler):  # type: ignore[misc]
                 "the filter has other rows or groups than this Sampler was made for, so these "
                 "would be no knockoffs of them. Pass the same X and groups to both"
             )
-        with _matrices.full_precision(self._columns.values.device):
+        with tensors.full_precision(self._columns.values.device):
             copies = self._sampler.sample(self._stream)
         self.Xk = self._columns.to_user_units(copies)[0].numpy(force=True)
         return self.Xk

@@ -9,10 +9,10 @@ import torch
 from sklearn.utils import Bunch
 from torch import Tensor
 
-from senn_fast._core import options
+from senn_fast._core import options, tensors
 from senn_fast._core.arrays import Array
 from senn_fast._paths.gram import product
-from senn_fast.knockoffs import _matrices, _random
+from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import BaseColumns, Columns, join_names
 from senn_fast.knockoffs._sparse_columns import SparseCopies
 from senn_fast.knockoffs.samplers import SAMPLERS
@@ -132,7 +132,7 @@ def compare_samplers(
     columns.check_degenerate()
     for name, sampler in SAMPLERS.items():
         start, stream = time.perf_counter(), _random.Stream(seed, columns.values.device)
-        with _matrices.full_precision(columns.values.device):
+        with tensors.full_precision(columns.values.device):
             (copy,) = sampler(columns, SamplerOptions(s_method), stream).sample(stream)
             results[name] = Bunch(
                 mismatch=mismatch(columns.values, copy, columns.groups),

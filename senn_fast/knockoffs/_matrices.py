@@ -1,8 +1,5 @@
 """The user's X, dense or sparse, in the form that a selection needs."""
 
-import contextlib
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -11,7 +8,6 @@ from torch import Tensor
 from senn_fast._core import tensors
 from senn_fast._core.arrays import Array, Kind, check_real, sliceable
 from senn_fast._core.devices import to_numpy
-from senn_fast._core.precision import FULL_PRODUCTS
 from senn_fast._core.sparse import is_sparse
 from senn_fast.knockoffs import _limits
 
@@ -22,13 +18,6 @@ def on_gpu(X: Array) -> bool:
 
 def device(X: Array) -> torch.device:
     return sliceable(X, "X").device if on_gpu(X) else torch.device("cpu")
-
-
-@contextlib.contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Keep float32 products in float32, whatever the caller's autocast or TF32 settings."""
-    with torch.autocast(device.type, enabled=False), FULL_PRODUCTS:
-        yield
 
 
 def shape(X: Array) -> tuple[int, int]:

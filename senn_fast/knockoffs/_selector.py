@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Bunch
 
-from senn_fast._core import options
+from senn_fast._core import options, tensors
 from senn_fast._core.arrays import Array
 from senn_fast._core.batches import progress
 from senn_fast._core.devices import device_of
@@ -131,7 +131,7 @@ class KnockoffSelector(Selector):
         sampler_seed, *seeds = _random.root(self.random_state).spawn(1 + int(self.n_draws))
         stream, title = _random.Stream(sampler_seed, device), "draws" if len(seeds) > 1 else None
 
-        with _matrices.full_precision(device):
+        with tensors.full_precision(device):
             sampler = self._fit_sampler(X, name, columns, n_copies, stream)
             # Sample and score, a batch of draws at a time to bound the memory.
             draws: list[list[ScoredDraw]] = []

@@ -5,6 +5,7 @@ from senn_fast.models._concept_model import ConceptModel, Objective
 from senn_fast.models._prototype import PrototypeNetwork
 from senn_fast.models._selection import Selection, select_concepts
 from senn_fast.models._senn import SENN
+from senn_fast.models._sparse_head import sparse_head
 from senn_fast.models._training import train
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "PrototypeNetwork",
     "Selection",
     "select_concepts",
+    "sparse_head",
     "train",
 ]

@@ -109,7 +109,7 @@ class RandomizationSelector(Selector):
         )
         if self.groups is None:
             columns = columns.with_dependent_grouped()
-        with _matrices.full_precision(device), torch.no_grad():
+        with tensors.full_precision(device), torch.no_grad():
             results = self._test(columns, outputs, seed)
 
         self._map_, self._groups_ = columns.map, columns.groups

@@ -109,6 +109,6 @@ def gaussian_knockoffs(
     columns.check_degenerate()
     stream = _random.Stream(seed, x.device)
     sampler = GaussianSampler(columns, SamplerOptions(s_method, n_copies, covariance), stream)
-    with _matrices.full_precision(x.device):
+    with tensors.full_precision(x.device):
         result = columns.to_user_units(sampler.sample(stream))
     return tensors.like(result.to(x.dtype).contiguous(), Kind.of(X))

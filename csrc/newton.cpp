@@ -53,7 +53,7 @@ bool NewtonPath::has_converged(double alpha) const {
 void NewtonPath::renew_hessian(double alpha) {
     hessian_.reset();  // so that two are never held at once
     hessian_ = std::make_unique<Hessian>(kernels_, glm_, host_, *regression_,
-                                         choose_groups(glm_, point_, alpha));
+                                         choose_groups(glm_, point_, alpha), stop_.hessian_share);
     // About how many steps it has cost.
     const double size = hessian_->size(), fits = glm_.problems * glm_.tasks;
     steps_left_ = glm_.sparse ? -1 : size * size / (point_.columns * std::max(8.0, 4 * fits));

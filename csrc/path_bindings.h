@@ -160,7 +160,8 @@ inline void bind_paths(py::module_& module) {
     module.def("head_pass", &head_pass);
     module.def("lasso", &lasso);
     py::class_<NewtonSettings>(module, "NewtonSettings").def(py::init<double, int, int, int>());
-    py::class_<StoppingRule>(module, "StoppingRule").def(py::init<double, Index, double, Index>());
+    py::class_<StoppingRule>(module, "StoppingRule")
+        .def(py::init<double, Index, double, Index, double>());
     py::class_<BoundNewtonPath>(module, "NewtonPath")
         .def(py::init<const Kernels&, py::array, const py::array&, const py::array&,
                       BoundNewtonPath::Pattern, int, const Input<Index>&, bool, bool, int,

@@ -200,7 +200,8 @@ class Regression {
     virtual void evaluate(Iterate& trial) = 0;
     virtual void accept_trial() = 0;
     virtual Numbers gaps(const Iterate& point, double alpha) = 0;
-    virtual WeightedGram hessian(const std::vector<int>& working_set) = 0;
+    // It may be estimated from about `row_share` of the rows.
+    virtual WeightedGram hessian(const std::vector<int>& working_set, double row_share) = 0;
     // Writes (problems, rows) values, of the columns' type.
     virtual void copy_row_losses(void* out) const = 0;
 };

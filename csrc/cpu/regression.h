@@ -4,6 +4,7 @@
 #pragma once
 
 #include "losses.h"
+#include "row_sample.h"
 
 namespace senn::SENN_ISA {
 
@@ -134,7 +135,7 @@ class DenseRegression final : public RegressionOf<T> {
         : Base(glm),
           columns_{static_cast<const T*>(glm.columns), glm.rows, glm.penalty.columns()} {}
 
-    WeightedGram hessian(const std::vector<int>& working_set) override {
+    WeightedGram hessian(const std::vector<int>& working_set, double row_share) override {
         const int size = working_set.size();
         BufferOf<T> weights = mean_curvatures();
         WeightedGram gram{Numbers(size), Numbers(Index{size} * size),
@@ -145,12 +146,14 @@ class DenseRegression final : public RegressionOf<T> {
                     gram.centre[k] = dot(columns_.row(working_set[k]), weights.data(), glm_.rows) /
                                      gram.weight_sum;
             });
-        for (int i = 0; i < glm_.rows; ++i) weights[i] = std::sqrt(weights[i]), keep_scalar();
+        const double wanted = std::max(row_share * glm_.rows, 2.0 * size);
+        const RowSample<T> sample(weights.data(), glm_.rows, wanted);
         // Each thread copies all the columns, which takes as long as a few dozen rows of products.
         const int shares = std::min(threads_for_pass(size, size / 2), 1 + size / 32);
         for_each_range(shares, shares, [&](int share, int) {
-            add_upper_triangle(gram, working_set, weights.data(), share, shares);
+            add_upper_triangle(gram, working_set, sample, share, shares);
         });
+        if (!sample.is_whole()) raise_diagonal(gram, working_set, weights.data());
         for (Index a = 0; a < size; ++a)
             for (Index b = 0; b < a; ++b)
                 gram.values[a * size + b] = gram.values[b * size + a], keep_scalar();
@@ -201,28 +204,34 @@ class DenseRegression final : public RegressionOf<T> {
 
     // Adds one share of the Gram matrix: each `shares`-th strip of rows, from the diagonal on.
     void add_upper_triangle(WeightedGram& gram, const std::vector<int>& working_set,
-                            const T* root_weights, int share, int shares) const {
+                            const RowSample<T>& sample, int share, int shares) const {
         const int size = working_set.size(), strip = size < 8 * kPanel ? kPanel / 4 : kPanel;
         const Strided<double> out{gram.values.data(), size, size};
         // A stride that is no power of 2 spreads the rows over the cache.
         MatrixOf<T> block(size, std::min<Index>(kBlock<T>, glm_.rows) + 1);
         const Strided<const T> centred = rows_of(block);
-        for (Index first = 0; first < glm_.rows; first += kBlock<T>) {
-            const Index length = std::min(kBlock<T>, glm_.rows - first);
+        for (Index first = 0; first < sample.size(); first += kBlock<T>) {
+            const Index length = std::min(kBlock<T>, sample.size() - first);
             for (int k = share * strip; k < size; ++k)
-                centre_and_scale(columns_.row(working_set[k]) + first, gram.centre[k],
-                                 root_weights + first, length, block.row(k));
+                sample.centre_and_scale(columns_.row(working_set[k]), gram.centre[k], first, length,
+                                        block.row(k));
             for (int top = share * strip; top < size; top += shares * strip)
                 add_dots<T>(centred.slice(top, size), centred.slice(top, top + strip), length,
                             out.slice(top, top + strip).from_column(top));
         }
     }
 
-    static void centre_and_scale(const T* values, T centre, const T* scales, Index size, T* out) {
-        Index i = 0;
-        for (; i + kWidth<T> <= size; i += kWidth<T>)
-            store(out + i, (vector_at(values + i) - centre) * vector_at(scales + i));
-        for (; i < size; ++i) out[i] = (values[i] - centre) * scales[i], keep_scalar();
+    // A sample may miss the few rows of a rare column, whose steps would then be far too long.
+    void raise_diagonal(WeightedGram& gram, const std::vector<int>& working_set,
+                        const T* weights) const {
+        BufferOf<T> squares(glm_.rows);
+        for (size_t k = 0; k < working_set.size(); ++k) {
+            const T *values = columns_.row(working_set[k]), centre = gram.centre[k];
+            for (int i = 0; i < glm_.rows; ++i)
+                squares[i] = (values[i] - centre) * (values[i] - centre);
+            double& diagonal = gram.values[k * (working_set.size() + 1)];
+            diagonal = std::max<double>(diagonal, dot(squares.data(), weights, glm_.rows));
+        }
     }
 
     const Strided<const T> columns_;
@@ -232,7 +241,7 @@ class SparseRegression final : public RegressionOf<double> {
   public:
     explicit SparseRegression(const Glm& glm) : RegressionOf(glm), columns_(*glm.sparse) {}
 
-    WeightedGram hessian(const std::vector<int>& working_set) override {
+    WeightedGram hessian(const std::vector<int>& working_set, double) override {
         BufferOf<double> weights = mean_curvatures();
         WeightedGram gram{Numbers(working_set.size()), Numbers(),
                           std::accumulate(weights.data(), weights.data() + glm_.rows, 0.0)};

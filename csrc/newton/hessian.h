@@ -43,14 +43,14 @@ inline std::vector<char> choose_groups(const Glm& glm, const Iterate& point, dou
 class Hessian {
   public:
     Hessian(const Kernels& kernels, const Glm& glm, const Host& host, Regression& regression,
-            std::vector<char> covers)
+            std::vector<char> covers, double row_share)
         : glm_(glm),
           covers_(std::move(covers)),
           columns_(covered_columns()),
           size_(columns_.size()),
           n_coefs_(Index{glm.tasks} * size_),
           penalty_(covered_sizes(), glm.penalty.positive),
-          weighted_(regression.hessian(columns_)) {
+          weighted_(regression.hessian(columns_, row_share)) {
         if (!glm.sparse) gram_.emplace(weighted_.values.data(), penalty_, host);
         for (int problem = 0; problem < glm.problems; ++problem)
             lassos_.push_back(gram_ ? kernels.make_lasso(*gram_, glm.tasks)

@@ -17,6 +17,7 @@ struct StoppingRule {
     Index max_iter;
     double relative;
     Index inner_iter;
+    double hessian_share;
 };
 
 class Hessian;

@@ -46,6 +46,12 @@ def by_first_appearance(values: np.ndarray) -> np.ndarray:
     return first.argsort().argsort()[codes]
 
 
+def places_in_class(codes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Number the rows of each class 0, 1, ..., in the order of their keys."""
+    counts = np.bincount(codes)
+    return np.lexsort((keys, codes)).argsort() - (counts.cumsum() - counts)[codes]
+
+
 def group_codes(groups: Array | None, n_columns: int) -> np.ndarray:
     """Return each column's group. Without ``groups``, each column is its own."""
     if groups is None:

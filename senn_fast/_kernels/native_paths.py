@@ -31,7 +31,7 @@ def lasso(
 
 
 def newton_path(
-    glm: Glm, start: Tensor, alphas: list[float], stop: tuple[float, int, float, int]
+    glm: Glm, start: Tensor, alphas: list[float], stop: tuple[float, int, float, int, float]
 ) -> Iterator[PathPoint]:
     """Yield the solutions at each of ``alphas``. ``stop`` has the fields of a ``StoppingRule``."""
     path = _native.NewtonPath(

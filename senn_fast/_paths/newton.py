@@ -19,12 +19,14 @@ class StoppingRule(NamedTuple):
     """A solve ends when its gap is at most ``tolerance + relative * alpha * penalty``.
 
     It takes at most ``max_iter`` steps, each of at most ``inner_iter`` iterations of the kernel.
+    The C++ path may estimate a Hessian from about ``hessian_share`` of the rows.
     """
 
     tolerance: float
     max_iter: int
     relative: float = 0.0
     inner_iter: int = 100
+    hessian_share: float = 1.0
 
     def allowed(self, point: Iterate, alpha: float) -> Tensor:
         return self.tolerance + self.relative * alpha * point.penalties

@@ -16,7 +16,7 @@ from senn_fast.integrations._caller import caller
 from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import Columns, standardise
 from senn_fast.knockoffs._response import Y_TYPES, Response
-from senn_fast.knockoffs._scoring import Scorer
+from senn_fast.knockoffs._scoring import Scorer, evidence_of
 from senn_fast.knockoffs.samplers import SAMPLERS
 from senn_fast.knockoffs.samplers._base import SamplerOptions
 from senn_fast.knockoffs.samplers._s_matrix import S_METHODS
@@ -61,7 +61,8 @@ class Statistic(FeatureStatistic):  # type: ignore[misc]
         response = Response.of(y, self._y_type, len(x), x.device)
         scorer = Scorer(candidates(self._statistic), [response], codes, load_lasso("auto"))
         [[draw]] = scorer.score([augmented], self._seeds.spawn(1))
-        self.Z, self.W = draw.importances.ravel(), scorer.evidence([[draw]]).w_statistics()[0]
+        self.Z = draw.importances.ravel()
+        self.W = evidence_of([[draw]], scorer.groups).w_statistics()[0]
         self.score, self.score_type = draw.losses.get(draw.statistic), "held-out loss"
         return self.W
 

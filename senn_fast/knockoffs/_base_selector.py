@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
@@ -14,12 +15,21 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from senn_fast._core import options, tables
-from senn_fast._core.arrays import Array, Kind, flattened, header, sliceable, unless_positions
+from senn_fast._core.arrays import (
+    Array,
+    Kind,
+    column_names,
+    flattened,
+    header,
+    sliceable,
+    unless_positions,
+)
 from senn_fast._core.columns import check_columns, positions_by_name
 from senn_fast._core.devices import to_numpy
 from senn_fast._core.quantile import as_fraction
 from senn_fast._core.sparse import is_sparse
 from senn_fast._core.warn import warn
+from senn_fast._inputs.targets import as_names
 from senn_fast._ops.paths import check_names
 from senn_fast.knockoffs import _limits, _matrices, _summary
 from senn_fast.knockoffs._response import N_FOLDS, Y_TYPES, Response
@@ -49,6 +59,8 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     y_type: str
     groups: Array | None
     per_class: bool = False
+    concept_names: Sequence[str] | None = None
+    _concept_names: tuple[str, ...] | None = None
     classes_: Any
     threshold_: Any
     diagnostics_: Bunch
@@ -96,7 +108,12 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if labels is not None and len(signs) == 1:
             signs = np.concatenate([-signs, signs])
         rows = pd.Index(["y"] if labels is None else labels, name="class")
-        return pd.DataFrame(signs, rows, pd.Index(_summary.names(self)[selected], name="concept"))
+        return pd.DataFrame(signs, rows, pd.Index(self._names()[selected], name="concept"))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the selected concepts, from ``concept_names`` if it was given."""
+        names = super().get_feature_names_out(input_features)
+        return names if self._concept_names is None else self._names()[self.get_support()]
 
     def transform(self, X: Array) -> Array:
         """Return the selected columns, as the kind of array that ``X`` is.
@@ -156,6 +173,12 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self._header = header(X)
         check_columns(header(getattr(self, "covariance", None)), self._header, "covariance", "X")
         check_names(X, y, self.groups)
+        self._concept_names = as_names(self.concept_names, "concept_names")
+        if self._concept_names is not None and len(self._concept_names) != n_columns:
+            raise ValueError(
+                f"concept_names has {len(self._concept_names)} names, and X has {n_columns} columns"
+            )
+        check_columns(self._concept_names, column_names(X), "concept_names", "X", may_rename=True)
         is_plain = Kind.of(X).library == "numpy" and not is_sparse(X)
         checks = {"ensure_all_finite": False} if is_plain else {"skip_check_array": True}
         X = validate_data(self, X, **checks)
@@ -163,6 +186,14 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"X has {n_rows} sample(s), and selection needs {MIN_ROWS}")
         y = to_numpy(sliceable(y, "y") if header(y) is None else flattened(y, "y"))
         return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+    def _names(self) -> np.ndarray:
+        """Return each concept's name, or else its position."""
+        of_columns = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+        return np.array(self._concept_names or of_columns, object)
+
+    def _named(self, columns: Any) -> Any:
+        return replace(columns, names=self._concept_names or columns.names)
 
     def _check_options(self) -> None:
         options.false_discovery_rate(self.fdr)

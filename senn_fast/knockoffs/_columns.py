@@ -82,12 +82,13 @@ class BaseColumns(ABC):
         """Return the user's names for the columns in a ``(q,)`` mask, with their duplicates."""
         return [self.names[j] for j in np.flatnonzero(self.map.expand(mask)).tolist()]
 
-    def check_degenerate(self) -> dict[str, list]:
+    def check_degenerate(self, *, with_dependent: bool = True) -> dict[str, list]:
         """Warn of constant, duplicate and linearly dependent columns, and return their names."""
         by_source: dict[int, list[str | int]] = {}
         for name, source in zip(self.names, self.source.tolist(), strict=True):
             by_source.setdefault(source, []).append(name)
-        constant, dependent = by_source.pop(-1, []), self._dependent()
+        constant = by_source.pop(-1, [])
+        dependent = self._dependent() if with_dependent else []
         duplicates = [names for names in by_source.values() if len(names) > 1]
         for message in describe_degenerate(constant, duplicates, dependent):
             warn(message)

@@ -71,13 +71,15 @@ def has_halves(n_copies: int) -> bool:
     return n_copies > 1 and n_copies % 2 == 1
 
 
-def threshold(w: np.ndarray, fdr: Fraction, n_copies: int, *, early_stop: bool = False) -> float:
-    """Return the knockoff+ threshold. ``early_stop`` also stops once too few W are above ``t``."""
+def threshold(
+    w: np.ndarray, fdr: Fraction, n_copies: int, *, offset: int = 1, early_stop: bool = False
+) -> float:
+    """Return the knockoff+ threshold. ``early_stop`` also stops once no W is below ``-t``."""
     ordered, candidates = np.sort(w), np.unique(np.abs(w[w != 0]))
     positives = len(ordered) - ordered.searchsorted(candidates)
     negatives = ordered.searchsorted(-candidates, side="right")
     allowed = positives.astype(object) * (n_copies * fdr.numerator) // fdr.denominator
-    stops = (1 + negatives <= allowed) | (early_stop & (allowed < 1))
+    stops = (offset + negatives <= allowed) | (early_stop & (negatives == 0))
     return float(candidates[stops.argmax()]) if stops.any() else math.inf
 
 
@@ -101,14 +103,13 @@ def min_discoveries(fdr: Fraction, n_copies: int) -> int:
     return math.ceil(1 / (n_copies * fdr))
 
 
-def auto_n_copies(n_groups: int, fdr: Fraction, n_draws: int, affordable: int) -> int:
+def auto_n_copies(n_groups: int, fdr: Fraction, affordable: int) -> int:
     """Return the copies that let two groups be selected, as far as they are ``affordable``.
 
     That is an odd number, which with the original makes two halves. However large the data, there
     are enough to let a tenth of the groups be selected.
     """
-    level = fdr if n_draws == 1 else fdr / 2
-    for_two, for_a_tenth = (math.ceil(10 / (level * k)) for k in (20, max(20, n_groups)))
+    for_two, for_a_tenth = (math.ceil(10 / (fdr * k)) for k in (20, max(20, n_groups)))
     return min(max(min(for_two | 1, (affordable - 1) | 1), for_a_tenth), _MAX_AUTO_COPIES)
 
 

@@ -51,6 +51,21 @@ def of_draw(columns: BaseColumns, sampler: Sampler, augmented: Any) -> dict[str,
     }
 
 
+def of_screened(
+    columns: Columns, masks: list[np.ndarray], figures: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Merge each output's figures for the columns in its mask, keeping the worst of each."""
+    alike = np.zeros(len(columns.groups))
+    for mask, own in zip(masks, figures, strict=True):
+        alike[mask] = np.maximum(alike[mask], own["likeness"])
+    return {
+        "shrinkage": max(own["shrinkage"] for own in figures),
+        "mismatch": max(own["mismatch"] for own in figures),
+        "likeness": columns.map.expand(alike),
+        "discrete": columns.names_of(_discrete(columns.values) & np.any(masks, 0)),
+    }
+
+
 def mismatch(values: Tensor, copy: Tensor, groups: np.ndarray, *, linear: bool = False) -> float:
     """Return the RMS z-score of moments that are 0 for exact knockoffs, for which it is about 1."""
     squares = _squared_z_scores(values, copy, groups, linear)

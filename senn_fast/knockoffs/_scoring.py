@@ -1,7 +1,8 @@
 """Scores draws of knockoffs, without letting a statistic know which columns are the originals."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,10 +72,6 @@ class Scorer:
             for order, *fits in zip(permutations, *by_output, strict=True)
         ]
 
-    def evidence(self, draws: Sequence[Sequence[ScoredDraw]]) -> Evidence:
-        importances = [np.stack([output.importances for output in draw], 1) for draw in draws]
-        return Evidence(np.stack(importances), self.groups)
-
     def _best_fits(self, outputs: Sequence[Sequence[Draw]]) -> list[list[_BestFit]]:
         """Fit each output's draws. A statistic's inputs are dropped before the next's are made."""
         fits: list[list[dict[str, StatisticFit]]] = [[{} for _ in draws] for draws in outputs]
@@ -82,12 +79,23 @@ class Scorer:
         with progress(len(outputs) * len(self.candidates), title, "fit") as advance:
             for name, statistic in self.candidates.items():
                 for draws, by_draw in zip(outputs, fits, strict=True):
-                    for by_name, fit in zip(by_draw, statistic(draws), strict=True):
+                    rivalled = list(map(_with_rival, draws, by_draw))
+                    for by_name, fit in zip(by_draw, statistic(rivalled), strict=True):
                         by_name[name] = fit
                     advance(1)
                 for draw in outputs[0]:
                     draw.shared.clear()
         return [list(map(_best, *pair)) for pair in zip(outputs, fits, strict=True)]
+
+
+def evidence_of(draws: Sequence[Sequence[ScoredDraw]], groups: np.ndarray) -> Evidence:
+    importances = [np.stack([output.importances for output in draw], 1) for draw in draws]
+    return Evidence(np.stack(importances), groups)
+
+
+def _with_rival(draw: Draw, fits: Mapping[str, StatisticFit]) -> Draw:
+    losses = [fit.held_out_loss for fit in fits.values() if fit.held_out_loss is not None]
+    return replace(draw, rival_loss=min(losses, default=math.inf))
 
 
 def _best(draw: Draw, fits: Mapping[str, StatisticFit]) -> _BestFit:

@@ -34,8 +34,7 @@ def screen(
     targets = response.loss.targets.double().cpu()[:, rows]
     residuals = targets = targets - targets.mean(1, keepdim=True)
     padded = np.zeros((n, len(targets)))
-    freedom, squares = max(1, len(targets) - 1), copies.values**2
-    noise_level = chdtri(freedom, 1 / size) / freedom
+    squares, noise = copies.values**2, noise_level(len(targets), size)
     shuffled = np.random.default_rng(stream.seeds()).permutation(size)
     passed, values = np.zeros(0, np.int64), targets.new_zeros(0, n)
     while True:
@@ -45,13 +44,19 @@ def screen(
         order = (-scores[shuffled]).argsort(kind="stable")
         new = shuffled[order[: min(_PER_ROUND, most - len(passed))]]
         passed, values = np.append(passed, new), torch.cat([values, copies.dense(new)])
-        is_noise = len(passed) >= _MIN_ROUNDS * _PER_ROUND and np.median(scores[new]) < noise_level
+        is_noise = len(passed) >= _MIN_ROUNDS * _PER_ROUND and np.median(scores[new]) < noise
         if is_noise or len(passed) == most:
             return passed, values
         own = values[:, rows]
         own = own - own.mean(1, keepdim=True)
         products = gram(own) + _RIDGE * own.shape[1] * torch.eye(len(own), device=own.device)
         residuals = targets - product(torch.linalg.solve(products, own @ targets.T).T, own)
+
+
+def noise_level(n_tasks: int, n_columns: int) -> float:
+    """Return the score that one of so many null columns is expected to exceed."""
+    freedom = max(1, n_tasks - 1)
+    return chdtri(freedom, 1 / n_columns) / freedom
 
 
 def _scores(copies: SparseCopies, squares: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -1,9 +1,10 @@
 """The knockoff filter as a scikit-learn selector."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from sklearn.utils import Bunch
@@ -17,10 +18,11 @@ from senn_fast._paths.gram import gram
 from senn_fast._paths.solver import load_lasso
 from senn_fast.knockoffs import _decisions, _diagnostics, _limits, _matrices, _random, _wording
 from senn_fast.knockoffs._base_selector import Decision, Selector
+from senn_fast.knockoffs._collinear import are_collinear, screened
 from senn_fast.knockoffs._columns import BaseColumns, Columns
 from senn_fast.knockoffs._evidence import Moments
 from senn_fast.knockoffs._response import Response
-from senn_fast.knockoffs._scoring import ScoredDraw, Scorer, ScreeningScorer
+from senn_fast.knockoffs._scoring import ScoredDraw, Scorer, ScreeningScorer, evidence_of
 from senn_fast.knockoffs._sparse_columns import SparseColumns
 from senn_fast.knockoffs._summary import Wording
 from senn_fast.knockoffs.samplers import SAMPLERS
@@ -33,6 +35,8 @@ from senn_fast.knockoffs.statistics import STATISTICS, candidates
 from senn_fast.knockoffs.statistics._custom import custom
 
 _SAMPLERS = {**SAMPLERS, "factor": FactorSampler}
+
+_Seeds: TypeAlias = Sequence[np.random.SeedSequence]
 
 
 class KnockoffSelector(Selector):
@@ -55,9 +59,10 @@ class KnockoffSelector(Selector):
             and covariances; ``"deep"`` trains a network, and draws one copy; ``"factor"`` is for
             very many columns, keeps them sparse, and runs on the host. ``"auto"`` is ``"gaussian"``
             if ``covariance`` is given, ``"factor"`` above 2,048 columns or for a large sparse X,
-            and else ``"copula"``. A function ``(X, n_copies=..., random_state=...)`` returns
-            ``(n_copies, n, p)`` knockoffs, as ``gaussian_knockoffs`` does; it is asked for one copy
-            unless ``n_copies`` is given.
+            and else ``"copula"``, after screening if each column is nearly a function of the rest:
+            a concept is then tested given the others that pass. A function
+            ``(X, n_copies=..., random_state=...)`` returns ``(n_copies, n, p)`` knockoffs, as
+            ``gaussian_knockoffs`` does; it is asked for one copy unless ``n_copies`` is given.
         s_method: ``"mvr"``, ``"maxent"``, ``"sdp"`` or ``"equi"``; see ``gaussian_knockoffs``.
         statistic: the model that measures importance. ``"auto"`` takes whichever of ``"linear"``,
             ``"additive"`` and ``"network"`` best predicts held-out rows. ``"lasso"`` and
@@ -72,6 +77,7 @@ class KnockoffSelector(Selector):
         y_type: ``"classes"`` or ``"numbers"``. To ``"auto"``, classes are strings, any two
             values, up to 20 whole numbers, or more that count from 0 or 1. It refuses whole numbers
             that may be either.
+        concept_names: a name for each column, for summaries, tables and plots.
         random_state: a seed or a NumPy generator. No global generator is used.
         backend: that of the lasso kernel.
 
@@ -101,6 +107,7 @@ class KnockoffSelector(Selector):
         groups: Array | None = None,
         covariance: Array | None = None,
         y_type: str = "auto",
+        concept_names: Sequence[str] | None = None,
         random_state: Any = None,
         backend: str = "auto",
     ) -> None:
@@ -114,6 +121,7 @@ class KnockoffSelector(Selector):
         self.groups = groups
         self.covariance = covariance
         self.y_type = y_type
+        self.concept_names = concept_names
         self.random_state = random_state
         self.backend = backend
 
@@ -121,41 +129,69 @@ class KnockoffSelector(Selector):
         """Select among ``(n, p)`` activations ``X``, dense or sparse, for labels or numbers."""
         X, y = self._start_fit(X, y)
         name = self._sampler_name(X)
-        columns = self._columns(X, name)
-        info = Bunch(per_class=bool(self.per_class), sampler=name, **columns.check_degenerate())
-        if self.groups is None:
+        columns = self._named(self._columns(X, name))
+        is_screened = self.sampler == "auto" and name == "copula" and are_collinear(columns)
+        degenerate = columns.check_degenerate(with_dependent=not is_screened)
+        info = Bunch(per_class=bool(self.per_class), sampler=name, passed=None, **degenerate)
+        if self.groups is None and not is_screened:
             columns = columns.with_dependent_grouped()
-        n_copies = self._n_copies(columns, name)
+        self.n_copies_ = n_copies = self._n_copies(columns, name)
         device = columns.scale.device
-        scorer = self._scorer(columns, self._outputs(y, X.shape[0], device))
+        outputs = self._outputs(y, X.shape[0], device)
         sampler_seed, *seeds = _random.root(self.random_state).spawn(1 + int(self.n_draws))
-        stream, title = _random.Stream(sampler_seed, device), "draws" if len(seeds) > 1 else None
+        stream = _random.Stream(sampler_seed, device)
 
         with tensors.full_precision(device):
-            sampler = self._fit_sampler(X, name, columns, n_copies, stream)
-            # Sample and score, a batch of draws at a time to bound the memory.
-            draws: list[list[ScoredDraw]] = []
-            with progress(len(seeds), title, "draw") as advance:
-                while some := seeds[len(draws) : len(draws) + scorer.batch_size(n_copies)]:
-                    batch = [columns.augment(sampler.sample(stream)) for _ in some]
-                    if not draws:
-                        info.update(_diagnostics.of_draw(columns, sampler, batch[0]))
-                    draws += self._score(scorer, batch, some, columns, sampler)
-                    advance(len(some))
-            evidence = scorer.evidence(draws)
+            if is_screened:
+                draws, figures = self._screened_draws(columns, outputs, stream, seeds)
+            else:
+                sampler = self._fit_sampler(X, name, columns, n_copies, stream)
+                scorer = self._scorer(columns, outputs)
+                score = functools.partial(self._score, scorer, columns=columns, sampler=sampler)
+                size = scorer.batch_size(n_copies)
+                draws, figures = _draws(columns, sampler, score, size, stream, seeds)
+            evidence = evidence_of(draws, columns.groups)
             if self._may_compare_halves(name, n_copies):
                 shape = len(draws), 1 + n_copies, columns.groups.max() + 1
                 evidence = evidence._replace(tie_breaks=stream.uniform(*shape).numpy(force=True))
             self._moments_ = [
                 self._moments(columns, evidence.candidates(output), output, response)
-                for output, response in enumerate(scorer.outputs)
+                for output, response in enumerate(outputs)
             ]
 
-        self._evidence_, self._map_, self.n_copies_ = evidence, columns.map, n_copies
-        info.update(models=[output.statistic for draw in draws for output in draw])
+        self._evidence_, self._map_ = evidence, columns.map
+        info.update(figures, models=[output.statistic for draw in draws for output in draw])
         info.update(held_out_loss=draws[0][0].losses, groups=self._map_.expand(columns.groups, -1))
         self._decide(info)
         return self
+
+    def _screened_draws(
+        self, columns: Columns, outputs: list[Response], stream: _random.Stream, seeds: _Seeds
+    ) -> tuple[list[list[ScoredDraw]], dict[str, Any]]:
+        """Give each output knockoffs of the columns that pass its own screening."""
+        draws: list[list[ScoredDraw]] = [[] for _ in seeds]
+        masks, figures = [], []
+        with progress(len(outputs), "classes" if len(outputs) > 1 else None, "class") as advance:
+            for response in outputs:
+                passed = screened(columns, response, stream)
+                settings = SamplerOptions(self.s_method, self.n_copies_)
+                sampler = SAMPLERS["copula"](passed.columns, settings, stream)
+                scorer = self._scorer(passed.columns, [passed.response])
+                size = scorer.batch_size(self.n_copies_)
+                own, own_figures = _draws(
+                    passed.columns, sampler, scorer.score, size, stream, seeds
+                )
+                for draw, (scored,) in zip(draws, own, strict=True):
+                    importances = np.zeros((1 + self.n_copies_, len(columns.groups)))
+                    importances[:, passed.indices] = scored.importances
+                    draw.append(scored._replace(importances=importances))
+                masks.append(passed.mask)
+                figures.append(own_figures)
+                advance(1)
+        merged = _diagnostics.of_screened(columns, masks, figures)
+        n_rows = len(self.classes_) if self.per_class else 1
+        by_class = np.resize(columns.map.expand(np.array(masks)), (n_rows, self.n_features_in_))
+        return draws, merged | {"passed": by_class if self.per_class else by_class[0]}
 
     def _decisions(self, fdr: Fraction, info: Bunch) -> list[Decision]:
         decisions, n_compared = [], []
@@ -208,7 +244,7 @@ class KnockoffSelector(Selector):
         most = _limits.MAX_DENSE_COLUMNS if _matrices.on_gpu(X) else _limits.MOST_COPULA_COLUMNS
         return "factor" if self.s_method == "mvr" and _matrices.is_wide(X, most) else "copula"
 
-    def _columns(self, X: Array, sampler: str) -> BaseColumns:
+    def _columns(self, X: Array, sampler: str) -> Any:
         """Return the columns, unless memory cannot hold them with their copies."""
         if sampler == "factor":
             sparse = SparseColumns.of(X, self.groups)
@@ -228,7 +264,7 @@ class KnockoffSelector(Selector):
         else:
             affordable = _limits.DENSE_VALUES // math.prod(columns.values.shape) - 1
         fdr, n_groups = options.false_discovery_rate(self.fdr), int(columns.groups.max()) + 1
-        return _decisions.auto_n_copies(n_groups, as_fraction(fdr), int(self.n_draws), affordable)
+        return _decisions.auto_n_copies(n_groups, as_fraction(fdr), affordable)
 
     def _may_compare_halves(self, sampler: str, n_copies: int) -> bool:
         """Screening leaves most copies unranked, and a user's importances have an unknown scale."""
@@ -258,7 +294,7 @@ class KnockoffSelector(Selector):
         self,
         scorer: Scorer,
         batch: Sequence[Any],
-        seeds: Sequence[np.random.SeedSequence],
+        seeds: _Seeds,
         columns: Any,
         sampler: Sampler,
     ) -> list[list[ScoredDraw]]:
@@ -270,3 +306,23 @@ class KnockoffSelector(Selector):
         values = columns.dense(candidates)
         parts = gram(values), values @ response.indicators().T
         return Moments(candidates, *(part.numpy(force=True) for part in parts))
+
+
+def _draws(
+    columns: BaseColumns,
+    sampler: Sampler,
+    score: Callable[[Sequence[Any], _Seeds], list[list[ScoredDraw]]],
+    batch_size: int,
+    stream: _random.Stream,
+    seeds: _Seeds,
+) -> tuple[list[list[ScoredDraw]], dict[str, Any]]:
+    """Return a scored draw for each seed, and the first one's diagnostics. Batches bound memory."""
+    draws: list[list[ScoredDraw]] = []
+    with progress(len(seeds), "draws" if len(seeds) > 1 else None, "draw") as advance:
+        while some := seeds[len(draws) : len(draws) + batch_size]:
+            batch = [columns.augment(sampler.sample(stream)) for _ in some]
+            if not draws:
+                figures = _diagnostics.of_draw(columns, sampler, batch[0])
+            draws += score(batch, some)
+            advance(len(some))
+    return draws, figures

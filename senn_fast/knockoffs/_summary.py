@@ -11,6 +11,7 @@ from senn_fast._core import tables
 from senn_fast.knockoffs._columns import describe_degenerate, join_names
 
 _WIDTH = 96
+SCREENED = "other screened concepts"
 
 
 class Wording(NamedTuple):
@@ -21,6 +22,8 @@ class Wording(NamedTuple):
         why_none: stands in its place if nothing is selected.
         title, values: the table's figure for each concept, shaped as the support.
         strongest: 1 if the largest value is the strongest, and else -1.
+        given: what each concept was tested against.
+        chance: what another seed may change, in whole sentences.
     """
 
     proviso: str
@@ -30,6 +33,8 @@ class Wording(NamedTuple):
     strongest: int
     method: str
     cautions: list[str]
+    given: str = "other concepts"
+    chance: str = ""
 
 
 class _Report(NamedTuple):
@@ -58,11 +63,6 @@ def as_html(selector: Any, wording: Wording) -> str:
     return tables.as_html(report.table, " ".join(report.opening)) + tables.as_html(notes)
 
 
-def names(selector: Any) -> np.ndarray:
-    positions = np.arange(selector.n_features_in_)
-    return np.array(getattr(selector, "feature_names_in_", positions), object)
-
-
 def listed(values: Iterable[object]) -> str:
     return join_names(map(repr, values))
 
@@ -89,12 +89,14 @@ def _report(selector: Any, wording: Wording) -> _Report:
     result += f" at a false discovery rate of {rate}{' within each class' * by_class}."
     guarantee = (
         f"Each tells something about {'whether y is its class' if by_class else 'y'} that the "
-        f"other concepts do not. On average, at most {rate} of the {unit(info)} selected in this "
+        f"{wording.given} do not. On average, at most {rate} of the {unit(info)} selected in this "
         f"way{' for a class' * by_class} are false discoveries, {wording.proviso}."
     )
     opening = [result, guarantee if support.any() else wording.why_none]
     if by_class and support.any() and (is_empty := ~selector._support().any(1)).any():
         opening.append(f"Nothing was selected for {join_names(classes[is_empty])}.")
+    if wording.chance:
+        opening.append(wording.chance)
     target = "numbers" if classes is None else f"{len(classes)} classes"
     method = f"Method: y as {target}{', each against the rest' * by_class}; {wording.method}."
     cautions = describe_degenerate(info.constant, info.duplicates, info.dependent)
@@ -103,7 +105,7 @@ def _report(selector: Any, wording: Wording) -> _Report:
 
 
 def _table(selector: Any, wording: Wording) -> tables.Table:
-    info, classes, known = selector.diagnostics_, selector.classes_, names(selector)
+    info, classes, known = selector.diagnostics_, selector.classes_, selector._names()
     by_class, support = wording.values.ndim == 2, np.atleast_2d(selector._support())
     rows = [("class", "concept", "group", wording.title, "a higher value, with the others fixed")]
     for k, values in enumerate(np.atleast_2d(wording.values)):

@@ -7,7 +7,7 @@ import numpy as np
 from senn_fast._core.quantile import as_fraction
 from senn_fast.knockoffs import _summary
 from senn_fast.knockoffs._columns import join_names
-from senn_fast.knockoffs._decisions import min_discoveries
+from senn_fast.knockoffs._decisions import min_discoveries, threshold
 
 HIGH_MISMATCH, HIGH_LIKENESS, HIGH_SHRINKAGE = 1.5, 0.98, 0.1
 
@@ -20,9 +20,39 @@ def of_knockoffs(selector: Any) -> _summary.Wording:
         f"{info.sampler} knockoffs, {selector.n_copies_} of each concept; "
         f"statistic {_summary.models(info)}"
     )
-    cautions = _cautions(info, _summary.names(selector))
-    return _summary.Wording(
+    cautions = _cautions(info, selector._names())
+    wording = _summary.Wording(
         _PROVISO, _why_none(selector), "statistic", selector.statistics_, 1, method, cautions
+    )
+    if info.get("passed") is not None:
+        wording = wording._replace(given=_summary.SCREENED)
+    return wording._replace(chance=_chance(selector))
+
+
+def _chance(selector: Any) -> str:
+    """Say what the seed can change. One knockoff more or less above the threshold is a lot."""
+    info = selector.diagnostics_
+    if (n_draws := len(selector._evidence_.importances)) > 1:
+        return (
+            f"The result pools {n_draws} random draws of knockoffs. Another random_state can still "
+            "change which of the weaker concepts are selected."
+        )
+    first_columns = np.unique(info.groups, return_index=True)[1]
+    statistics = np.atleast_2d(selector.statistics_)
+    n_compared = np.resize(info.get("n_compared", selector.n_copies_), len(statistics)).tolist()
+
+    def n_selected(offset: int) -> int:
+        thresholds = [
+            threshold(w[first_columns], as_fraction(info.fdr), n_copies, offset=offset)
+            for w, n_copies in zip(statistics, n_compared, strict=True)
+        ]
+        return int((statistics >= np.array(thresholds)[:, None]).any(0).sum())
+
+    return (
+        "Knockoffs are random, so another random_state can select other concepts, or none. Had one "
+        f"more knockoff scored high, {n_selected(2)} would be selected; had one fewer, up to "
+        f"{n_selected(0)}. n_draws=5 depends less on the seed. Trying seeds until a result pleases "
+        "voids the guarantee."
     )
 
 
@@ -55,6 +85,14 @@ def _why_none(selector: Any) -> str:
 
 def _cautions(info: Any, names: np.ndarray) -> list[str]:
     cautions = []
+    if info.get("passed") is not None:
+        cautions.append(
+            "Each concept is nearly a function of the rest, so a third of the rows screened them, "
+            f"and at most {info.passed.sum(-1).max()} passed. Those were tested on the other rows, "
+            "given each other and not given all: a selected one may stand for similar concepts, "
+            "which another random_state would take in its place. Screening misses concepts that "
+            "act only through interactions. sampler='copula' tests all, given all"
+        )
     if info.sampler == "factor":
         cautions.append(
             f"The knockoffs are approximate: they take the concepts to be independent given "

@@ -71,7 +71,7 @@ def sparse_head(
     Args:
         activations: ``(N, C)``. They are read a block at a time, so they may be mapped from a file.
         labels: ``(N,)`` numbers or names. Of two, the head has one logit, that of the second.
-        concepts_per_label: takes the least penalty, to within 2%, that keeps at most so many
+        concepts_per_label: takes the least penalty, to about 2%, that keeps at most so many
             weights for each logit, on average.
         penalty: above 0.
         l1_ratio: above 0, and at most 1, which is the lasso.
@@ -145,9 +145,8 @@ def _classes_and_codes(labels: Array, rows: CheckedRows) -> tuple[np.ndarray, Te
 
 def _held_out(codes: Tensor) -> Tensor:
     """Mark every fifth row of each label, from its second on: each label keeps a row to fit."""
-    order, counts = codes.argsort(stable=True), codes.bincount()
-    place = order.argsort() - (counts.cumsum(0) - counts)[codes]
-    held_out = place % _HELD_OUT_EVERY == 1
+    places = categories.places_in_class(codes.numpy(force=True), np.arange(len(codes)))
+    held_out = torch.as_tensor(places % _HELD_OUT_EVERY == 1, device=codes.device)
     if not held_out.any():
         raise ValueError(
             "no label has two rows, so none can be held out; pass concepts_per_label or penalty"

@@ -129,6 +129,18 @@ def test_e_values_control_the_fdr():
     assert simulated_fdr(2, 2)[0] <= 0.2
 
 
+def test_e_values_can_select_two_concepts_with_five_copies():
+    rng, selections = np.random.default_rng(0), []
+    for _ in range(300):
+        importances = rng.random((3, 6, 50))
+        importances[:, 0, :2] += 10
+        statistics, threshold = _decisions.decide(evidence_of(importances), Fraction(1, 10))
+        selections.append(statistics >= threshold)
+    selections = np.array(selections)
+    assert selections[:, :2].all()
+    assert (selections[:, 2:].sum(1) / selections.sum(1)).mean() <= 0.1
+
+
 def test_e_values_by_hand():
     draws = np.array([[3.0, 2, 1, 0.5, -0.1], [3.0, 2, -0.3, 0.5, 0.4]])
     evidence = evidence_of(np.stack([draws.clip(0), (-draws).clip(0)], 1))
@@ -152,21 +164,11 @@ def test_a_fits_evidence_gives_the_selection_at_another_fdr(n_draws):
 
 
 @pytest.mark.parametrize(
-    ("n_groups", "n_draws", "affordable", "expected"),
-    [
-        (5, 1, 99, 5),
-        (1000, 1, 99, 5),
-        (5, 2, 99, 11),
-        (100, 1, 4, 3),
-        (100, 1, 0, 1),
-        (100, 1, -1, 1),
-        (30, 1, 0, 4),
-    ],
+    ("n_groups", "affordable", "expected"),
+    [(5, 99, 5), (1000, 99, 5), (100, 4, 3), (100, 0, 1), (100, -1, 1), (30, 0, 4)],
 )
-def test_auto_takes_the_copies_for_two_concepts_if_they_fit(
-    n_groups, n_draws, affordable, expected
-):
-    assert _decisions.auto_n_copies(n_groups, Fraction(1, 10), n_draws, affordable) == expected
+def test_auto_takes_the_copies_for_two_concepts_if_they_fit(n_groups, affordable, expected):
+    assert _decisions.auto_n_copies(n_groups, Fraction(1, 10), affordable) == expected
 
 
 @pytest.mark.parametrize(

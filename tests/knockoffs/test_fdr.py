@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import senn_fast as sf
+from senn_fast.knockoffs import statistics
+from senn_fast.knockoffs.statistics import _cross_validation
 from tests.regressions import correlation_of, make_classes, make_columns, make_numbers
 
 
@@ -30,7 +32,7 @@ def test_the_defaults_find_four_signals_among_eighteen_correlated_concepts():
         {"statistic": "lasso", "sampler": "gaussian", "n_copies": 1},
         {"statistic": "lasso", "covariance": correlation_of(40), "s_method": "sdp"},
         {"statistic": "path_entry", "s_method": "maxent", "n_copies": 2},
-        {"statistic": "linear", "n_draws": 3, "n_copies": 3},
+        {"statistic": "linear", "n_draws": 3},
     ],
     ids=["the paper's", "known covariance", "path entry", "e-values"],
 )
@@ -41,6 +43,23 @@ def test_other_options_control_the_fdr(options):
         return selector.fit(x, make_numbers(x, 12, seed=seed)).get_support()
 
     assert_fdr_controlled(trial, 40, 12, 0.8)
+
+
+def test_a_penalty_that_one_fold_chose_controls_the_fdr(monkeypatch):
+    """The label is not linear in the concepts, so the additive model must not give up."""
+    monkeypatch.setattr(_cross_validation, "_TARGETS_FOR_ONE_FOLD", 0)
+    monkeypatch.setattr(statistics, "_AUTO", ("linear", "additive"))
+    models = []
+
+    def trial(seed):
+        x = make_columns(1000, 16, seed=seed)
+        y = make_classes(2 * x.clip(0), 4, seed=seed)
+        selector = sf.KnockoffSelector(random_state=seed).fit(x, y)
+        models.extend(selector.diagnostics_.models)
+        return selector.get_support()
+
+    assert_fdr_controlled(trial, 30, 4, 0.95)
+    assert models.count("additive") >= 27
 
 
 def test_labels_that_depend_on_nothing_seldom_select_anything():

@@ -10,7 +10,7 @@ from senn_fast._paths.solver import load_lasso
 from senn_fast.knockoffs import _random
 from senn_fast.knockoffs._columns import Columns
 from senn_fast.knockoffs._response import Response
-from senn_fast.knockoffs._scoring import Scorer
+from senn_fast.knockoffs._scoring import Scorer, evidence_of
 from senn_fast.knockoffs.statistics import STATISTICS, _cross_validation, candidates
 from senn_fast.knockoffs.statistics._base import Draw
 from senn_fast.knockoffs.statistics._custom import custom
@@ -41,7 +41,7 @@ def statistics(augmented, y, candidates, groups=None, backend="auto", seed=0):
     codes = np.arange(8) if groups is None else groups
     scorer = Scorer(candidates, [response], codes, solver)
     draws = scorer.score([augmented.clone()], [_random.root(seed)])
-    return scorer.evidence(draws).w_statistics()[0]
+    return evidence_of(draws, scorer.groups).w_statistics()[0]
 
 
 @pytest.mark.parametrize("groups", [None, np.array([0, 1, 1, 2, 3, 2, 4, 5])], ids=["", "groups"])
@@ -88,7 +88,7 @@ def cross_validated(y, n_alphas):
     design = _cross_validation.Design(columns, folds)
     rest = Penalty.singletons(8, CPU), loss, load_lasso("auto")
     if y.dtype.kind == "i":
-        fits = _cross_validation._newton_fits(design, *rest)
+        fits = _cross_validation._newton_fits(design, _cross_validation._each_fold(design), *rest)
     else:  # beside another draw, whose scale must not matter
         other = design._replace(columns=3 * columns.flip(1))
         fits = (pair[1] for pair in _cross_validation._gram_fits([other, design], *rest))

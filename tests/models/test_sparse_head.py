@@ -123,10 +123,11 @@ def test_awkward_problems_converge(x, y):
 def test_concepts_per_label_takes_the_least_penalty(n_classes, count):
     y = make_classes(X, n_classes)
     head = sparse_head(X, y, concepts_per_label=count, tol=1e-6)
-    # 2%, and room for a weight that enters so slowly that the tolerance leaves it in doubt.
-    same, lower = (sparse_head(X, y, penalty=head.penalty / x, tol=1e-6) for x in (1, 1.04))
+    # The search has steps of 2%, and its tolerance leaves a weight that is just entering in doubt.
+    lower = sf.logistic_path(X, y, alphas=[head.penalty / 1.05], l1_ratio=0.99, tol=1e-13)
     most = count * len(head.weights[0])
-    assert np.count_nonzero(head.weights[0]) <= most < np.count_nonzero(lower.weights[0])
+    assert np.count_nonzero(head.weights[0]) <= most < np.count_nonzero(lower.coefs)
+    same = sparse_head(X, y, penalty=head.penalty, tol=1e-6)
     assert objective_of(head, y=y) == pytest.approx(objective_of(same, y=y), abs=1e-5)
 
 

@@ -1,5 +1,6 @@
 """Conditional independence tests with Benjamini and Hochberg's procedure, as a selector."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
@@ -58,6 +59,7 @@ class RandomizationSelector(Selector):
         groups: a label for each column. A group has one p-value, and the rate is over groups.
             By default, each set of linearly dependent columns is one.
         y_type: ``"classes"`` or ``"numbers"``, as in ``KnockoffSelector``.
+        concept_names: a name for each column, for summaries, tables and plots.
         random_state: a seed or a NumPy generator, for the folds and the network.
         backend: that of the lasso kernel.
 
@@ -81,6 +83,7 @@ class RandomizationSelector(Selector):
         statistic: str = "auto",
         groups: Array | None = None,
         y_type: str = "auto",
+        concept_names: Sequence[str] | None = None,
         random_state: Any = None,
         backend: str = "auto",
     ) -> None:
@@ -89,6 +92,7 @@ class RandomizationSelector(Selector):
         self.statistic = statistic
         self.groups = groups
         self.y_type = y_type
+        self.concept_names = concept_names
         self.random_state = random_state
         self.backend = backend
 
@@ -98,7 +102,7 @@ class RandomizationSelector(Selector):
         is_wide, n_rows = _matrices.is_wide(X, MOST_TESTED), X.shape[0]
         if not is_wide:  # the basis functions and their residuals take as much as three copies
             _limits.check_dense(n_rows, X.shape[1], 3, on_gpu=_matrices.on_gpu(X))
-        columns = (SparseColumns if is_wide else Columns).of(X, self.groups)
+        columns = self._named((SparseColumns if is_wide else Columns).of(X, self.groups))
         device = _matrices.device(X)
         outputs, seed = self._outputs(y, n_rows, device), _random.root(self.random_state)
         info = Bunch(
@@ -179,7 +183,8 @@ class RandomizationSelector(Selector):
                 f"At most {info.n_tested} of the {len(self._groups_)} distinct concepts passed "
                 "screening on two fifths of the rows, and the rest have a p-value of 1. Each was "
                 "tested given the others that passed and their nearest neighbours, not given all. "
-                "Screening misses concepts that act only through interactions"
+                "Screening misses concepts that act only through interactions, and another "
+                "random_state screens on other rows"
             )
         if info.n_rows < _FEW_ROWS_PER_CONCEPT * info.n_tested:
             cautions.append("There are few rows for so many concepts, so the p-values are rough")
@@ -194,7 +199,8 @@ class RandomizationSelector(Selector):
         )
         method = f"randomization tests with Benjamini-Hochberg; statistic {_summary.models(info)}"
         values = self._host_pvalues_
-        return _summary.Wording(proviso, why_none, "p-value", values, -1, method, cautions)
+        wording = _summary.Wording(proviso, why_none, "p-value", values, -1, method, cautions)
+        return wording._replace(given=_summary.SCREENED) if info.screened else wording
 
     def _check_options(self) -> None:
         super()._check_options()

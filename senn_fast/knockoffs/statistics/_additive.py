@@ -7,16 +7,16 @@ from senn_fast._core.batches import batch_size
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast.knockoffs._basis import KNOTS, Basis
 from senn_fast.knockoffs.statistics._base import Draw, StatisticFit, per_draw
-from senn_fast.knockoffs.statistics._cross_validation import Design, cross_validate
+from senn_fast.knockoffs.statistics._cross_validation import Design, validate
 
 
 @per_draw
 def additive(draw: Draw) -> StatisticFit:
     features, sizes = draw.once(basis_expansion)
-    designs, penalty = [Design(features, draw.folds)], Penalty(sizes)
-    (fit,) = cross_validate(designs, penalty, draw.response.loss, draw.solver, "additive model")
-    by_copy = penalty.norms(fit.coefs).view(-1, len(draw.augmented)).T
-    return StatisticFit(float(fit.held_out[0]), by_copy.flatten)
+    designs, penalty = [Design(features, draw.folds, draw.rival_loss)], Penalty(sizes)
+    (fit,) = validate(designs, penalty, draw.response.loss, draw.solver, "additive model")
+    width = len(draw.augmented)
+    return StatisticFit(fit.held_out_loss, lambda: fit.importances().view(-1, width).T.flatten())
 
 
 def basis_expansion(augmented: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """The interface of a knockoff statistic: an importance for each column and each of its copies."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
@@ -23,6 +24,8 @@ class Draw:
         columns: which of the ``q`` columns ``augmented`` holds. After screening it is
             ``(1, k, n)``, and each of those ``k`` may be an original or a copy.
         shared: what ``once`` has computed for this draw, whatever the response.
+        rival_loss: the least that an earlier statistic had on fold 0. One that cannot beat it may
+            give up.
     """
 
     augmented: Tensor
@@ -32,6 +35,7 @@ class Draw:
     seed: np.random.SeedSequence
     columns: np.ndarray | EllipsisType = ...
     shared: dict[Callable, Any] = field(default_factory=dict)
+    rival_loss: float = math.inf
 
     def once(self, function: Callable[[Tensor], T]) -> T:
         """Return ``function(augmented)``, which the classes of one draw share."""

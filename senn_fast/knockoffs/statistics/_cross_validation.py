@@ -7,6 +7,7 @@ loose duality gap.
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -21,14 +22,22 @@ from senn_fast._paths.losses import Loss, Squared
 from senn_fast._paths.regression import Regression
 from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs._response import N_FOLDS
+from senn_fast.knockoffs.statistics._base import StatisticFit
 
 _RELATIVE_ALPHAS = 0.7 ** np.arange(1, 27)
 """The penalties, relative to the least that keeps all coefficients at 0."""
 _LEAST_ALPHAS = 4
 """After these, the path ends at the first penalty that is worse than the best."""
+_TARGETS_FOR_ONE_FOLD = 50_000
+"""Rows times classes, where two classes count as one."""
 _MAX_GRAM_COLUMNS = 2048
 _GRAM_CHUNK, _GRAM_TOLERANCE, _GRAM_ITERATIONS = 4, 1e-5, 200
 _NEWTON_STOP = newton.StoppingRule(tolerance=1e-5, max_iter=11, relative=0.15, inner_iter=18)
+_ONE_FOLD_STOP = _NEWTON_STOP._replace(inner_iter=6, hessian_share=0.25)
+_LEAST_GAIN = 0.01
+"""On one fold, the path ends once a penalty gains less than this share of all its gain."""
+_CROWDED, _HOPE = 0.2, 4
+"""It also ends if this share of the groups is in, and so many times its last gain would not win."""
 
 
 class PenalisedFit(NamedTuple):
@@ -47,10 +56,11 @@ class PenalisedFit(NamedTuple):
 
 
 class Design(NamedTuple):
-    """One draw's centred ``(columns, rows)``, and each row's fold."""
+    """One draw's centred ``(columns, rows)``, each row's fold, and a loss to beat on fold 0."""
 
     columns: Tensor
     folds: Tensor
+    rival_loss: float = math.inf
 
 
 def cross_validate(
@@ -63,8 +73,62 @@ def cross_validate(
             together = itertools.tee(_gram_fits(designs, penalty, loss, solver), len(designs))
             paths: Iterable = [map(itemgetter(draw), fits) for draw, fits in enumerate(together)]
         else:
-            paths = (_newton_fits(design, penalty, loss, solver) for design in designs)
+            paths = (_newton_fits(x, _each_fold(x), penalty, loss, solver) for x in designs)
         return [_best(fits, advance) for fits in paths]
+
+
+def validate(
+    designs: Sequence[Design], penalty: Penalty, loss: Loss, solver: LassoSolver, title: str
+) -> list[StatisticFit]:
+    """Return each design's loss on fold 0, and the norms of its groups when fitted to all rows.
+
+    With many rows or classes one fold is enough to choose the penalty. The fit to all rows then
+    waits until the norms are needed, as those of a model that loses never are.
+    """
+    if isinstance(loss, Squared) or loss.targets.numel() < _TARGETS_FOR_ONE_FOLD:
+        fits = cross_validate(designs, penalty, loss, solver, title)
+        return [StatisticFit(float(x.held_out[0]), partial(penalty.norms, x.coefs)) for x in fits]
+    with torch.inference_mode(), progress(None, title, "penalty") as advance:
+        return [_on_one_fold(design, penalty, loss, solver, advance) for design in designs]
+
+
+def _on_one_fold(
+    design: Design,
+    penalty: Penalty,
+    loss: Loss,
+    solver: LassoSolver,
+    advance: Callable[[int], object],
+) -> StatisticFit:
+    held_out = design.folds[None] == 0
+    fits = _newton_fits(design, held_out, penalty, loss, solver, _ONE_FOLD_STOP)
+    fit = _best(_while_promising(fits, penalty, design.rival_loss), advance)
+
+    @torch.inference_mode()
+    def norms() -> Tensor:
+        model = _regression(design, torch.zeros_like(held_out), penalty, loss)
+        start = model.evaluate(fit.of_folds)
+        (step,) = newton.path(model, start, [fit.alpha], _ONE_FOLD_STOP, solver)
+        return penalty.norms(step.point.coefs[0])
+
+    return StatisticFit(float(fit.held_out[0]), norms)
+
+
+def _while_promising(
+    fits: Iterable[PenalisedFit], penalty: Penalty, rival_loss: float
+) -> Iterator[PenalisedFit]:
+    """End a path early. Its last penalties, with the most columns, take most of its time."""
+    losses: list[float] = []
+    for fit in fits:
+        yield fit
+        losses.append(float(fit.held_out[0]))
+        if len(losses) < _LEAST_ALPHAS:
+            continue
+        gain = (losses[-3] - losses[-1]) / 2  # loose solves gain by fits and starts
+        is_crowded = float((penalty.norms(fit.coefs) > 0).double().mean()) >= _CROWDED
+        if is_crowded and losses[-1] - _HOPE * gain > rival_loss:
+            return
+        if gain < _LEAST_GAIN * (losses[0] - losses[-1]):
+            return
 
 
 def _best(fits: Iterable[PenalisedFit], advance: Callable[[int], object]) -> PenalisedFit:
@@ -82,20 +146,33 @@ def _alpha_max(penalty: Penalty, correlations: Tensor) -> Tensor:
     return penalty.dual_norms(correlations).amax(-1).clamp(min=1e-12)
 
 
+def _each_fold(design: Design) -> Tensor:
+    """Mark the rows that each problem holds out: a fold each, and last of all none."""
+    held_out = design.folds == torch.arange(N_FOLDS, device=design.folds.device)[:, None]
+    return torch.cat([held_out, torch.zeros_like(held_out[:1])])
+
+
+def _regression(design: Design, held_out: Tensor, penalty: Penalty, loss: Loss) -> Regression:
+    weights = (~held_out).to(design.columns.dtype)
+    return Regression(design.columns, loss, weights / weights.sum(1, keepdim=True), penalty, True)
+
+
 def _newton_fits(
-    design: Design, penalty: Penalty, loss: Loss, solver: LassoSolver
+    design: Design,
+    held_out: Tensor,
+    penalty: Penalty,
+    loss: Loss,
+    solver: LassoSolver,
+    stop: newton.StoppingRule = _NEWTON_STOP,
 ) -> Iterator[PenalisedFit]:
-    """Yield the fit at each penalty. The folds and the full data are solved as one batch."""
-    columns, folds = design
-    held_out = folds == torch.arange(N_FOLDS, device=folds.device)[:, None]
-    weights = torch.cat([~held_out, torch.ones_like(held_out[:1])]).to(columns.dtype)
-    model = Regression(columns, loss, weights / weights.sum(1, keepdim=True), penalty, True)
+    """Yield the fit at each penalty, with ``coefs`` from the last problem. All are one batch."""
+    model = _regression(design, held_out, penalty, loss)
     null = model.null_model()
     alphas = (float(_alpha_max(penalty, null.correlations[-1])) * _RELATIVE_ALPHAS).tolist()
-    path = newton.path(model, null, alphas, _NEWTON_STOP, solver)
+    path = newton.path(model, null, alphas, stop, solver)
     for alpha, (point, _, _) in zip(alphas, path, strict=True):
-        losses = (point.row_losses[:-1] * held_out).sum(1)
-        yield PenalisedFit(point.coefs[-1], losses, alpha, point.parameters[:-1])
+        losses = (point.row_losses * held_out)[:N_FOLDS].sum(1)
+        yield PenalisedFit(point.coefs[-1], losses, alpha, point.parameters[:N_FOLDS])
 
 
 def _gram_fits(
@@ -132,7 +209,7 @@ def _gram_blocks(designs: Sequence[Design], targets: Tensor) -> tuple[Tensor, Te
     """
     size = len(designs[0].columns) + len(targets)
     blocks = designs[0].columns.new_zeros((len(designs), N_FOLDS + 1, size, size))
-    for (columns, folds), by_fold in zip(designs, blocks, strict=True):
+    for (columns, folds, _), by_fold in zip(designs, blocks, strict=True):
         for fold, block in enumerate(by_fold):
             rows = (folds == fold).nonzero()[:, 0]
             for some in gram.row_blocks(len(rows), size, on_gpu=columns.is_cuda):

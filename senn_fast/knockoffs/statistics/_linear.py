@@ -1,19 +1,17 @@
 """Lasso coefficient statistics, with a cross-validated penalty."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from senn_fast._kernels.quadratic import Penalty
 from senn_fast._paths.losses import Loss
 from senn_fast.knockoffs.statistics._base import Draw, StatisticFit
-from senn_fast.knockoffs.statistics._cross_validation import Design, cross_validate
+from senn_fast.knockoffs.statistics._cross_validation import Design, validate
 
 
 def _sparse_linear(draws: Sequence[Draw], loss: Loss) -> list[StatisticFit]:
-    designs = [Design(draw.design, draw.folds) for draw in draws]
+    designs = [Design(draw.design, draw.folds, draw.rival_loss) for draw in draws]
     penalty = Penalty.singletons(len(designs[0].columns), draws[0].augmented.device)
-    fits = cross_validate(designs, penalty, loss, draws[0].solver, "linear model")
-    return [StatisticFit(float(fit.held_out[0]), partial(penalty.norms, fit.coefs)) for fit in fits]
+    return validate(designs, penalty, loss, draws[0].solver, "linear model")
 
 
 def linear(draws: Sequence[Draw]) -> list[StatisticFit]:

@@ -15,8 +15,9 @@ import torch
 import senn_fast as sf
 from benchmarks.models import N_CALIBRATION
 from benchmarks.timing import side_by_side
-from senn_fast.conformal import _learn_then_test as ltt
-from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators import learn_then_test as ltt
+from senn_fast.conformal.calibrators.level import Level
+from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
 
 N_QUIET = 5000
 
@@ -61,7 +62,7 @@ def test_abstention(report, model, max_error):
         bins = kinds[drawn := rng.integers(len(rows), size=N_CALIBRATION)]
         bins[ltt.pilot_rows(N_CALIBRATION)] = ltt.PILOT
         scores = SortedScores.of(BinnedScores(top[drawn], drawn, bins, 3), None)
-        accepted = top > ltt.lowest_threshold(scores, max_error, 0.95)
+        accepted = top > ltt.lowest_threshold(scores, Level(max_error, 0.95))
         broken.append((is_wrong & accepted).sum() > max_error * accepted.sum())
     report("bound broken", np.mean(broken), at_most=0.05)
 

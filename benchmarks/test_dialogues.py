@@ -135,7 +135,7 @@ def test_simulate_against_torch(benchmark, report, one_model):
     """The baseline is given our threshold, and computes no curves."""
     options = {"policy": "expected_change", "present": 3.0, "absent": -8.0}
     asker, rows = calibrated_on(one_model, 0.05, **options), one_model.test
-    threshold = asker.start(rows.activations[:1])._threshold
+    threshold = asker.start(rows.activations[:1])._limits.item()
 
     def ours():
         return asker.simulate(rows.activations, **truth_of(rows))

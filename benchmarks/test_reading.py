@@ -11,8 +11,8 @@ import pytest
 from benchmarks.memory import needs_glibc
 from benchmarks.test_jobs import MEASURED
 from benchmarks.timing import side_by_side
-from senn_fast.jobs._formats import scan
-from senn_fast.jobs._formats.table import InputSpec
+from senn_fast._tables.formats import scan
+from senn_fast._tables.formats.table import InputSpec
 
 N_VALUES = 2_000_000
 STYLES = {"plain": {"index": False}, "ids and decimal commas": {"sep": ";", "decimal": ","}}

@@ -4,14 +4,15 @@ A rule's name, such as ``"recall"`` or ``"radius"``, stands for the rule with it
 For a rule of your own, subclass ``LabelScore`` or ``ConceptScore``.
 """
 
-from senn_fast.conformal.scores._base import ConceptScore, LabelScore
-from senn_fast.conformal.scores._concepts import Exclusive, Joint, PerConcept, Recall, WeightedL1
-from senn_fast.conformal.scores._interval import Interval
-from senn_fast.conformal.scores._logit_gap import LogitGap
-from senn_fast.conformal.scores._radius import Radius
-from senn_fast.conformal.scores._softmax import APS, LAC, RAPS, SAPS, Naive
-from senn_fast.conformal.scores._three_way import ThreeWay
-from senn_fast.conformal.scores._unsenn import Prototype, Transfer
+from senn_fast.conformal.rules.base import ConceptScore, LabelScore
+from senn_fast.conformal.rules.concepts import Exclusive, Joint, PerConcept, Recall
+from senn_fast.conformal.rules.interval import Interval
+from senn_fast.conformal.rules.logit_gap import LogitGap
+from senn_fast.conformal.rules.radius import Radius
+from senn_fast.conformal.rules.softmax import APS, LAC, RAPS, SAPS, Naive
+from senn_fast.conformal.rules.three_way import ThreeWay
+from senn_fast.conformal.rules.unsenn import Prototype, Transfer
+from senn_fast.conformal.rules.weighted_l1 import WeightedL1
 
 __all__ = [
     "APS",

@@ -1,8 +1,9 @@
-"""A search, a kind of head and a calibrator each take one class and one line in a table."""
+"""A search, a kind of head and a rule each take one class and one line in a table."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import senn_fast as sf
@@ -10,8 +11,8 @@ from senn_fast import _heads
 from senn_fast._heads.mlp import MlpHead
 from senn_fast._search import versions
 from senn_fast._search.adaptive import Adaptive
-from senn_fast.conformal.calibrators import CALIBRATORS
-from senn_fast.conformal.calibrators._split import SplitCalibrator
+from senn_fast.conformal import rules
+from senn_fast.conformal.rules.base import Output
 from tests.support import make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(200)
@@ -60,18 +61,26 @@ def test_a_new_kind_of_head(monkeypatch):
     assert (result.backend, list(result.found.argmax(1))) == ("native", list(ROWS[:, :3].argmax(1)))
 
 
-def test_a_new_calibrator(monkeypatch, tmp_path):
-    class Latest(SplitCalibrator):
-        name = "latest"
+@dataclass(frozen=True)
+class Unsure(rules.LAC):
+    """Its output beside the set is whether that holds anything but one label."""
 
-        def merge(self, others):
-            return others[-1] if others else self
+    _name = "unsure"
+    _outputs = (*rules.LAC._outputs, Output("is_unsure", "flag"))
 
-    class Forgetful(sf.ConformalPredictor):
-        _calibrator = "latest"
+    def _predict(self, batch, thresholds):
+        (sets,) = super()._predict(batch, thresholds)
+        return sets, sets.sum(1) != 1
 
-    monkeypatch.setitem(CALIBRATORS, "latest", Latest)
-    Forgetful(HEAD).calibrate(ROWS[:100], labels=LABELS[:100]).save(tmp_path / "file")
-    loaded = sf.ConformalPredictor.load(tmp_path / "file").update(ROWS[100:], labels=LABELS[100:])
-    expected = sf.ConformalPredictor(HEAD).calibrate(ROWS[100:], labels=LABELS[100:])
-    assert (loaded.p_values(-ROWS) == expected.p_values(-ROWS)).all()
+
+def test_a_rule_with_an_output_of_its_own(monkeypatch, tmp_path):
+    monkeypatch.setitem(rules.LABEL_RULES, "unsure", Unsure)
+    monkeypatch.setattr(Unsure, "__module__", f"{rules.__name__}.unsure")  # as if it stood there
+    monkeypatch.chdir(tmp_path)
+    sf.ConformalPredictor(HEAD, label_rule="unsure").calibrate(ROWS, labels=LABELS).save("file")
+    sets = sf.load("file").predict(ROWS)
+    assert 0 < sets.is_unsure.sum() < len(ROWS)
+    assert (sets.is_unsure == (sets.labels.sum(1) != 1)).all()
+    np.save("rows.npy", ROWS)
+    sf.jobs.predict("rows.npy", calibration="file", out="sets")
+    assert (pd.read_parquet("sets")["is_unsure"] == sets.is_unsure).all()

@@ -1,6 +1,7 @@
 """The pictures, and the tables for notebooks."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -55,13 +56,9 @@ def test_a_row_shows_where_each_witness_goes(predictor, ax):
         for line in ax.lines
         if len(line.get_xdata()) == 1
     }
-    expected = set()
-    for label in np.flatnonzero(sets.labels.iloc[row]):
-        witness = sets.witness(row, label)
-        changed = witness[witness != FRAME.iloc[row]].astype(float)
-        expected |= set((1 / (1 + np.exp(-changed))).round(4).items())
-    assert len(expected) > 1
-    assert tips == expected
+    printed = re.findall(r"(?:if |, | and )([^,:; ]+) [\d.]+ -> (\d\.\d+)", sets.explain(row))
+    assert len(printed) > 1
+    assert tips == {(name, float(value)) for name, value in printed}
     _, panel = ax.figure.axes
     inside = sets.labels.columns[sets.labels.iloc[row]]
     evidence = [sets.evidence(row, label)[names].tolist() for label in inside]

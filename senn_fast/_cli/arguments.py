@@ -37,7 +37,7 @@ class _ByInput(argparse.Action):
     """Collects ``VALUE`` and ``INPUT=VALUE`` in a dict by input. ``const`` converts a value."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        from senn_fast.jobs._formats.options import INPUTS
+        from senn_fast._tables.formats.options import INPUTS
 
         name, _, text = values.partition("=")
         is_for_one = bool(text) and (name := name.replace("-", "_")) in INPUTS
@@ -174,7 +174,7 @@ _JOBS = {
     "monitor": (
         "watch rows for drift: name the concepts that moved, and exit with 3 on an alarm",
         "activations",
-        "reference state false-alarm calibration labels context groups head sigmoid relu "
+        "reference state false-alarm calibration labels concepts context groups head sigmoid relu "
         "concept-names seed",
         "--reference held/ --activations 'new/part-*.npy' --state monitor.safetensors",
     ),
@@ -220,7 +220,7 @@ def parser() -> argparse.ArgumentParser:
         "ask",
         "ask you about concepts, to narrow each row's label set",
         "calibration activations out",
-        f"context head sigmoid relu alpha backend {_READING} json",
+        f"context groups head sigmoid relu alpha backend {_READING} json",
         f"{_ASK}\n\n{_INPUTS}\n\nexample:\n"
         "  senn-fast ask --calibration asker.safetensors --activations new.csv --out answers",
     )

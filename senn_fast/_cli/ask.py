@@ -6,30 +6,24 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core.text import printable, printable_name
-from senn_fast.conformal._explain import listed, name_of
-from senn_fast.conformal.interactive._answers import ABSENT, CANNOT_TELL, PRESENT
-from senn_fast.jobs._ask import Interview, interview
+from senn_fast.jobs._ask import Interview, Question, interview
+from senn_fast.jobs._given_head import GivenHead
 
 _YES, _NO = ("y", "yes", "1", "true", "present"), ("n", "no", "0", "false", "absent", "none")
 _CANNOT_TELL, _UNDO, _QUIT = ("?", "cannot tell", "nan"), ("u", "undo"), ("q", "quit", "exit")
 _KEYS = "? if you cannot tell, u to undo the last answer, or q to quit"
 
 
-def run(**options: Any) -> dict[str, Any]:
-    with interview(**options) as own:
+def run(
+    head: Any = None, sigmoid: bool | None = None, relu: bool = False, **options: Any
+) -> dict[str, Any]:
+    with interview(given=GivenHead.of(head, sigmoid, relu), **options) as own:
         try:
             _converse(own)
         except KeyboardInterrupt:
             _say(f"\nYour answers are in {own.folder}. Run this again to go on.")
             raise
-    dialogue = own.dialogue
-    return {
-        "out": str(own.folder),
-        "alpha": dialogue.alpha,
-        "n_rows": len(dialogue),
-        "n_done": int(dialogue.done.sum()),
-        "n_questions": int(dialogue.n_questions.sum()),
-    }
+    return own.report()
 
 
 def _converse(own: Interview) -> None:
@@ -38,11 +32,11 @@ def _converse(own: Interview) -> None:
         _say(f"{n_open} of {len(own.dialogue)} rows have questions. Answer y or n, {_KEYS}.")
     shown = None
     while question := _next_question(own):
-        row, concepts = question
+        row = question.row
         if row != shown:
             shown = row
-            _say(f"\nRow {printable_name(str(own.ids[row]))} ({(~own.dialogue.done).sum()} left)")
-        names = [printable_name(name_of(j, "concept", own.concept_names)) for j in concepts]
+            _say(f"\nRow {printable_name(str(question.id))} ({(~own.dialogue.done).sum()} left)")
+        names = list(map(printable_name, question.names))
         _say(_prompt(names), end="")
         if not (line := sys.stdin.readline()):
             return
@@ -58,14 +52,14 @@ def _converse(own: Interview) -> None:
             choices = "y or n" if len(names) == 1 else "the numbers or names of those present"
             _say(f"  {line.strip()!r:.40} is no answer. Type {choices}, {_KEYS}.")
         else:
-            own.answer(row, concepts, np.array(readings.pop()))
+            own.answer(question, readings.pop())
             if own.dialogue.done[row]:
-                labels = own.dialogue.labels[row]
-                label_set = listed(labels, "label", own.label_names, len(labels))
+                labels = np.flatnonzero(own.dialogue.labels[row])
+                label_set = ", ".join(own.label_names[label] for label in labels) or "none"
                 _say(f"  Label set: {printable_name(label_set)}")
 
 
-def _next_question(own: Interview) -> tuple[int, np.ndarray] | None:
+def _next_question(own: Interview) -> Question | None:
     """Once all rows are done, the last answer may still be undone."""
     while (question := own.question()) is None and len(own.log.lines):
         _say("\nAll rows are done. Type u to undo the last answer, or Enter to quit. ", end="")
@@ -89,26 +83,26 @@ def _prompt(names: list[str]) -> str:
     return "\n".join(["  Which of these?", *lines, "  > "])
 
 
-def _readings(typed: str, names: list[str]) -> set[tuple[int, ...]]:
+def _readings(typed: str, names: list[str]) -> set[tuple[float, ...]]:
     """Return each meaning that the text can have, as an answer about each concept."""
-    readings: set[tuple[int, ...]] = set()
+    readings: set[tuple[float, ...]] = set()
     if typed in _CANNOT_TELL:
-        readings.add((CANNOT_TELL,) * len(names))
+        readings.add((np.nan,) * len(names))
     if len(names) == 1:
         if typed in _YES + _NO:
-            readings.add((PRESENT if typed in _YES else ABSENT,))
+            readings.add((float(typed in _YES),))
         return readings
     none, *numbers = _numbers(names)
     folded = [name.strip().casefold() for name in names]
     if typed == none or (typed in _NO and typed != "0"):
-        readings.add((ABSENT,) * len(names))
+        readings.add((0.0,) * len(names))
     for choices, words in (
         (numbers, typed.replace(",", " ").split()),
         (folded, [word.strip() for word in typed.split(",")]),
         (folded, [typed]),
     ):
         if typed and words and all(choices.count(word) == 1 for word in words):
-            readings.add(tuple(PRESENT if choice in words else ABSENT for choice in choices))
+            readings.add(tuple(float(choice in words) for choice in choices))
     return readings
 
 

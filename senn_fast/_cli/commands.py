@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from senn_fast import jobs
-from senn_fast.jobs._formats.table import reading
+from senn_fast._tables.formats.table import reading
 
 _Outcome: TypeAlias = tuple[Any, str]
 
@@ -44,6 +44,8 @@ def calibrate(**options: Any) -> _Outcome:
 
 def predict(**options: Any) -> _Outcome:
     report = jobs.predict(**options)
+    if "max_error" in report:
+        return report, f"Decided, at max_error={report['max_error']}, on {_rows(report)}"
     return report, f"Built the sets, at alpha={report['alpha']}, of {_rows(report)}"
 
 
@@ -76,7 +78,7 @@ def ask(**options: Any) -> _Outcome:
 
 def _names_in(path: Path, encoding: str | None) -> list[str]:
     """Return a file's lines. If they are numbered, as in CUB's ``classes.txt``, their rest."""
-    from senn_fast.jobs._formats.records import opened
+    from senn_fast._tables.formats.records import opened
 
     with reading(path), opened(path, encoding) as file:
         lines = [line.strip() for line in file.read().removeprefix("\ufeff").split("\n")]

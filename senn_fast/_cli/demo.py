@@ -9,9 +9,9 @@ import torch
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
-from senn_fast.conformal._predictor import ConformalPredictor
-from senn_fast.conformal._sets import PredictionSets
-from senn_fast.conformal.interactive._predictor import InteractivePredictor
+from senn_fast.conformal.interactive.predictor import InteractivePredictor
+from senn_fast.conformal.predictor import ConformalPredictor
+from senn_fast.conformal.sets import PredictionSets
 from senn_fast.datasets._mnist import DIGITS, RANGES
 from senn_fast.knockoffs._selector import KnockoffSelector
 from senn_fast.models import ConceptBottleneck, train

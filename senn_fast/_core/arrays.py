@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +25,14 @@ _FAMILIES = {
 }
 
 
+@dataclass(frozen=True)
+class NamedArray:
+    """Rows from a file, with its header: they pass for a data frame that has no index."""
+
+    values: Values
+    columns: tuple[str, ...] | None
+
+
 def is_instance(value: object, library: str, *classes: str) -> bool:
     """``isinstance`` for a library's classes, without importing that library.
 
@@ -40,6 +49,8 @@ def is_double(dtype: np.dtype) -> bool:
 @functools.lru_cache(256)
 def _family_of_type(kind: type) -> str:
     """Return what sort of array a type is. Every call asks, so the answers are kept."""
+    if kind is NamedArray:
+        return "named"
     if hasattr(kind, "annotations"):
         return "annotated"
     for family, (library, *classes) in _FAMILIES.items():
@@ -52,7 +63,9 @@ _family: Callable[[type], str] = _family_of_type
 
 
 def unwrapped(array: Array) -> Array:
-    """Return the plain tensor inside one that carries names, as those of pytorch-concepts do."""
+    """Return the plain array inside one that carries names, as pytorch-concepts' tensors do."""
+    if type(array) is NamedArray:
+        return array.values
     return array.tensor if _annotations(array) is not None else array
 
 
@@ -139,6 +152,8 @@ def header(array: Array) -> tuple[str, ...] | None:
         # A categorical concept has one name for several columns.
         names = tuple(map(str, array.annotations.labels))
         return names if len(names) == array.shape[-1] else None
+    if family == "named":
+        return array.columns
     if family == "frame":
         return tuple(map(str, array.columns.tolist()))
     if family == "table" and (frame := frames.as_narwhals(array)) is not None:

@@ -11,7 +11,14 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from senn_fast._core import frames
-from senn_fast._core.arrays import Array, header, is_instance, unless_positions
+from senn_fast._core.arrays import (
+    Array,
+    NamedArray,
+    header,
+    is_instance,
+    unless_positions,
+    unwrapped,
+)
 
 Names: TypeAlias = tuple[str, ...] | None
 
@@ -40,7 +47,11 @@ def with_columns(array: Array, names: Names) -> Array:
     if not names or (found := header(array)) is None or found == names:
         return array
     places = positions_by_name(found, names) if unless_positions(names) else None
-    return array if places is None else frames.selected(array, places)
+    if places is None:
+        return array
+    if (plain := unwrapped(array)) is not array:
+        return NamedArray(plain[:, places], names)
+    return frames.selected(array, places)
 
 
 def folded(name: str) -> str:

@@ -124,6 +124,15 @@ def write(
             file.writelines(_pieces(arrays[name]))
 
 
+def kind_of(path: Path) -> str | None:
+    """Return what a file says that it is, or ``None`` if it is not ours. ``read`` says more."""
+    with contextlib.suppress(safetensors.SafetensorError, OSError):
+        with safetensors.safe_open(path, framework="numpy") as stored:
+            found = (stored.metadata() or {}).get("format", "")
+        return found.removeprefix("senn_fast.") if found.startswith("senn_fast.") else None
+    return None
+
+
 def read(
     path: Path, kind: str, newest: int, *, mapped: bool = False
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -17,11 +17,10 @@ def as_narwhals(table: Any) -> Any:
 
 
 def selected(table: Any, places: list[int]) -> Any:
-    """Return the columns at these places, of a frame or of a tensor that carries names."""
+    """Return the columns at these places."""
     if hasattr(table, "iloc"):
         return table.iloc[:, places]
-    if (frame := as_narwhals(table)) is None:
-        return table.tensor[:, places]
+    frame = as_narwhals(table)
     names = frame.collect_schema().names()
     return frame.select([names[place] for place in places]).to_native()
 

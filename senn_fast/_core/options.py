@@ -71,6 +71,10 @@ def miscoverage(alpha: Any) -> float:
     return share(alpha, "alpha", "rows that may be missed: for 90% coverage pass alpha=0.1")
 
 
+def confidence(value: Any) -> float:
+    return share(value, "confidence", "calibrations that keep the bound, as 0.95")
+
+
 def false_discovery_rate(fdr: Any) -> float:
     return share(fdr, "fdr", "selected concepts that may be false: for 10% pass fdr=0.1")
 

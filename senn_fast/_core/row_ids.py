@@ -8,9 +8,7 @@ import numpy as np
 from senn_fast._core.arrays import Array, Kind
 
 
-def check_same_rows(
-    kind: Kind, array: Array, name: str, source: str = "activations", *, is_truth: bool = False
-) -> None:
+def check_same_rows(kind: Kind, array: Array, name: str, source: str = "activations") -> None:
     """Raise if two inputs both have an index, and those show their rows to be mismatched.
 
     An index that only counts its rows is no key, unless the other has the same numbers.

@@ -18,7 +18,7 @@ from senn_fast._core.arrays import (
     unless_positions,
 )
 from senn_fast._core.batches import batch_size, for_each_batch
-from senn_fast._core.columns import Names, check_columns, with_columns
+from senn_fast._core.columns import Names, with_columns
 from senn_fast._core.devices import (
     Device,
     Values,
@@ -116,7 +116,7 @@ class Activations:
             raise RowError(
                 "activations",
                 f"activations has {values[row, concept]} in row ",
-                rows.start + row,
+                range(self.n_rows)[rows][row],
                 f", concept {self.columns[concept] if self.columns else concept}. Activations must "
                 f"be finite and within +-{limit:g}: drop or repair that row",
             )
@@ -141,6 +141,14 @@ class Activations:
     def sample(self) -> Batch:
         """Return a copy of the first few rows, on which to try a head."""
         return copy.deepcopy(self.read(slice(0, min(self.n_rows, _ROWS_IN_SAMPLE))).on_host())
+
+    def sampled(self, rows: slice) -> "Activations":
+        """Return every so many of the rows, on the host. They must have been checked before."""
+        places = range(self.n_rows)[rows]
+        if self.is_sparse or any(isinstance(x, SparseRows) for x in self.context.arrays):
+            rows = slice(places.start, places.start + len(places))  # only runs are cheap to read
+        values, _, context = self.read(rows).on_host()
+        return Activations(values, tuple(map(np.ascontiguousarray, context)))
 
     def new(self, width: int | None, dtype: Any) -> Values:
         """Return an empty result on the activations' device: ``(N, width)``, or ``(N,)``."""
@@ -171,8 +179,6 @@ class Activations:
                 "activations lie between 0 and 1, like probabilities, but a sigmoid will be "
                 "applied to them. Pass the logits from before the sigmoid"
             )
-
-    warn_if_probabilities = check_not_probabilities
 
     def check_scale(self, calibrated: float) -> None:
         """Raise if logits follow a calibration on probabilities, or the reverse.
@@ -205,8 +211,3 @@ class Activations:
         if self.device and not self.is_sparse:
             return self._extremes
         return to_numpy(self._data[: 1 + _VALUES_FOR_SCALE // self.n_concepts])
-
-
-# The jobs and the knockoffs call the rule by these names.
-check_same_columns = functools.partial(check_columns, same_input=True)
-check_column_order = check_columns

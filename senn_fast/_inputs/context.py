@@ -54,18 +54,9 @@ class Context:
         )
         for index, part in enumerate(parts):
             if of_same_dtype(part).dtype.kind == "f" and not are_finite(part):
-                row = rows.start + np.argwhere(~np.isfinite(to_numpy(part)))[0, 0]
+                row = range(len(self.arrays[0]))[rows][
+                    np.argwhere(~np.isfinite(to_numpy(part)))[0, 0]
+                ]
                 name, advice = f"context[{index}]", "; drop or repair that row"
                 raise RowError(name, f"{name} has NaN or infinity in row ", row, advice)
         return parts
-
-
-def check_same_shapes(shapes: list[tuple[int, ...]], calibrated: tuple[np.ndarray, ...]) -> None:
-    """Raise unless new rows' context is shaped like some calibration rows'."""
-    if (shapes or calibrated) and shapes != (
-        expected := [values.shape[1:] for values in calibrated]
-    ):
-        raise ValueError(
-            f"context has {len(shapes)} arrays with rows of shapes {shapes}, but at calibrate it "
-            f"had {len(expected)}: {expected}"
-        )

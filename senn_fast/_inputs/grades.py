@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from senn_fast._core.arrays import Array, sliceable
+from senn_fast._core.arrays import Array, sliceable, unwrapped
 from senn_fast._core.columns import Names
 from senn_fast._core.devices import Device, Values, to_device, to_numpy
 from senn_fast._core.row_ids import check_same_rows
@@ -17,11 +17,11 @@ class Grades(Concepts):
     def __init__(
         self, array: Array, activations: Activations, names: Names = None, mask: Array | None = None
     ) -> None:
-        if np.ndim(array) == 1:
+        if np.ndim(unwrapped(array)) == 1:
             if activations.n_concepts > 1:
                 raise ValueError(
                     f"intervals need each concept's value: concepts must have shape (rows, "
-                    f"{activations.n_concepts}), got {tuple(np.shape(array))}"
+                    f"{activations.n_concepts}), got {tuple(np.shape(unwrapped(array)))}"
                 )
             check_same_rows(activations.kind, array, "concepts")
             array = sliceable(array, "concepts")[:, None]

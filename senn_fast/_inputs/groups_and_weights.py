@@ -1,8 +1,7 @@
 """What is known of rows before their truth is: the group of each, and its weight."""
 
-import copy
-from collections.abc import Iterator
-from typing import Self, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,38 +18,41 @@ MOST_GROUPS = 10_000
 LARGEST_WEIGHT = 1e100
 
 
-class GroupsAndWeights:
+class GroupsAndWeights(NamedTuple):
     """The user's ``groups=`` and ``weights=``.
 
     Attributes:
         groups: the distinct groups, sorted.
-        codes: each row's place in ``groups``, or ``None``.
-        weights: float64, or ``None``.
+        codes: each row's place in ``groups``.
+        weights: float64.
     """
 
-    def __init__(
-        self, rows: Activations, groups: Array | None = None, weights: Array | None = None
-    ) -> None:
-        self.groups: list[Group] = [None]
-        self.codes: np.ndarray | None = None
-        self.weights = None if weights is None else _weights(weights, rows)
-        if groups is not None:
-            check_same_rows(rows.kind, groups, "groups")
-            values = categories.labels(groups, "groups", rows.n_rows, "row")
-            distinct, self.codes = np.unique(values, return_inverse=True)
-            if categories.has_fractions(distinct) or len(distinct) > MOST_GROUPS:
-                raise ValueError(
-                    f"groups must be at most {MOST_GROUPS} whole numbers or strings, but has "
-                    f"{len(distinct)} values from {distinct[0]} to {distinct[-1]}. Put them in bins"
-                )
-            kinds = {"f": np.int64, "S": str}
-            self.groups = distinct.astype(kinds.get(distinct.dtype.kind, distinct.dtype)).tolist()
+    groups: Sequence[Group] = (None,)
+    codes: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
-    def without_groups(self) -> Self:
+    @classmethod
+    def of(
+        cls, rows: Activations, groups: Array | None, weights: Array | None
+    ) -> "GroupsAndWeights":
+        check_same_rows(rows.kind, weights, "weights")
+        checked = None if weights is None else checked_weights(weights, rows.n_rows)
+        if groups is None:
+            return cls(weights=checked)
+        check_same_rows(rows.kind, groups, "groups")
+        values = categories.labels(groups, "groups", rows.n_rows, "row")
+        distinct, codes = np.unique(values, return_inverse=True)
+        if categories.has_fractions(distinct) or len(distinct) > MOST_GROUPS:
+            raise ValueError(
+                f"groups must be at most {MOST_GROUPS} whole numbers or strings, but has "
+                f"{len(distinct)} values from {distinct[0]} to {distinct[-1]}. Put them in bins"
+            )
+        dtype = {"f": np.int64, "S": str}.get(distinct.dtype.kind, distinct.dtype)
+        return cls(distinct.astype(dtype).tolist(), codes, checked)
+
+    def without_groups(self) -> "GroupsAndWeights":
         """Return the weights alone: rows may be reported by groups that no calibration had."""
-        other = copy.copy(self)
-        other.groups, other.codes = [None], None
-        return other
+        return GroupsAndWeights(weights=self.weights)
 
     def split(self, rows: slice | np.ndarray) -> Iterator[tuple[Group, slice | np.ndarray]]:
         """Yield each group among some rows, and which of those rows are in it."""
@@ -67,12 +69,14 @@ class GroupsAndWeights:
         return None if self.weights is None else self.weights[rows][members]
 
 
-def _weights(array: Array, rows: Activations) -> np.ndarray:
-    check_same_rows(rows.kind, array, "weights")
+NO_STRATA = GroupsAndWeights()
+
+
+def checked_weights(array: Array, n_rows: int) -> np.ndarray:
     weights = real_array(flattened(array, "weights"), "weights").astype(np.float64)
-    if weights.shape != (rows.n_rows,):
+    if weights.shape != (n_rows,):
         raise ValueError(
-            f"weights must have shape ({rows.n_rows},), one for each row, got {weights.shape}"
+            f"weights must have shape ({n_rows},), one for each row, got {weights.shape}"
         )
     if not (good := (weights >= 0) & (weights <= LARGEST_WEIGHT)).all():
         row = int(good.argmin())

@@ -1,5 +1,6 @@
 """The truth about each row: its label and its concepts, by index or by name."""
 
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +24,7 @@ from senn_fast._core.rows import RowError
 from senn_fast._core.sparse import by_rows, is_sparse
 from senn_fast._inputs.activations import Activations, Batch
 
-__all__ = ["Concepts", "Names", "as_names", "indices", "label_indices", "position"]
+__all__ = ["Concepts", "Names", "are_given", "as_names", "indices", "label_indices", "position"]
 
 
 def as_names(names: Any, argument: str) -> Names:
@@ -98,6 +99,17 @@ def label_indices(
     return indices(values, "label", rows.n_rows, size)
 
 
+def are_given(labels: np.ndarray) -> np.ndarray:
+    """Return which labels are not NaN, ``None`` or pandas' ``NA``."""
+    if labels.dtype.kind == "f":
+        return ~np.isnan(labels)
+    if labels.dtype.kind != "O":
+        return np.ones(len(labels), bool)
+    missing = None, getattr(sys.modules.get("pandas"), "NA", None)
+    # Only NaN differs from itself.
+    return np.array([not any(x is y for y in missing) and x == x for x in labels], bool)
+
+
 def _look_up(values: list[Any], noun: str, names: Names) -> np.ndarray:
     lookup = _positions_of(names)
     lookup |= {x: int(x) for x in values if isinstance(x, int | np.integer)}
@@ -138,7 +150,7 @@ class Concepts:
     """The true concepts: ``(N,)`` with one per row, or ``(N, C)`` of 0 and 1.
 
     Where there is no 0, -1 is absent. Those that a mask marks as unknown read as absent, whatever
-    is in their place. ``columns`` names those of an array that does not itself.
+    is in their place.
     """
 
     def __init__(
@@ -147,8 +159,6 @@ class Concepts:
         activations: Activations,
         names: Names = None,
         mask: Array | None = None,
-        *,
-        columns: Names = None,
     ) -> None:
         check_same_rows(activations.kind, array, "concepts")
         array = _in_order(array, activations, names)
@@ -168,7 +178,7 @@ class Concepts:
             )
         _check_length(len(self._data), activations.n_rows, "concepts")
         check_real(to_numpy(self._data[:0]), "concepts")
-        given = columns or header(array)
+        given = header(array)
         _check_names(given, "concepts", activations, names)
         if mask is not None:
             check_columns(header(mask), given, "concept_mask", "concepts", may_rename=True)
@@ -219,6 +229,10 @@ class Concepts:
             "for unknown ones"
         )
         return to_device(_zero_or_one(values, rows, "concepts", advice), device)
+
+    def on_host(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return a batch's ``matrix``, and which of its cells are known, unless all are."""
+        return to_numpy(self.matrix(batch)), self.known(batch.rows)
 
     def matrix(self, batch: Batch) -> Values:
         """Return a bool matrix on the batch's device, whichever way the concepts were given."""

@@ -23,10 +23,11 @@ By default a job streams in this process. ``workers=N`` starts a local Dask clus
 ``client=`` takes a Dask client or a scheduler's address; their workers must see the same paths.
 """
 
+from senn_fast.jobs._ask import ask
 from senn_fast.jobs._calibrate import calibrate
 from senn_fast.jobs._evaluate import evaluate
 from senn_fast.jobs._monitor import monitor
 from senn_fast.jobs._predict import predict
 from senn_fast.jobs._select import select
 
-__all__ = ["calibrate", "evaluate", "monitor", "predict", "select"]
+__all__ = ["ask", "calibrate", "evaluate", "monitor", "predict", "select"]

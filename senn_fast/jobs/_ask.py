@@ -5,34 +5,101 @@ import functools
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast import _kernels
-from senn_fast._core import files, options
-from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.targets import Names
-from senn_fast.conformal._explain import name_of
-from senn_fast.conformal.interactive import _storage
-from senn_fast.conformal.interactive._answers import ABSENT, CANNOT_TELL, NOT_ASKED, PRESENT
-from senn_fast.conformal.interactive._calibration import InteractiveCalibration
-from senn_fast.conformal.interactive._dialogue import Dialogue
-from senn_fast.jobs import _sets_csv, _truth, _workspace
+from senn_fast._core import files
+from senn_fast._core.arrays import real_array, unless_positions
+from senn_fast._core.columns import Names
+from senn_fast._tables.formats.options import ByInput, options_by_input
+from senn_fast._tables.ids import as_text
+from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
+from senn_fast._tables.source import PathLike, Paths, local_path
+from senn_fast.conformal import storage
+from senn_fast.conformal.predictors import Dialogue, InteractivePredictor
+from senn_fast.jobs import _rows, _sets_csv, _workspace
 from senn_fast.jobs._answer_log import AnswerLog
-from senn_fast.jobs._formats.options import options_by_input
-from senn_fast.jobs._given_head import GivenHead
-from senn_fast.jobs._ids import as_text
-from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
-from senn_fast.jobs._source import PathLike, Paths, local_path
+from senn_fast.jobs._given_head import GivenHead, advising_flags
 from senn_fast.jobs._start import started
+from senn_fast.jobs._survey import Survey
 
 MOST_VALUES = 2**25
 """All rows are held in memory, and each answer copies them."""
 
-_WORDS = {PRESENT: "present", ABSENT: "absent", CANNOT_TELL: "cannot tell"}
+_WORDS = "absent", "present", "cannot tell"
+"""The answers, by their codes in the log."""
+
 _ANSWER_COLUMNS = "concept", "concept_name", "answer"
 _SET_COLUMNS = "done", "n_questions", "labels", "label_names"
+
+
+class Question(NamedTuple):
+    """What an expert is asked: about one concept of a row, or about a group of them.
+
+    Attributes:
+        row, id: the row's number, and its id or else that number again.
+        concepts, names: their indices, and their names.
+    """
+
+    row: int
+    id: Any
+    concepts: list[int]
+    names: list[str]
+
+
+def ask(
+    activations: Paths,
+    *,
+    calibration: PathLike,
+    out: PathLike,
+    expert: Callable[[Question], Any],
+    context: ContextPaths | None = None,
+    groups: Paths | None = None,
+    head: Any = None,
+    sigmoid: bool | None = None,
+    relu: bool = False,
+    label_rule: Any = None,
+    policy: Any = None,
+    alpha: float | None = None,
+    backend: str = "auto",
+    id_column: ByInput[str | bool] = None,
+    sep: ByInput[str] = None,
+    decimal: ByInput[str] = None,
+    header: ByInput[bool | int] = None,
+    encoding: ByInput[str] = None,
+) -> dict[str, Any]:
+    """Hold the dialogue of each row, and write ``answers.csv`` and ``sets.csv`` in ``out``.
+
+    Each answer is on disk before the next question, and a later call goes on from there.
+
+    Args:
+        calibration: a saved ``InteractivePredictor``.
+        expert: is given a question, with its ``row``, ``id``, ``concepts`` and ``names``. It
+            returns 1 (present), 0 (absent) or NaN (cannot tell) for each, or ``None`` to stop.
+        policy: needed if it is a function of your own.
+
+    The other arguments are those of ``predict``.
+
+    Returns:
+        ``out``, ``alpha``, ``n_rows``, ``n_done`` and ``n_questions``, by name.
+    """
+    with interview(
+        activations,
+        calibration=calibration,
+        out=out,
+        context=context,
+        groups=groups,
+        given=GivenHead.of(head, sigmoid, relu),
+        own_code={"label_rule": label_rule, "policy": policy},
+        alpha=alpha,
+        backend=backend,
+        **{"id_column": id_column, "sep": sep, "decimal": decimal, "header": header},
+        encoding=encoding,
+    ) as own:
+        while (question := own.question()) and (answers := expert(question)) is not None:
+            own.answer(question, answers)
+    return own.report()
 
 
 class Interview:
@@ -44,30 +111,50 @@ class Interview:
 
     def __init__(
         self,
-        calibration: InteractiveCalibration,
+        asker: InteractivePredictor,
         start: Callable[[], Dialogue],
         inputs: Inputs,
-        rows: Activations,
         folder: Path,
     ) -> None:
-        self.concept_names: Names = calibration.base.concept_names or rows.columns
-        self.label_names: Names = calibration.base.label_names
-        self._start, self._stop, self.folder = start, calibration.stop, folder
+        schema = asker._calibrated().schema
+        columns = unless_positions(inputs.activations.columns)
+        self.concept_names = _names(schema.concept_names or columns, "concept", schema.n_concepts)
+        self.label_names = _names(schema.label_names, "label", schema.n_labels)
+        self._start, self._stop, self.folder = start, asker.stop, folder
         self._id_column, self.ids = _ids_of(inputs)
         self.dialogue = start()
         self.log = AnswerLog(folder, self.dialogue.activations)
         self.follow_log()
         self.log.claim_tables(self._tables())
 
-    def question(self) -> tuple[int, np.ndarray] | None:
-        """Return the first row that is not done, and the concepts that it is asked about."""
+    def question(self) -> Question | None:
+        """Return that of the first row that is not done."""
         if (done := self.dialogue.done).all():
             return None
-        return (row := int(done.argmin())), np.flatnonzero(self.dialogue.asking[row])
+        row = int(done.argmin())
+        concepts = np.flatnonzero(self.dialogue.asking[row]).tolist()
+        return Question(row, self.ids[row], concepts, [self.concept_names[j] for j in concepts])
 
-    def answer(self, row: int, concepts: np.ndarray, codes: np.ndarray) -> None:
-        self.log.add(row, concepts, codes)
+    def answer(self, question: Question, answers: Any) -> None:
+        values = real_array(answers, "an answer").astype(np.float64).reshape(-1)
+        is_valid = np.isnan(values) | np.isin(values, (0, 1))
+        if len(values) != len(question.concepts) or not is_valid.all():
+            raise ValueError(
+                f"an answer is 1, 0 or NaN for each of the question's {len(question.concepts)} "
+                f"concepts; got {answers!r:.80}"
+            )
+        codes = np.nan_to_num(values, nan=_WORDS.index("cannot tell")).astype(np.int64)
+        self.log.add(question.row, np.array(question.concepts), codes)
         self.follow_log()
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "out": str(self.folder),
+            "alpha": self.dialogue.alpha,
+            "n_rows": len(self.dialogue),
+            "n_done": int(self.dialogue.done.sum()),
+            "n_questions": int(self.dialogue.n_questions.sum()),
+        }
 
     def undo(self) -> None:
         self.log.undo()
@@ -77,12 +164,13 @@ class Interview:
     def follow_log(self) -> None:
         _, rows, concepts, codes = self.log.lines.T
         rows, places = np.unique(rows, return_inverse=True)
-        table = np.full((len(rows), self.dialogue.asking.shape[1]), NOT_ASKED)
-        table[places, concepts] = codes
-        answers = np.select([table == PRESENT, table == ABSENT], [1, 0], np.nan)
+        answers = np.full((len(rows), len(self.concept_names)), np.nan)
+        answers[places, concepts] = np.array([0, 1, np.nan])[codes]
+        is_open = np.ones(answers.shape, bool)
+        is_open[places, concepts] = False
         while True:
             asking = self.dialogue.asking[rows]
-            is_ready = asking.any(axis=1) & ~(asking & (table == NOT_ASKED)).any(axis=1)
+            is_ready = asking.any(axis=1) & ~(asking & is_open).any(axis=1)
             if not is_ready.any():
                 return
             self.dialogue.answer(answers[is_ready], rows=rows[is_ready])
@@ -97,7 +185,7 @@ class Interview:
     def _tables(self) -> dict[Path, bytes]:
         names, dialogue = self.concept_names, self.dialogue
         answers = (
-            (self.ids[row], concept, name_of(concept, "concept", names), _WORDS[code])
+            (self.ids[row], concept, names[concept], _WORDS[code])
             for _, row, concept, code in self.log.lines.tolist()
         )
         columns = self.ids, dialogue.done.tolist(), dialogue.n_questions.tolist(), dialogue.labels
@@ -120,7 +208,7 @@ class Interview:
         if not (is_done or self._stop == "any"):
             return None, None
         inside = np.flatnonzero(labels).tolist()
-        return inside, [name_of(label, "label", self.label_names) for label in inside]
+        return inside, [self.label_names[label] for label in inside]
 
 
 @contextlib.contextmanager
@@ -130,26 +218,38 @@ def interview(
     calibration: PathLike,
     out: PathLike,
     context: ContextPaths | None = None,
-    head: Any = None,
-    sigmoid: bool | None = None,
-    relu: bool = False,
+    groups: Paths | None = None,
+    given: GivenHead,
+    own_code: dict[str, Any] | None = None,
     alpha: float | None = None,
     backend: str = "auto",
     **reading: Any,
 ) -> Iterator[Interview]:
     """Yield the dialogues of all rows. However that ends, their tables are written to ``out``."""
-    saved, own_alpha = _load(calibration, GivenHead.of(head, sigmoid, relu))
-    alpha = options.miscoverage(own_alpha if alpha is None else alpha)
-    backend = options.choice(backend, "backend", _kernels.NAMES)
-    paths = {"activations": activations, **side_paths(context, None, None)}
-    names = _truth.expected_names(saved.base)
-    with started(out, paths, names, options_by_input(**reading), None, None) as (inputs, _):
-        folder = _workspace.destination(out, inputs, calibration, head)
-        _truth.match_inputs(inputs, saved.base)
-        rows = _all_rows(inputs)
-        with inputs.shard(0, 0, rows.n_rows).locating_errors(0):
-            start = functools.partial(Dialogue, saved, saved.base.check_input(rows), alpha, backend)
-            own = Interview(saved, start, inputs, rows, folder)
+    path = local_path(calibration)
+    if files.kind_of(path) == storage.SETS:
+        raise ValueError(
+            f"{path} is a senn_fast calibration. Pass what InteractivePredictor.save wrote"
+        )
+    with advising_flags():
+        asker = InteractivePredictor.load(path, given.head, backend=backend, **own_code or {})
+    base, paths = (
+        asker._calibrated(),
+        {"activations": activations, **side_paths(context, groups, None)},
+    )
+    base.schema.check_strata(groups is not None, False, reports_groups=False)
+    options = options_by_input(**reading)
+    with started(out, paths, _rows.expected_names(base), options, None, None) as (inputs, tasks):
+        folder = _workspace.destination(out, inputs, calibration, *(x.path for x in given.stamps))
+        _rows.match_inputs(inputs, base)
+        _check_size(inputs)
+        shard = inputs.shard(0, 0, inputs.activations.n_rows)
+        rows, survey = shard.whole(), Survey.of(inputs, tasks, base.groups)
+        cells = shard.reader("groups").take(rows.n_rows) if groups is not None else None
+        strata = survey.strata_of(rows, cells, None)
+        with shard.locating_errors(0):
+            start = functools.partial(asker.start, rows, alpha=alpha, groups=strata)
+            own = Interview(asker, start, inputs, folder)
         try:
             yield own
         finally:
@@ -158,19 +258,11 @@ def interview(
             own.write_tables()
 
 
-def _load(path: PathLike, given: GivenHead) -> tuple[InteractiveCalibration, float]:
-    try:
-        return _storage.load(local_path(path), given.head, None, None)
-    except ValueError as error:
-        message = str(error).replace("load(path, head=...)", "--head module:factory")
-        if message.endswith("but a senn_fast calibration"):
-            message += ". Pass what InteractivePredictor.save wrote"
-        elif "load(path, " in message:
-            message += ", in Python. This command takes only the built-in policies and rules"
-        raise ValueError(message) from error
+def _names(names: Names, noun: str, size: int) -> tuple[str, ...]:
+    return names or tuple(f"{noun} {index}" for index in range(size))
 
 
-def _all_rows(inputs: Inputs) -> Activations:
+def _check_size(inputs: Inputs) -> None:
     inputs.check_has_rows()
     n_rows = inputs.activations.n_rows
     width = inputs.activations.width + sum(inputs.sources[name].width for name in inputs.context)
@@ -179,7 +271,6 @@ def _all_rows(inputs: Inputs) -> Activations:
             f"activations has {n_rows:,} rows, but dialogues of {width} values a row take at most "
             f"{MOST_VALUES // width:,}. Ask about a part of them at a time"
         )
-    return inputs.shard(0, 0, n_rows).whole()
 
 
 def _ids_of(inputs: Inputs) -> tuple[str, list[Any]]:

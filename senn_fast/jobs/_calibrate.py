@@ -3,7 +3,6 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,33 +13,32 @@ from senn_fast._ball import Ball
 from senn_fast._heads.mlp import MlpHead, as_stack
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.schema import Truth
 from senn_fast._inputs.targets import as_names
 from senn_fast._kernels import gpu
 from senn_fast._kernels.table import CUDA
 from senn_fast._search.versions import kernel_request
-from senn_fast.conformal import _merge, _storage
-from senn_fast.conformal._calibration import Calibration, signatures_of
-from senn_fast.conformal._mean_row import MeanRow
-from senn_fast.conformal._predictor import ConformalPredictor
-from senn_fast.conformal._speed import warn_if_slow
-from senn_fast.conformal.calibrators._split import SplitCalibrator
-from senn_fast.jobs import _sorting, _truth, _workspace
-from senn_fast.jobs._formats.options import ByInput, options_by_input
-from senn_fast.jobs._given_head import GivenHead, PortableCalibration, check_head_resumes, prepared
-from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
+from senn_fast._tables.formats.options import ByInput, options_by_input
+from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
+from senn_fast._tables.report import LOGGER
+from senn_fast._tables.shards import TARGETS, Shard
+from senn_fast._tables.source import PathLike, Paths
+from senn_fast.conformal import storage
+from senn_fast.conformal.calibration import Accuracy, Calibration
+from senn_fast.conformal.predictors import ConformalPredictor
+from senn_fast.jobs import _rows, _workspace
+from senn_fast.jobs._given_head import GivenHead, Portable, check_head_resumes
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import TARGETS, Shard
-from senn_fast.jobs._source import PathLike, Paths
 from senn_fast.jobs._start import started
 from senn_fast.jobs._survey import Survey
-from senn_fast.jobs._thresholds import split_calibrators, thresholds_for
-from senn_fast.jobs._truth import Accuracy
+
+_MOST_ROWS_FOR_ACCURACY = 100_000
 
 
 class _Shared(NamedTuple):
     """What every shard's task needs. The accuracy is counted on every ``stride``-th row."""
 
-    calibration: PortableCalibration
+    unfitted: Portable[Calibration]
     survey: Survey
     stride: int
 
@@ -95,8 +93,8 @@ def calibrate(
         ``out``, ``n_rows``, ``n_shards``, ``n_reused``, ``backend`` and the head's ``accuracy``,
         by name.
     """
-    paths = _truth.paths(activations, concepts, labels, concept_mask)
-    if labels is not None and head is None:
+    truth = Truth(concepts, labels, concept_mask)
+    if "labels" in truth.targets and head is None:
         raise ValueError("label sets need the head; pass it too")
     given = GivenHead.of(head, sigmoid, relu)
     predictor = ConformalPredictor(
@@ -111,13 +109,15 @@ def calibrate(
         random_state=random_state,
         backend=backend,
     )
-    _truth.check_not_intervals(predictor.concept_rule)
     reading = options_by_input(
         id_column=id_column, sep=sep, decimal=decimal, header=header, encoding=encoding
     )
-    classes = as_names(getattr(given.head, "classes_", ()), "classes_")
-    known = {"concepts": predictor.concept_names or (), "labels": predictor.label_names or classes}
-    paths |= side_paths(context, groups, weights)
+    classes = as_names(getattr(given.head, "classes_", ()), "classes_") or ()
+    known = {
+        "concepts": tuple(predictor.concept_names or ()),
+        "labels": tuple(predictor.label_names or classes),
+    }
+    paths = {"activations": activations, **truth._asdict(), **side_paths(context, groups, weights)}
     with started(out, paths, known, reading, workers, client) as (inputs, tasks):
         inputs.check_has_rows()
         path = _workspace.destination(out, inputs, head)
@@ -128,59 +128,61 @@ def calibrate(
 def _run(
     predictor: ConformalPredictor, given: GivenHead, inputs: Inputs, path: Path, tasks: Runner
 ) -> dict[str, Any]:
-    first_rows = inputs.first_rows()
-    unfitted = _unfitted_for_job(predictor, first_rows, inputs, tasks)
-    inputs.check_mask_names(unfitted.concept_names)
-    unfitted = _truth.reading_labels(unfitted, inputs, tasks, is_first=True)
-    unfitted.warn_if_probabilities(first_rows)
-    survey = Survey.of(inputs, tasks)
-    if unfitted.labels:
-        unfitted.labels.check_allows(survey.overview)
-    stride = math.ceil(inputs.activations.n_rows / _truth.MOST_ROWS_FOR_ACCURACY)
-    shared = _Shared(PortableCalibration(unfitted, given, tasks), survey, stride)
+    n_rows, level = inputs.activations.n_rows, predictor._level()
+    unfitted = _unfitted_for_job(predictor, inputs, tasks)
+    unfitted, labels = _rows.with_label_numbers(unfitted, inputs, tasks, are_first=True)
+    survey, stride = Survey.of(inputs, tasks), math.ceil(n_rows / _MOST_ROWS_FOR_ACCURACY)
+    first_rows = _rows.first_rows(inputs, unfitted.schema, survey)
 
-    manifest = _workspace.manifest_of("calibrate", inputs, given.job_settings(unfitted, first_rows))
+    settings = {"head, rules or names": storage.digest_of_settings(unfitted)}
+    manifest = _workspace.manifest_of("calibrate", inputs, settings | given.settings(unfitted))
     workspace = _workspace.Workspace(_workspace.partial_of(path), manifest, tasks)
     check_head_resumes(unfitted, inputs, workspace)
-    key = survey.key(), stride, unfitted.label_numbers
-    results = workspace.results(_score, shared, inputs.shards, "calibrate", key)
-    facts = [_workspace.read_result(result, mapped=True)[0] for result in results]
-    _truth.check_absences((own["absences"] for own in facts), inputs)
+    shared = _Shared(Portable(unfitted, given, tasks), survey, stride)
+    key = survey.key(), stride, unfitted.schema.label_numbers
+    paths = workspace.results(_fit, shared, inputs.shards, "calibrate", key)
+
+    facts = [_workspace.read_result(own, mapped=True)[0] for own in paths]
+    _rows.check_absences((own["absences"] for own in facts), inputs)
     accuracy = None
     if "labels" in inputs.sources:
-        counts = Accuracy.sum(own["accuracy"] for own in facts)
-        accuracy = counts.reported(inputs.activations.n_rows)
+        counts = Accuracy.merged(own["accuracy"] for own in facts)
+        accuracy = _reported(counts, n_rows, unfitted.schema.may_count_from_1(labels))
+    results = (_workspace.read_result(own, mapped=True) for own in paths)
+    calibration = storage.merged_on_disk(unfitted, results, workspace.folder)
+    calibration = calibration.signed_by(inputs.first_rows(), n_rows)
+    calibration.check_is_valid()
+    backend = unfitted.label_scorer().backend if unfitted.schema.n_labels else None
+    frozen = calibration.at(level, backend or "auto").detached(survey.overview)  # which may warn
+    frozen.warn_if_slow(first_rows.activations, frozen.thresholds_of(first_rows.strata))
 
-    calibration = _merged(unfitted, results, workspace.folder)
-    calibration.check_has_scores()
-    thresholds = thresholds_for(
-        calibration, predictor.alpha, survey.overview
-    ).labels  # which may warn
-    if unfitted.labels and thresholds:
-        warn_if_slow(unfitted.labels, first_rows, thresholds.at(slice(0, 1)))
-    signatures = signatures_of(first_rows.sample(), inputs.activations.n_rows)
     inputs.check_unchanged(*given.stamps)
     _workspace.check_file_is_ours(path, "calibration")
-    _storage.save(path, replace(calibration, signatures=signatures), predictor.alpha)
-    del calibration, thresholds  # and with them the maps of the files
+    storage.save(path, storage.SETS, *storage.parts(calibration, level))
+    del calibration, frozen  # and with them the maps of the files
     workspace.remove()
-    sizes = {"n_rows": inputs.activations.n_rows, "n_shards": len(results)}
-    backend = unfitted.labels and unfitted.labels.backend
-    sizes["n_reused"] = workspace.n_reused
+    sizes = {"n_rows": n_rows, "n_shards": len(paths), "n_reused": workspace.n_reused}
     return {"out": str(path), **sizes, "backend": backend, "accuracy": accuracy}
 
 
-def _unfitted_for_job(
-    predictor: ConformalPredictor, first_rows: Activations, inputs: Inputs, tasks: Runner
-) -> Calibration:
+def _reported(accuracy: Accuracy, n_rows: int, may_count_from_1: bool) -> float:
+    if may_count_from_1:
+        accuracy.check_not_counted_from_1()
+    tried = f"{accuracy.n_rows} of the {n_rows}" if accuracy.n_rows < n_rows else f"the {n_rows}"
+    LOGGER.info(f"the head's accuracy is {accuracy.share:.1%} on {tried} calibration rows")
+    accuracy.warn_if_near_chance()
+    return accuracy.share
+
+
+def _unfitted_for_job(predictor: ConformalPredictor, inputs: Inputs, tasks: Runner) -> Calibration:
     """Return the job's settings, as a calibration without scores."""
-    shard = inputs.shard(0, 0, first_rows.n_rows)
+    first_rows, shard = inputs.first_rows(), inputs.first_shard()
     if predictor.head is not None:
         stack = None if inputs.context else as_stack(predictor.head, first_rows.sample().values)
         if stack is None:
             return _unfitted((predictor, first_rows), shard)
         predictor.head = stack
-        work = stack, getattr(predictor.label_rule, "_method", "auto")
+        work = stack, predictor._settings().label_rule._method
         if predictor.backend == "auto" and all(tasks.run_on_workers(_has_gpu, work)):
             predictor.backend = CUDA.name
     ((_, unfitted),) = tasks.map(_unfitted, (predictor, first_rows), [shard])
@@ -200,62 +202,28 @@ def _has_gpu(head_and_method: tuple[Head, str]) -> bool:
 
 def _unfitted(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
     """For a plain stack it runs on a worker, which may have a backend that the driver lacks."""
+    (predictor, first_rows), inputs = given, set(shard.sources)
     with shard.locating_errors(0):
-        return given[0]._unfitted(given[1], *(target in shard.sources for target in TARGETS))
+        known = inputs & set(TARGETS)
+        return predictor._settings().unfitted(
+            first_rows, known, "groups" in inputs, "weights" in inputs
+        )
 
 
-def _score(shared: _Shared, shard: Shard) -> _workspace.Result:
+def _fit(shared: _Shared, shard: Shard) -> _workspace.Result:
     """Return a shard's scores, and its sums and counts."""
-    unfitted = shared.calibration.get()
-    parts, backend = [], unfitted.labels.backend if unfitted.labels else "auto"
-    accuracies, absences = [], dict[str, int]()
-    for chunk in shard.chunks(unfitted.names):
-        rows, given = chunk.activations, shared.survey.groups_and_weights(chunk)
+    unfitted = shared.unfitted.get()
+    backend = unfitted.label_scorer().backend if unfitted.schema.n_labels else "auto"
+    reader = _rows.ShardReader(shard, unfitted.schema, shared.survey)
+    parts, accuracies = list[Calibration](), list[Accuracy]()
+    for chunk, rows in reader:
         with shard.locating_errors(chunk.first):
-            truth = _truth.concepts_of(chunk, shard, unfitted)
-            parts.append(unfitted.fit(rows, truth, chunk.labels, given, backend))
-            if chunk.labels is not None:
-                labels = unfitted.label_indices(chunk.labels, rows)
-                head = prepared(unfitted.label_target())
-                accuracies.append(Accuracy.of(head, chunk, labels, shared.stride))
-        _truth.note_absences(absences, chunk)
-    facts, arrays = _scores_of(_merge.merge(parts))
-    facts["absences"] = absences
-    if mean := MeanRow.merge([part.mean_row for part in parts]):
-        arrays["sums"], facts["n_rows"] = mean
+            parts.append(unfitted.fit(rows, backend))
+            if rows.knows("labels"):
+                taken = slice(-chunk.first % shared.stride, None, shared.stride)
+                accuracies.append(unfitted.accuracy(rows, backend, taken))
+    facts, arrays = storage.put_scores(parts[0].merged(parts[1:]))
+    facts["absences"] = reader.absences
     if accuracies:
-        facts["accuracy"] = Accuracy.sum(accuracies).as_facts()
+        facts["accuracy"] = [np.asarray(x).tolist() for x in Accuracy.merged(accuracies)]
     return facts, arrays
-
-
-def _scores_of(whole: Calibration) -> _workspace.Result:
-    facts: dict[str, Any] = {"one_per_row": whole.one_per_row}
-    arrays = dict[str, np.ndarray]()
-    for name, calibrator in split_calibrators(whole).items():
-        if calibrator.scores:
-            values, offsets, weights = _sorting.concatenated(calibrator.scores)
-            arrays |= {f"{name}.scores": values, f"{name}.offsets": offsets}
-            if weights is not None:
-                arrays[f"{name}.weights"] = weights
-            if calibrator.is_grouped:
-                facts[f"{name}.groups"] = calibrator.groups
-    return facts, arrays
-
-
-def _merged(unfitted: Calibration, results: list[Path], folder: Path) -> Calibration:
-    parts: dict[str, list[_sorting.Binned]] = {name: [] for name in TARGETS}
-    means = []
-    for path in results:
-        facts, arrays = _workspace.read_result(path, mapped=True)
-        means += [MeanRow(arrays["sums"], facts["n_rows"])] if "sums" in arrays else []
-        for name, own in parts.items():
-            if f"{name}.scores" in arrays:  # a shard may have no true concept in any group
-                values, offsets = arrays[f"{name}.scores"], arrays[f"{name}.offsets"]
-                weights, groups = arrays.get(f"{name}.weights"), facts.get(f"{name}.groups")
-                own.append(_sorting.Binned.of(values, offsets, weights, groups or [None]))
-    calibrators = {}
-    for name, empty in split_calibrators(unfitted).items():
-        scores = _sorting.merge_to_files(parts[name], folder / f"_merged-{name}.scores")
-        calibrators[name] = SplitCalibrator(empty.rule, scores)
-    merged = unfitted.with_calibrators(calibrators, facts["one_per_row"])
-    return replace(merged, mean_row=MeanRow.merge(means))

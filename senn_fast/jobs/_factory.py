@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from senn_fast._core.arrays import is_instance
-from senn_fast.conformal._predictor import ConformalPredictor
+from senn_fast.conformal.predictors import ConformalPredictor
 
 
 def names_a_factory(head: Any) -> bool:

@@ -11,9 +11,9 @@ import safetensors
 from senn_fast._core.devices import to_numpy
 from senn_fast._heads.stack import Head
 from senn_fast._inputs.targets import Names, as_names
-from senn_fast.jobs._formats.arrays import framework_for
-from senn_fast.jobs._formats.table import reading
-from senn_fast.jobs._report import LOGGER
+from senn_fast._tables.formats.arrays import framework_for
+from senn_fast._tables.formats.table import reading
+from senn_fast._tables.report import LOGGER
 
 _WANTED = re.compile(r"[wb]\d+|sigmoid|activation|concept_names|label_names", re.IGNORECASE)
 _PARAMETER = re.compile(r"(.*\.)?(weight|bias)")

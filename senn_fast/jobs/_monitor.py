@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core import files, options
-from senn_fast.conformal._predictor import ConformalPredictor
-from senn_fast.conformal.drift._monitor import DriftMonitor
-from senn_fast.conformal.drift._seen_rows import row_hashes, run_length
-from senn_fast.jobs import _workspace
-from senn_fast.jobs._formats.options import ByInput, options_by_input
-from senn_fast.jobs._given_head import GivenHead
-from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
-from senn_fast.jobs._report import LOGGER, counted
+from senn_fast._tables.formats.options import ByInput, options_by_input
+from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
+from senn_fast._tables.report import LOGGER, counted
+from senn_fast._tables.source import PathLike, Paths, local_path
+from senn_fast.conformal.predictors import DriftMonitor, Predictor, load
+from senn_fast.jobs import _rows, _workspace
+from senn_fast.jobs._given_head import GivenHead, advising_flags
 from senn_fast.jobs._runners import runner
-from senn_fast.jobs._source import PathLike, Paths, local_path
+from senn_fast.jobs._seen_rows import row_hashes, run_length
 from senn_fast.jobs._start import claimed, written_for
 from senn_fast.jobs._stream import Stream, checked_chunks
 
@@ -30,6 +29,7 @@ def monitor(
     false_alarm: float | None = None,
     calibration: PathLike | None = None,
     labels: Paths | None = None,
+    concepts: Paths | None = None,
     context: ContextPaths | None = None,
     groups: Paths | None = None,
     head: Any = None,
@@ -55,6 +55,7 @@ def monitor(
         false_alarm, random_state: by default 0.01 and 0.
         calibration: the predictor whose misses it watches, given ``labels``. A row may lack its
             label, and get it in a later run.
+        concepts: if that is an ``InteractivePredictor``, the answers of each row's dialogue.
 
     The other arguments are those of ``calibrate`` and ``predict``.
 
@@ -71,11 +72,11 @@ def monitor(
     )
     seed = None if random_state is None else options.integer(random_state, "random_state")
     with claimed(path) as scratch, runner(None, None) as tasks:
-        try:
+        with advising_flags():
             predictor = None
             if calibration is not None:
                 file = local_path(calibration)
-                predictor = ConformalPredictor.load(file, given.head, label_rule=label_rule)
+                predictor = load(file, given.head, label_rule=label_rule)
             watcher = DriftMonitor(
                 **({} if false_alarm is None else {"false_alarm": false_alarm}),
                 predictor=predictor,
@@ -84,10 +85,6 @@ def monitor(
             )
             if path and path.exists():
                 asked, watcher = watcher, DriftMonitor.load(path, given.head, label_rule=label_rule)
-        except ValueError as error:
-            raise ValueError(
-                str(error).replace("load(path, head=...)", "--head module:factory")
-            ) from error
         if labels is not None and watcher.predictor is None:
             raise ValueError("labels need a calibration, from the monitor's first run on")
         own, held = written_for(path), None
@@ -103,7 +100,9 @@ def monitor(
                 f"{path} has {other}. Leave that argument out to go on from it, or name a new "
                 "state to start afresh"
             )
-        paths = {"activations": activations, "labels": labels} | side_paths(context, groups, None)
+        paths = {"activations": activations, "labels": labels, "concepts": concepts} | side_paths(
+            context, groups, None
+        )
         inputs = Inputs(tasks, paths, _names(watcher), reading, scratch, own=own, is_live=True)
         inputs.check_has_rows()  # or a failed export would pass as "no alarm"
         n_before = watcher.n_rows
@@ -120,8 +119,7 @@ def _names(watcher: DriftMonitor) -> dict[str, Any]:
     names = {"activations": watcher._fitted().activations.expected_columns}
     if (misses := watcher._fitted().misses) is None:
         return names
-    groups = tuple(x for x in misses.calibration.calibrator.groups if isinstance(x, str))
-    return names | {"labels": misses.calibration.label_names or (), "groups": groups}
+    return _rows.expected_names(misses.calibration) | names
 
 
 def _fit(watcher: DriftMonitor, reference: Inputs | None, seed: int) -> None:
@@ -166,12 +164,12 @@ def _other_setting(
     return None
 
 
-def _label_scores(predictor: ConformalPredictor | None) -> str | None:
+def _label_scores(predictor: Predictor | None) -> str | None:
     """Return a digest of them, and of the ``alpha`` at which misses are counted."""
     if predictor is None:
         return None
-    settings, arrays = predictor._calibrated().label_target().calibrator.state()
-    return files.digest(settings | {"alpha": predictor.alpha}, arrays)
+    settings, arrays = predictor._calibrated().targets["labels"].calibrator.state()
+    return files.digest(settings | {"level": predictor._level()}, arrays)
 
 
 def _was_fitted_on(watcher: DriftMonitor, reference: Inputs) -> bool:

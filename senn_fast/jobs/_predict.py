@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from senn_fast._core import files, options
-from senn_fast.jobs import _sets_csv, _workspace
-from senn_fast.jobs._formats.options import ByInput, options_by_input
-from senn_fast.jobs._frozen_predictor import FrozenPredictor, SavedCalibration
-from senn_fast.jobs._given_head import check_head_resumes, prepared
-from senn_fast.jobs._inputs import ContextPaths, Inputs, side_paths
+from senn_fast._tables.formats.options import ByInput, options_by_input
+from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
+from senn_fast._tables.shards import Shard
+from senn_fast._tables.source import PathLike, Paths
+from senn_fast.jobs import _rows, _sets_csv, _workspace
+from senn_fast.jobs._given_head import GivenHead, check_head_resumes
 from senn_fast.jobs._runners import Runner
+from senn_fast.jobs._saved import SavedPredictor, Served
 from senn_fast.jobs._sets_table import SetsTable
-from senn_fast.jobs._shards import Shard
-from senn_fast.jobs._source import PathLike, Paths
 from senn_fast.jobs._start import started
 
 _STAMP = b"senn_fast.stamp"
@@ -48,10 +48,11 @@ def predict(
 
     It has the rows in order, with their ids if they have any, and a column of lists of indices for
     each of ``labels`` and ``concepts`` that is calibrated. ``label_names`` and ``concept_names``
-    have the same sets by name, if the calibration has names.
+    have the same sets by name, if the calibration has names. ``intervals`` has each concept's two
+    ends. A selective predictor gives the columns ``label`` and ``accepted``.
 
     Args:
-        calibration: a saved one.
+        calibration: a saved conformal, selective or online predictor.
         context, groups, weights: as in ``calibrate``, and needed if its rows had them.
         head, sigmoid, relu: as in ``calibrate``. The head is needed if it was not stored, and is
             checked against the calibration.
@@ -63,47 +64,54 @@ def predict(
         id_column, sep, decimal, header, encoding: see ``senn_fast.jobs``.
 
     Returns:
-        ``out``, ``n_rows``, ``n_shards``, ``n_reused``, ``backend`` and ``alpha``, by name.
+        ``out``, ``n_rows``, ``n_shards``, ``n_reused``, ``backend`` and ``alpha``, by name. For a
+        selective predictor, ``max_error`` takes the place of the last.
     """
-    rules = {"label_rule": label_rule, "concept_rule": concept_rule}
-    saved = SavedCalibration.read(calibration, head, alpha, backend, sigmoid, relu, **rules)
-    saved.whole.check_given(groups, weights)
+    given = GivenHead.of(head, sigmoid, relu)
+    saved = SavedPredictor.read(calibration, given, alpha, backend, label_rule, concept_rule)
+    saved.calibration.schema.check_strata(
+        groups is not None, weights is not None, reports_groups=False
+    )
     if explain := options.flag(explain, "explain"):
-        saved.whole.label_target()
+        saved.calibration.schema.check_takes({"labels"})
+        if saved.is_gate:
+            raise ValueError("a selective predictor has no sets to explain; leave out explain")
     reading = options_by_input(
         id_column=id_column, sep=sep, decimal=decimal, header=header, encoding=encoding
     )
     paths = {"activations": activations, **side_paths(context, groups, weights)}
-    with started(out, paths, saved.names, reading, workers, client) as (inputs, tasks):
+    known = _rows.expected_names(saved.calibration)
+    with started(out, paths, known, reading, workers, client) as (inputs, tasks):
         path = _workspace.destination(out, inputs, calibration, head)
-        frozen = saved.freeze(inputs, tasks, runs_head=True)
-        table = SetsTable.of(saved.whole, inputs.ids, explain)
-        names = [*inputs.sources, *["ids"] * bool(table.id_column)]
+        served = saved.served(inputs, tasks)
+        frozen = served.predictor.get()
+        table = SetsTable.of(frozen, inputs.ids, explain)
+        names = [*inputs.sources, "ids"] if table.id_column else list(inputs.sources)
         shards = [inputs.shard(x.number, x.start, x.stop, names) for x in inputs.shards]
         shards = shards or [inputs.shard(0, 0, 0)]
-        n_reused = _run(_Job(frozen, table), saved, inputs, shards, path, tasks)
-    target = frozen.calibration.get().labels
+        n_reused = _run(_Job(served, table), saved, inputs, shards, path, tasks)
     sizes = {"n_rows": inputs.activations.n_rows, "n_shards": len(shards), "n_reused": n_reused}
-    return {"out": str(path), **sizes, "backend": target and target.backend, "alpha": saved.alpha}
+    level = {"max_error" if saved.is_gate else "alpha": saved.level.alpha}
+    return {"out": str(path), **sizes, "backend": frozen.backend, **level}
 
 
 class _Job(NamedTuple):
-    frozen: FrozenPredictor
+    served: Served
     table: SetsTable
 
 
 def _run(
     job: _Job,
-    saved: SavedCalibration,
+    saved: SavedPredictor,
     inputs: Inputs,
     shards: list[Shard],
     path: Path,
     tasks: Runner,
 ) -> int:
     """Write what is missing and publish it. Return the number of shards that were done before."""
-    frozen, table = job
+    served, table = job
     manifest = _workspace.manifest_of(
-        "predict", inputs, frozen.settings | ({"explain": True} if table.explains else {})
+        "predict", inputs, served.settings | ({"explain": True} if table.explains else {})
     )
     finished = manifest | {"input sizes or times": _workspace.digest([s.stamp() for s in shards])}
     is_csv = _sets_csv.is_csv(path)
@@ -121,7 +129,7 @@ def _run(
     workspace = _workspace.Workspace(folder, manifest, tasks, 0o700 if path.exists() else 0o777)
     if path.exists():
         files.copy_permissions(path, folder)
-    check_head_resumes(frozen.calibration.get(), inputs, workspace)
+    check_head_resumes(served.predictor.get(), inputs, workspace)
     is_done = functools.partial(_is_done, folder, table)
     list(workspace.run(_write, (job, folder), missing, is_done, "predict"))
     parts = [_part(folder, shard) for shard in missing]
@@ -201,17 +209,14 @@ def _has_stamp(part: Path, shard: Shard) -> bool:
 def _write(job_and_folder: tuple[_Job, Path], shard: Shard) -> None:
     from pyarrow import parquet
 
-    (frozen, table), folder = job_and_folder
-    calibration = frozen.calibration.get()
-    head = prepared(calibration.labels) if calibration.labels else None
+    (served, table), folder = job_and_folder
     settings = {"write_statistics": False, "use_dictionary": True}
     with (
         files.replacing(_part(folder, shard)) as file,
         parquet.ParquetWriter(file, table.schema(), **settings) as writer,
     ):
-        for chunk in shard.chunks({}):
+        for chunk, rows in served.reader(shard):
             with shard.locating_errors(chunk.first):
-                thresholds = frozen.thresholds_of(frozen.survey.groups_and_weights(chunk))
-                batch = table.batch(calibration, head, thresholds, chunk.activations, chunk.ids)
+                batch = table.batch(served.predictor.get(), rows, chunk.ids)
             writer.write_batch(batch)
         writer.add_key_value_metadata({_STAMP: _workspace.digest(shard.stamp())})

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from senn_fast._core import options
 from senn_fast._core.extras import needs_extra
 from senn_fast._core.machine import usable_cores, usable_memory
-from senn_fast.jobs._report import LOGGER
+from senn_fast._tables.report import LOGGER
 
 _Item = TypeVar("_Item")
 

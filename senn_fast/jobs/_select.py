@@ -13,12 +13,12 @@ from senn_fast._core.lazy import torch
 from senn_fast._core.rows import RowError
 from senn_fast._core.threads import ONE_BLAS_THREAD
 from senn_fast._core.tiles import repeatable
+from senn_fast._tables.formats.options import ByInput, options_by_input
+from senn_fast._tables.inputs import Inputs
+from senn_fast._tables.shards import Chunk, Shard
+from senn_fast._tables.source import PathLike, Paths
 from senn_fast.jobs import _workspace
-from senn_fast.jobs._formats.options import ByInput, options_by_input
-from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._selection_report import selection_report
-from senn_fast.jobs._shards import Chunk, Shard
-from senn_fast.jobs._source import PathLike, Paths
 from senn_fast.jobs._start import started
 
 if TYPE_CHECKING:

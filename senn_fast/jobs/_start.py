@@ -12,11 +12,11 @@ import filelock
 
 from senn_fast._core import files
 from senn_fast._inputs.targets import Names
+from senn_fast._tables.formats.options import ReadOptions
+from senn_fast._tables.inputs import Inputs
+from senn_fast._tables.source import PathLike, Paths
 from senn_fast.jobs import _workspace
-from senn_fast.jobs._formats.options import ReadOptions
-from senn_fast.jobs._inputs import Inputs
 from senn_fast.jobs._runners import Runner, runner
-from senn_fast.jobs._source import PathLike, Paths
 
 _SCRATCH = ".senn_fast-scratch"
 

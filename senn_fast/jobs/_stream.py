@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from senn_fast._inputs.targets import Names
-from senn_fast.conformal.drift._misses import are_given
-from senn_fast.conformal.drift._monitor import DriftMonitor
-from senn_fast.conformal.drift._seen_rows import ROWS_COMPARED, SeenRows, row_hashes, run_length
-from senn_fast.jobs import _truth, _workspace
-from senn_fast.jobs._formats.table import Table
-from senn_fast.jobs._inputs import Inputs
-from senn_fast.jobs._report import LOGGER, counted
+from senn_fast._inputs.targets import Names, are_given
+from senn_fast._tables.formats.table import Table
+from senn_fast._tables.inputs import Inputs
+from senn_fast._tables.report import LOGGER, counted
+from senn_fast._tables.shards import Chunk, Shard
+from senn_fast.conformal.predictors import DriftMonitor
+from senn_fast.jobs import _rows, _workspace
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import Chunk, Shard
+from senn_fast.jobs._seen_rows import ROWS_COMPARED, SeenRows, row_hashes, run_length
 from senn_fast.jobs._survey import Survey
 
 _MOST_VALUES_HELD = 2**24
@@ -43,10 +42,10 @@ class Stream:
         state, groups = watcher._fitted(), list[Any]()
         if state.misses:
             calibration = state.misses.calibration
-            _truth.match_inputs(inputs, calibration)
-            calibration = _truth.reading_labels(calibration, inputs, tasks, is_first=False)
+            _rows.match_inputs(inputs, calibration)
+            calibration, _ = _rows.with_label_numbers(calibration, inputs, tasks)
             watcher._state = state._replace(misses=replace(state.misses, calibration=calibration))
-            groups += calibration.calibrator.groups
+            groups += calibration.groups
         self._watcher, self._inputs, self._names = watcher, inputs, names
         self._survey = Survey.of(inputs, tasks, groups)
 
@@ -131,14 +130,14 @@ class Stream:
         has_new_label: np.ndarray,
     ) -> None:
         with shard.locating_errors(chunk.first):
-            self._watcher._update(shard.named(values[is_new], ()), None, None)
-            if has_new_label.any():
-                given = self._survey.groups_and_weights(chunk)
-                groups = None if given.codes is None else np.array(given.groups)[given.codes]
-                labels: Any = chunk.labels
+            self._watcher.update(shard.named(values[is_new], ()))
+            if has_new_label.any() and (truth := _rows.truth_of(chunk, shard)):
+                labels, strata = truth.labels, self._survey.groups_and_weights(chunk)
                 if not has_new_label.all():
                     labels = np.where(has_new_label, labels, None)
-                self._watcher._update_labels(chunk.activations, labels, groups)
+                self._watcher.update_labels(
+                    chunk.activations, labels, concepts=truth.concepts, groups=strata
+                )
 
 
 def _has_label(chunk: Chunk) -> np.ndarray:

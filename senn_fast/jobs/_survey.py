@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.groups_and_weights import MOST_GROUPS, Group, GroupsAndWeights
-from senn_fast.jobs import _groups
-from senn_fast.jobs._formats.table import rows_per_chunk
-from senn_fast.jobs._groups import Value
-from senn_fast.jobs._inputs import Inputs
+from senn_fast._inputs.groups_and_weights import (
+    MOST_GROUPS,
+    NO_STRATA,
+    Group,
+    GroupsAndWeights,
+    checked_weights,
+)
+from senn_fast._tables.formats.table import rows_per_chunk
+from senn_fast._tables.groups import Value, as_value, not_a_group, resolve
+from senn_fast._tables.inputs import Inputs
+from senn_fast._tables.shards import Chunk, Shard, shard_ranges
+from senn_fast._tables.source import Source
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import Chunk, Shard, shard_ranges
-from senn_fast.jobs._source import Source
 
 _MOST_RAW_VALUES = 4 * MOST_GROUPS
 
@@ -43,7 +48,7 @@ class Survey:
         """Read and check all groups and weights. ``known`` are the calibration's groups."""
         names = [name for name in ("groups", "weights") if name in inputs.sources]
         if not names:
-            return cls(GroupsAndWeights(_dummy_rows(1)), {})
+            return cls(NO_STRATA, {})
         source = inputs.sources[names[0]]
         shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(shard_ranges(source, 1))]
         seen, typed, text = dict[Any, _GroupStats](), set[Value](), set[Value]()
@@ -54,7 +59,7 @@ class Survey:
         groups: Mapping[Any, Any] = {None: None}
         if "groups" in names:
             in_order = sorted(seen, key=seen.__getitem__)
-            groups = _groups.resolve(
+            groups = resolve(
                 dict.fromkeys(filter(typed.__contains__, in_order)),
                 dict.fromkeys(filter(text.__contains__, in_order)),
                 (group for group in known if group is not None),
@@ -69,20 +74,27 @@ class Survey:
             max_weight[codes[value]] = max(max_weight[codes[value]], weight)
         own_codes = np.arange(len(distinct)) if "groups" in names else None
         weights = max_weight if "weights" in names else None
-        return cls(_with_names(_dummy_rows(len(distinct)), distinct, own_codes, weights), codes)
+        return cls(GroupsAndWeights(distinct, own_codes, weights), codes)
 
     def groups_and_weights(self, chunk: Chunk) -> GroupsAndWeights:
-        """Return the groups and weights of a chunk's rows."""
+        return self.strata_of(chunk.activations, chunk.groups, chunk.weights)
+
+    def strata_of(
+        self, rows: Activations, groups: np.ndarray | None, weights: np.ndarray | None
+    ) -> GroupsAndWeights:
+        """Return the groups and weights of some rows, given their cells."""
         codes, max_weight = None, self.overview.weights
-        if chunk.groups is not None:
-            cells, indices = _distinct(chunk.groups)
+        if groups is not None:
+            cells, indices = _distinct(groups)
             codes = np.array([self.codes.get(cell, -1) for cell in cells])[indices]
         if (codes is not None and codes.min() < 0) or (
-            max_weight is not None
-            and (chunk.weights > max_weight[0 if codes is None else codes]).any()
+            max_weight is not None and (weights > max_weight[0 if codes is None else codes]).any()
         ):
             raise ValueError("the groups or weights have changed during the job")
-        return _with_names(chunk.activations, self.overview.groups, codes, chunk.weights)
+        strata = GroupsAndWeights.of(rows, codes, weights)
+        if codes is None:
+            return strata
+        return strata._replace(groups=[self.overview.groups[cast(int, x)] for x in strata.groups])
 
     def key(self) -> Any:
         """Return what the names of a shard's groups depend on, beyond its own files."""
@@ -94,19 +106,6 @@ class Survey:
         return sorted(kinds), sorted(repr((x, y)) for x, y in respelled if str(x) != str(y))
 
 
-def _dummy_rows(n_rows: int) -> Activations:
-    return Activations(np.empty((n_rows, 1)))
-
-
-def _with_names(
-    rows: Activations, groups: list[Any], codes: np.ndarray | None, weights: np.ndarray | None
-) -> GroupsAndWeights:
-    groups_and_weights = GroupsAndWeights(rows, codes, weights)
-    if codes is not None:
-        groups_and_weights.groups = [groups[code] for code in map(int, groups_and_weights.groups)]  # type: ignore[arg-type]
-    return groups_and_weights
-
-
 def _survey_shard(_: None, shard: Shard) -> dict[Any, _GroupStats]:
     """Return the statistics of each of a shard's groups, or of ``None`` if it has no groups."""
     readers, seen = {name: shard.reader(name) for name in shard.sources}, dict[Any, _GroupStats]()
@@ -115,7 +114,7 @@ def _survey_shard(_: None, shard: Shard) -> dict[Any, _GroupStats]:
         n_rows = min(size, shard.stop - first)
         taken = {name: reader.take(n_rows) for name, reader in readers.items()}
         with shard.locating_errors(first):
-            weights = GroupsAndWeights(_dummy_rows(n_rows), None, taken.get("weights")).weights
+            weights = checked_weights(taken["weights"], n_rows) if "weights" in taken else None
         values, indices = [None], np.zeros(n_rows, np.intp)
         if "groups" in taken:
             values, indices = _checked(taken["groups"], source, first)
@@ -129,12 +128,12 @@ def _survey_shard(_: None, shard: Shard) -> dict[Any, _GroupStats]:
 
 def _checked(groups: np.ndarray, source: Source, first: int) -> tuple[list[Any], np.ndarray]:
     if groups.dtype.kind not in "biufUO":
-        raise _groups.not_a_group(_describe(source, groups[0], first))
+        raise not_a_group(_describe(source, groups[0], first))
     cells, indices = _distinct(groups)
-    values = list(map(_groups.as_value, cells))
+    values = list(map(as_value, cells))
     if None in values:
         row = int(np.array([value is None for value in values])[indices].argmax())
-        raise _groups.not_a_group(_describe(source, cells[indices[row]], first + row))
+        raise not_a_group(_describe(source, cells[indices[row]], first + row))
     return values, indices
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from senn_fast import __version__
 from senn_fast._core import files
 from senn_fast._core.batches import progress
-from senn_fast.jobs._inputs import Inputs
+from senn_fast._tables.inputs import Inputs
+from senn_fast._tables.shards import Shard
+from senn_fast._tables.source import PathLike, local_path
 from senn_fast.jobs._runners import Runner
-from senn_fast.jobs._shards import Shard
-from senn_fast.jobs._source import PathLike, local_path
 
 MANIFEST = "_manifest.json"
 PROBE = "_probe.shard"
@@ -28,8 +28,6 @@ _FORMAT, _FORMAT_VERSION, _SHARD_VERSION = "senn_fast.job", 2, 1
 _WORK = re.compile(r"[0-9a-f]{24}\.shard|part-\d{8}\.parquet|_merged-\w+\.(scores|weights|csv)")
 """The names of what a job writes in its folder, beside the manifest, the probe and drafts."""
 
-_LATER_SETTINGS = "context_columns", "label_numbers", "skips_masked"
-"""Those that format 2 of a calibration lacks. They count in its digest only if they are set."""
 
 Result: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
 """A shard's plain values, and its arrays."""
@@ -37,17 +35,6 @@ Result: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def calibration_digest(settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
-    """Return the digest by which a manifest knows a calibration, the same in every release."""
-
-    def as_released(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {key: as_released(x) for key, x in value.items() if x or key not in _LATER_SETTINGS}
-
-    return files.digest(as_released(settings), arrays)
 
 
 def resolved(out: PathLike) -> Path:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from senn_fast._core import options
-from senn_fast.conformal._learn_then_test import RiskCoverageCurve
-from senn_fast.conformal._online import OnlinePredictor
-from senn_fast.conformal._selective import SelectivePredictor
-from senn_fast.conformal.drift._monitor import DriftMonitor
-from senn_fast.plots._axes import Axes, axes_or_new
+from senn_fast.conformal.calibrators.learn_then_test import RiskCoverageCurve, lowest_threshold
+from senn_fast.conformal.drift.monitor import DriftMonitor
+from senn_fast.conformal.online import OnlinePredictor
+from senn_fast.conformal.selective import SelectivePredictor
+from senn_fast.plots._axes import Axes, axes_or_new, legend_beside, shortened
 
 _MOST_POINTS = 2000
 _MOST_EVIDENCE = 12
@@ -16,18 +16,21 @@ _MOST_EVIDENCE = 12
 
 def abstention(gate: SelectivePredictor, *, ax: Axes | None = None) -> Axes:
     """Draw the error of the accepted calibration rows against their share, at every threshold."""
-    fit, (max_error, confidence) = gate._calibrated(), gate._levels()
-    curve, ax = RiskCoverageCurve.of(fit.scores), axes_or_new(ax)
-    shares = curve.n_accepted / curve.n_accepted[-1]
-    errors = curve.n_wrong / np.maximum(curve.n_accepted, 1)
-    shown = np.unique(np.linspace(1, len(shares) - 1, _MOST_POINTS).astype(int))
-    ax.plot(shares[shown], errors[shown], label="calibration rows")
-    ax.axhline(max_error, color="black", linestyle=":", label="max_error")
-    if (threshold := fit.threshold(max_error, confidence)) < np.inf:
-        place = curve.place_of(threshold)
-        ax.plot(shares[place], errors[place], "o", label=f"threshold at confidence {confidence:g}")
+    level, ax, curves = gate._level(), axes_or_new(ax), {}
+    bound = ax.axhline(level.alpha, color="black", linestyle=":")
+    marks = {"max_error": bound}
+    for group, scores in gate._confidences().items():
+        curve = RiskCoverageCurve.of(scores)
+        shares = curve.n_accepted / curve.n_accepted[-1]
+        errors = curve.n_wrong / np.maximum(curve.n_accepted, 1)
+        shown = np.unique(np.linspace(1, len(shares) - 1, _MOST_POINTS).astype(int))
+        name = "calibration rows" if group is None else shortened(group)
+        (curves[name],) = ax.plot(shares[shown], errors[shown], label=name)
+        if (threshold := lowest_threshold(scores, level)) < np.inf:
+            place, name = curve.place_of(threshold), f"threshold at confidence {level.confidence:g}"
+            (marks[name],) = ax.plot(shares[place], errors[place], "ko", label=name)
     ax.set(xlabel="share accepted", ylabel="error of the accepted", xlim=(0, 1), ylim=(0, None))
-    ax.legend()
+    legend_beside(ax, [*curves.values(), *marks.values()], [*curves, *marks])
     return ax
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from senn_fast.conformal._metrics import Evaluation, Metrics
+from senn_fast.conformal.metrics import Evaluation, Metrics
 from senn_fast.plots._axes import Axes, axes_or_new
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from senn_fast.conformal.interactive._simulation import Simulation
+from senn_fast.conformal.interactive.simulation import Simulation
 from senn_fast.plots._axes import Axes, axes_or_new, legend_beside, shortened
 
 

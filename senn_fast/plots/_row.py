@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core import options
-from senn_fast.conformal._explain import Reason, RowExplanation, leading_concepts, name_of
-from senn_fast.conformal._sets import PredictionSets
+from senn_fast.conformal.explain.text import Reason, RowExplanation, leading_concepts, name_of
+from senn_fast.conformal.sets import PredictionSets
 from senn_fast.plots._axes import GREY, Axes, axes_or_new, legend_beside, shortened
 
 _CHOSEN, _UNSURE = "#9ecae1", "#fee391"

@@ -7,7 +7,7 @@ import numpy as np
 
 from senn_fast._core.arrays import real_array
 from senn_fast._inputs.targets import as_names
-from senn_fast.conformal._explain import name_of
+from senn_fast.conformal.explain.text import name_of
 from senn_fast.plots._axes import GREY, Axes, axes_or_new, legend_beside, shortened
 
 _MOST_NAMED, _MOST_TICKS, _MOST_BARS = 10, 60, 500

@@ -166,7 +166,7 @@ def test_load_takes_back_one_of_our_rules_only_if_it_is_the_stored_one(tmp_path)
     loaded = sf.ConformalPredictor.load(tmp_path / "file", label_rule=sf.rules.Radius())
     assert loaded.label_rule == sf.rules.Radius("adaptive")
     for rule in Gap(), sf.rules.LAC(), sf.rules.Radius("greedy"):
-        with pytest.raises(ValueError, match="label rule is Radius"):
+        with pytest.raises(ValueError, match="label_rule is Radius"):
             sf.ConformalPredictor.load(tmp_path / "file", label_rule=rule)
 
 

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import senn_fast as sf
 from senn_fast._inputs.activations import Batch
-from senn_fast.conformal._probe import made_up_rows
+from senn_fast.conformal.probe import made_up_rows
 from tests.support import make_deep_module, make_task, make_theta
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(400)
@@ -62,3 +65,16 @@ def test_made_up_rows_keep_to_each_columns_categories_and_range():
     assert np.isin(made_ids, ids).all()
     assert not np.isin(made[:, 2], values).any()
     assert ((made >= values.min(0)) & (made <= values.max(0))).all()
+
+
+def test_a_head_that_takes_only_categories_is_recognised(tmp_path):
+    rows = np.sign(ROWS) / 10
+    head, other = (
+        make_pipeline(OneHotEncoder(), LogisticRegression(C=c)).fit(rows, LABELS) for c in (1, 0.1)
+    )
+    sf.ConformalPredictor(head, label_rule="lac").calibrate(rows, labels=LABELS).save(
+        tmp_path / "a"
+    )
+    sf.ConformalPredictor.load(tmp_path / "a", head)
+    with pytest.raises(ValueError, match="not the one that was calibrated"):
+        sf.ConformalPredictor.load(tmp_path / "a", other)

@@ -7,7 +7,7 @@ from scipy.special import softmax
 import senn_fast as sf
 from senn_fast._kernels import native
 from senn_fast._kernels.table import REFERENCE, Backend
-from senn_fast.conformal.scores._softmax import SoftmaxScore
+from senn_fast.conformal.rules.softmax import SoftmaxScore
 from tests.support import make_rows
 
 NATIVE = Backend("native")

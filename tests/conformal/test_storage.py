@@ -11,7 +11,7 @@ import torch
 import senn_fast as sf
 from senn_fast import _kernels
 from senn_fast._search import adaptive
-from senn_fast.conformal import _storage
+from senn_fast.conformal import storage
 from tests.support import BALLS, make_deep_module, make_module, make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(100)
@@ -107,7 +107,7 @@ def test_another_search_raises(path, monkeypatch):
 
 def test_a_newer_format_says_so(path, monkeypatch):
     with monkeypatch.context() as later_release:
-        later_release.setattr(_storage, "FORMAT_VERSION", 99)
+        later_release.setitem(storage.VERSIONS, "calibration", 99)
         saved(path)
     with pytest.raises(ValueError, match="format version 99, which is newer"):
         sf.ConformalPredictor.load(path)

@@ -249,10 +249,10 @@ def test_collect_checks_the_names_of_each_batchs_concepts(frame):
 def test_a_selector_follows_the_same_rules():
     selector = sf.KnockoffSelector(statistic="linear", n_draws=1, random_state=0)
     numbered, table = pd.DataFrame(ROWS, IDS), pa.table(dict(zip(NAMES, ROWS.T, strict=True)))
-    for given, reordered in (numbered, numbered.iloc[:, ::-1]), (table, table.select(NAMES[::-1])):
-        selector.fit(given, LABELS).transform(given)
-        with pytest.raises(ValueError, match=r"differ from those at fit|must be in the same order"):
-            selector.transform(reordered)
+    with pytest.raises(ValueError, match="differ from those at fit"):
+        selector.fit(numbered, LABELS).transform(numbered.iloc[:, ::-1])
+    expected = selector.fit(table, LABELS).transform(table)
+    np.testing.assert_array_equal(selector.transform(table.select(NAMES[::-1])), expected)
     named = pd.DataFrame(ROWS, IDS, NAMES)
     with pytest.raises(ValueError, match="y has the index of X in another order"):
         sf.RandomizationSelector().fit(named, pd.Series(LABELS, IDS)[::-1])

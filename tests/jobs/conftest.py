@@ -4,8 +4,9 @@ import dask
 import distributed  # noqa: F401  # or undoing QUIET would drop the defaults that this import sets
 import pytest
 
-from senn_fast.jobs import _runners, _shards
-from senn_fast.jobs._formats import table
+from senn_fast._tables import shards
+from senn_fast._tables.formats import table
+from senn_fast.jobs import _runners
 from tests.jobs.files import make_job
 
 QUIET = {  # an idle cluster otherwise spends CPU time on watching itself
@@ -24,7 +25,7 @@ def job(tmp_path):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Shards of 70 rows, in chunks of 16."""
-    monkeypatch.setattr(_shards, "VALUES_PER_SHARD", 70 * 16)
+    monkeypatch.setattr(shards, "VALUES_PER_SHARD", 70 * 16)
     monkeypatch.setattr(table, "VALUES_PER_CHUNK", 16 * 16)
 
 

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 import senn_fast as sf
 from senn_fast._core.arrays import unless_positions
 from senn_fast._core.files import digest, read
-from senn_fast.conformal import _storage
+from senn_fast.conformal import storage
 from senn_fast.jobs import _workspace
 from tests.support import make_task
 
@@ -95,7 +95,7 @@ def assert_same_calibration(job, **options):
 
 def stored(path):
     """Return what a calibration holds, but for the numbers that a table gives its columns."""
-    settings, arrays = read(path, "calibration", _storage.FORMAT_VERSION)
+    settings, arrays = read(path, "calibration", storage.VERSIONS["calibration"])
     headers = [settings.pop("columns"), *settings.pop("context_columns")]
     names = [unless_positions(x and tuple(x)) for x in headers]
     return settings, names[0], list(filter(None, names[1:])), digest({}, arrays)

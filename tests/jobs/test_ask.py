@@ -208,7 +208,7 @@ def test_what_it_refuses(typing, capsys, monkeypatch):
     sf.ConformalPredictor(HEAD).calibrate(HELD.rows, labels=HELD.labels).save("asker.safetensors")
     assert_refused("Pass what InteractivePredictor.save wrote")
     saved(policy=lambda batch: batch.activations)
-    assert_refused("only the built-in policies")
+    assert_refused("policy=<lambda>, in Python")
     saved()
     assert typing("y\n") == 0
     frame = pd.read_csv("new.csv", index_col=0)

@@ -13,8 +13,8 @@ import pytest
 from distributed import LocalCluster
 
 import senn_fast as sf
+from senn_fast._tables.shards import Shard
 from senn_fast.jobs import _runners
-from senn_fast.jobs._shards import Shard
 from tests.jobs import files
 from tests.jobs.files import calibrate, predict
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from senn_fast.jobs import _formats
-from senn_fast.jobs._formats import scan
-from senn_fast.jobs._formats.table import InputSpec
-from senn_fast.jobs._source import find_files
+from senn_fast._tables import formats
+from senn_fast._tables.formats import scan
+from senn_fast._tables.formats.table import InputSpec
+from senn_fast._tables.source import find_files
 from tests.jobs import files
 from tests.jobs.files import calibrate
 from tests.support import make_rows
@@ -169,7 +169,7 @@ import json
 
 import numpy as np
 
-from senn_fast.jobs._formats.table import Table
+from senn_fast._tables.formats.table import Table
 
 
 class Json(Table):
@@ -185,8 +185,8 @@ class Json(Table):
 
 def test_a_new_format_takes_one_file_and_one_line(job, monkeypatch):
     (job.folder / "json_rows.py").write_text(NEW_FORMAT)
-    monkeypatch.setattr(_formats, "__path__", [*_formats.__path__, str(job.folder)])
-    monkeypatch.setitem(_formats.READERS, ".json", "json_rows.Json")
+    monkeypatch.setattr(formats, "__path__", [*formats.__path__, str(job.folder)])
+    monkeypatch.setitem(formats.READERS, ".json", "json_rows.Json")
     job.paths["activations"] = job.folder / "as-json"
     job.paths["activations"].mkdir()
     for number, rows in enumerate(np.array_split(job.activations, 3)):

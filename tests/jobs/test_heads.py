@@ -15,9 +15,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import senn_fast as sf
 from senn_fast._cli import main
-from senn_fast.jobs._frozen_predictor import SavedCalibration
-from senn_fast.jobs._given_head import PortableCalibration
+from senn_fast.jobs._given_head import GivenHead, Portable
 from senn_fast.jobs._runners import runner
+from senn_fast.jobs._saved import SavedPredictor
 from tests.jobs import factories, files
 from tests.jobs.files import LAC, N_ROWS, calibrate, check_all_jobs, evaluate, predict
 
@@ -59,11 +59,15 @@ def test_a_head_itself_runs_here_and_on_workers(job, client):
 
 def test_each_thread_of_a_worker_makes_its_own_head_once(job):
     calibrate(job, head=factories.gelu(), **LAC)
-    saved = SavedCalibration.read("cal.safetensors", "mine.heads:gelu", None, "auto")
+    saved = SavedPredictor.read(
+        "cal.safetensors", GivenHead.of("mine.heads:gelu"), None, "auto", None, None
+    )
     with runner(None, None) as tasks:
-        sent = pickle.loads(pickle.dumps(PortableCalibration(saved.whole, saved.given, tasks)))
+        sent = pickle.loads(pickle.dumps(Portable(saved.calibration, saved.given, tasks)))
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(sent.get).result().labels.head is not sent.get().labels.head
+        assert (
+            pool.submit(sent.get).result().label_scorer().head is not sent.get().label_scorer().head
+        )
     assert sent.get() is sent.get()
 
 
@@ -92,7 +96,9 @@ def test_radii(job):
     sf.jobs.calibrate(paths[0], labels=paths[1], out="cal.safetensors", **shared)
     expected = sf.ConformalPredictor(factories.gelu(), 0.5).calibrate(rows, labels=labels)
     found = sf.ConformalPredictor.load("cal.safetensors", factories.gelu())
-    scores = (x._calibration.labels.calibrator.of_group(None).values for x in (found, expected))
+    scores = (
+        x._calibration.targets["labels"].calibrator.of_group(None).values for x in (found, expected)
+    )
     np.testing.assert_allclose(*scores, rtol=1e-3)
     evaluation = sf.jobs.evaluate(
         paths[0], labels=paths[1], calibration="cal.safetensors", **shared

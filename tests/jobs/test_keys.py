@@ -11,9 +11,9 @@ import pytest
 from pyarrow import parquet
 
 import senn_fast as sf
-from senn_fast.jobs import _join
-from senn_fast.jobs._formats.options import options_by_input
-from senn_fast.jobs._inputs import Inputs
+from senn_fast._tables import join
+from senn_fast._tables.formats.options import options_by_input
+from senn_fast._tables.inputs import Inputs
 from senn_fast.jobs._runners import runner
 
 CONCEPTS = ["fur", "tail", "wing"]
@@ -74,7 +74,7 @@ def write(frame, keys, folder, rng):
 @pytest.mark.parametrize("kind", KEYS)
 @pytest.mark.filterwarnings("ignore:.*holds words")
 def test_random_tables_give_the_right_join_or_a_refusal(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(_join, "IDS_PER_PART", 32)
+    monkeypatch.setattr(join, "IDS_PER_PART", 32)
     rng, draw, n_joined = random.Random(kind), np.random.default_rng(0), 0
     for trial in range(12):
         keys = KEYS[kind](draw.permutation(400)[:100])

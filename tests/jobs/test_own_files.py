@@ -101,7 +101,7 @@ def test_a_table_is_replaced_neither_by_no_rows_nor_once_it_is_edited(job, monke
         predict(job, activations="rows.npy", out="sets.csv")
     assert len(pd.read_csv("sets.csv")) == files.N_ROWS
     np.save("rows.npy", job.activations[:5])
-    edit = "senn_fast.jobs._inputs.Inputs.check_unchanged"
+    edit = "senn_fast._tables.inputs.Inputs.check_unchanged"
     monkeypatch.setattr(edit, lambda *_: Path("sets.csv").write_text("edited meanwhile"))
     with pytest.raises(FileExistsError, match="is not as a job wrote it"):
         predict(job, activations="rows.npy", out="sets.csv")

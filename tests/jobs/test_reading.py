@@ -18,10 +18,11 @@ from scipy import sparse
 
 import senn_fast as sf
 from senn_fast._cli import main
-from senn_fast.jobs import _sorting, _truth, _workspace
-from senn_fast.jobs._formats import scan
-from senn_fast.jobs._formats.options import ReadOptions
-from senn_fast.jobs._formats.table import InputSpec
+from senn_fast._tables.formats import scan
+from senn_fast._tables.formats.options import ReadOptions
+from senn_fast._tables.formats.table import InputSpec
+from senn_fast.conformal.calibrators import on_disk
+from senn_fast.jobs import _calibrate, _workspace
 from tests.jobs import files
 from tests.jobs.files import LAC, N_ROWS, calibrate, evaluate, predict
 
@@ -219,7 +220,7 @@ def test_a_job_says_what_it_has_read(job, capsys):
 
 @pytest.mark.usefixtures("small_pieces")
 def test_labels_in_another_order_are_near_chance(job, monkeypatch):
-    monkeypatch.setattr(_truth, "MOST_ROWS_FOR_ACCURACY", 200)
+    monkeypatch.setattr(_calibrate, "_MOST_ROWS_FOR_ACCURACY", 200)
     files.cut(job.paths["labels"], labels := job.labels[::-1])
     with pytest.warns(UserWarning, match="near chance"):
         report = calibrate(job, **LAC)
@@ -268,7 +269,7 @@ def test_a_concept_mask(job):
     truth = {"concepts": job.concepts, "labels": job.labels, "concept_mask": mask}
     assert evaluate(job, **paths) == files.in_memory(job, **LAC).evaluate(job.activations, **truth)
     frame.notna().iloc[:, ::-1].to_parquet("mask.parquet")
-    with pytest.raises(ValueError, match=r"mask\.parquet differ from concepts: 'k' in place"):
+    with pytest.raises(ValueError, match=r"mask\.parquet: .*differ from concepts: 'k' in place"):
         calibrate(job, **paths)
 
 
@@ -340,7 +341,7 @@ def test_failures_name_their_file_and_cause(job, monkeypatch):
     def fill_the_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(_sorting, "_merged_bins", fill_the_disk)
+    monkeypatch.setattr(on_disk, "_merged_bins", fill_the_disk)
     with pytest.raises(OSError, match=r"cannot write .*cal\.safetensors\.partial.*: No space"):
         calibrate(job, **LAC)
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import senn_fast as sf
-from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
-from senn_fast.conformal.calibrators._split import SplitCalibrator
-from senn_fast.jobs import _sorting
+from senn_fast.conformal.calibrators import on_disk
+from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.split import SplitCalibrator
 from tests.jobs import files
 from tests.jobs.files import N_ROWS, calibrate, check_all_jobs, cut, predict
 from tests.support import HEADS
@@ -114,7 +114,7 @@ def test_a_changed_file_is_done_again(job):
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("seed", range(8))
 def test_the_merge_on_disk_sorts_as_memory_does(tmp_path, monkeypatch, seed, is_weighted):
-    monkeypatch.setattr(_sorting, "VALUES_AT_ONCE", 32)
+    monkeypatch.setattr(on_disk, "VALUES_AT_ONCE", 32)
     rng, parts, stored = np.random.default_rng(seed), [], []
 
     def scores(most):
@@ -132,12 +132,12 @@ def test_the_merge_on_disk_sorts_as_memory_does(tmp_path, monkeypatch, seed, is_
 
     for number in range(5):
         parts.append({"large": scores(300), f"small {number % 2}": scores(10)})
-        values, offsets, weights = _sorting.concatenated(parts[-1])
+        values, offsets, weights = on_disk.concatenated(parts[-1])
         weights = mapped(weights, f"w{number}.npy") if is_weighted else None
         values = mapped(values, f"{number}.npy")
-        stored.append(_sorting.Binned.of(values, offsets, weights, list(parts[-1])))
-    merged = _sorting.merge_to_files(stored, tmp_path / "all")
-    expected = SplitCalibrator(None).merge([SplitCalibrator(None, part) for part in parts])
+        stored.append(on_disk.Binned.of(values, offsets, weights, list(parts[-1])))
+    merged = on_disk.merge_to_files(stored, tmp_path / "all")
+    expected = SplitCalibrator(None).merged([SplitCalibrator(None, part) for part in parts])
     assert list(merged) == list(expected.scores)
     for own, other in zip(merged.values(), expected.scores.values(), strict=True):
         assert own.values.tobytes() == other.values.tobytes()

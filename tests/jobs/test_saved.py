@@ -11,6 +11,7 @@ from pyarrow import parquet
 from safetensors.numpy import load_file
 
 import senn_fast as sf
+from senn_fast.conformal.frozen import Output
 from senn_fast.jobs._sets_table import SetsTable
 from tests.jobs.test_select import make_selection
 
@@ -77,7 +78,11 @@ def write_named_sets(folder, out):
 
 def test_a_finished_folder_of_format_1_gains_names_and_keeps_its_columns(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:  # as a release that wrote no names
-        patch.setattr(SetsTable, "of", lambda *_: SetsTable(None, False, {"labels": None}, False))
+        patch.setattr(
+            SetsTable,
+            "of",
+            lambda *_: SetsTable(None, False, {Output("labels", "set"): None}, False),
+        )
         rows, head = np.tile(np.eye(2), (10, 1)), sf.Head([np.eye(2)], [None])
         predictor = sf.ConformalPredictor(head, label_rule="lac", label_names=["cat", "dog"])
         predictor.calibrate(rows, labels=rows.argmax(1)).save(saved := tmp_path / "cal")

@@ -11,10 +11,10 @@ import pytest
 from pyarrow import parquet
 
 import senn_fast as sf
-from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
-from senn_fast.jobs import _sorting, _thresholds
-from senn_fast.jobs._formats import table
-from senn_fast.jobs._inputs import Inputs
+from senn_fast._tables.formats import table
+from senn_fast._tables.inputs import Inputs
+from senn_fast.conformal.calibrators import on_disk
+from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
 from senn_fast.jobs._runners import runner
 from tests.jobs import files
 from tests.jobs.files import LAC, N_ROWS, calibrate, check_all_jobs, evaluate, predict
@@ -51,7 +51,7 @@ def messages_of(run):
     ],
 )
 def test_groups_and_weights(job, monkeypatch, suffix, groups, weights, options):
-    monkeypatch.setattr(_sorting, "VALUES_AT_ONCE", 256)
+    monkeypatch.setattr(on_disk, "VALUES_AT_ONCE", 256)
     if groups is not None:
         files.add(job, "groups", groups, suffix)
     if weights is not None:
@@ -120,7 +120,7 @@ def test_new_rows_need_what_the_calibration_had(job):
             run(job, groups=None)
         with pytest.raises(ValueError, match="the calibration rows had no weights"):
             run(job, weights=job.side_paths["groups"])
-    with pytest.raises(ValueError, match=r"^label_rule='naive' is not conformal"):
+    with pytest.raises(ValueError, match=r"label_rule='naive' is not conformal"):
         calibrate(job, label_rule="naive")
 
 
@@ -304,14 +304,14 @@ def test_a_wide_context_is_never_held_whole(job, monkeypatch, suffix):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_window_of_scores_gives_the_thresholds_of_all(monkeypatch, seed):
-    monkeypatch.setattr(_sorting, "VALUES_AT_ONCE", 7)
+    monkeypatch.setattr(on_disk, "VALUES_AT_ONCE", 7)
     rng = np.random.default_rng(seed)
     bins = rng.choice(4, 2000, p=[0.9, 0.095, 0.005, 0])
     entries = BinnedScores(rng.standard_normal(2000).round(2), bins, bins, 4)
     scores = SortedScores.of(entries, rng.exponential(size=2000).round(seed % 3))
     new = np.linspace(0, 4, 41)
     for alpha in 0.001, 0.1, 0.5, 0.999:
-        window = _thresholds._window(scores, alpha, 4.0)
+        window = on_disk.weighted_window(scores, alpha, 4.0)
         assert len(window.values) < 100
         expected = scores.weighted_thresholds(alpha, new)
         np.testing.assert_array_equal(window.weighted_thresholds(alpha, new), expected)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import senn_fast as sf
-from senn_fast.jobs import _shards
+from senn_fast._tables import shards
 
 SAVED = Path(__file__).with_name("saved")
 N_CONCEPTS = 32
@@ -34,7 +34,7 @@ def write_inputs():
 def unfinished(request, tmp_path, monkeypatch):
     """The folder, as the release would have written it for the files that are here."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_shards, "VALUES_PER_SHARD", 20 * N_CONCEPTS)
+    monkeypatch.setattr(shards, "VALUES_PER_SHARD", 20 * N_CONCEPTS)
     write_inputs()
     folder = shutil.copytree(SAVED / request.param, tmp_path / "cal.partial")
     manifest = json.loads((folder / "_manifest.json").read_text())

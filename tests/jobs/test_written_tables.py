@@ -10,11 +10,11 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from senn_fast.jobs._formats import scan, table
-from senn_fast.jobs._formats.options import ReadOptions
-from senn_fast.jobs._formats.table import InputSpec
-from senn_fast.jobs._ids import Keys, as_text
-from senn_fast.jobs._source import Source
+from senn_fast._tables.formats import scan, table
+from senn_fast._tables.formats.options import ReadOptions
+from senn_fast._tables.formats.table import InputSpec
+from senn_fast._tables.ids import Keys, as_text
+from senn_fast._tables.source import Source
 
 WORDS = ["fur", "leg\ncolour", "has wings", 'a "b"', "x,y", "Émeu", "2020", "p;q", "size", "t|u"]
 CLASSES = ["cat", "sea lion", "hall, indoor", "hall, outdoor", "Émeu", '5" nail']

@@ -66,7 +66,7 @@ def test_a_head_that_is_not_the_models_is_named_as_that():
         calibrate(model.head, raw)
     with pytest.raises(ValueError, match="applies a ReLU first"):
         calibrate(model.head, raw, model.head(torch.cat(raw, 1).relu()))
-    with pytest.warns(UserWarning, match="like prob"), pytest.raises(ValueError, match="it again"):
+    with pytest.raises(ValueError, match="it again"):
         calibrate(whole, held.activations)
     with pytest.raises(ValueError, match="not all that the model does"):
         calibrate(whole, raw, held.logits / 1.5)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from senn_fast._core import tensors
 from senn_fast._core.arrays import Array, column_names
-from senn_fast._inputs.activations import check_column_order
+from senn_fast._core.columns import check_columns
 from senn_fast.knockoffs._columns import Columns
 
 _MIN_SHRINKAGE = 0.005
@@ -54,7 +54,7 @@ def check(covariance: Array, columns: Columns) -> tuple[Correlation, Tensor]:
     p = len(columns.source)
     matrix = tensors.check_shape(tensors.finite(covariance, "covariance", 2), "covariance", (p, p))
     names = tuple(map(str, columns.names))
-    check_column_order(column_names(covariance), names, "covariance", "X")
+    check_columns(column_names(covariance), names, "covariance", "X")
     matrix = matrix.to(columns.values)[columns.kept][:, columns.kept]
     scale = matrix.diagonal().sqrt()
     if not (scale > 0).all():

@@ -9,9 +9,9 @@ import torch
 from scipy import sparse, stats
 
 import senn_fast as sf
-from senn_fast.conformal._history import History
-from senn_fast.conformal.drift._bag import Bag
-from senn_fast.conformal.drift._martingales import Martingales, default_bets
+from senn_fast.conformal.drift.bag import Bag
+from senn_fast.conformal.drift.martingales import Martingales, default_bets
+from senn_fast.conformal.history import History
 from tests.support import make_task
 
 WIDTH = 20

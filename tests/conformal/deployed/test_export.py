@@ -15,8 +15,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import senn_fast as sf
 from senn_fast._kernels.fingerprint import fingerprints
-from senn_fast.conformal.export import _op
-from senn_fast.conformal.export._uniform import Uniform
+from senn_fast.conformal.export import op
+from senn_fast.conformal.export.uniform import Uniform
 from tests.support import C, HiddenSigmoid, logits_of, make_deep_module, make_task, make_theta
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(500)
@@ -163,7 +163,7 @@ def test_a_saved_program_runs_once_its_calibration_is_loaded(tmp_path, monkeypat
     cp.save(tmp_path / "saved")
     program = torch.export.export(cp.as_module(), (rows[:5],), dynamic_shapes=[{0: ANY_ROWS}])
     torch.export.save(program, stored := io.BytesIO())
-    monkeypatch.setattr(_op, "_TARGETS", {})  # as in a new process
+    monkeypatch.setattr(op, "_SCORERS", {})  # as in a new process
     stored.seek(0)
     served = torch.export.load(stored).module()
     with pytest.raises(ValueError, match=r"load\(path\).as_module\(\)"):
@@ -183,7 +183,12 @@ def test_a_saved_program_runs_once_its_calibration_is_loaded(tmp_path, monkeypat
 )
 def test_an_earlier_file_keeps_the_key_that_its_programs_hold(name, head, digest):
     path = Path(__file__).parents[1] / "saved" / f"{name}.safetensors"
-    assert sf.ConformalPredictor.load(path, head).as_module().labels.key.startswith(digest)
+    assert (
+        sf.ConformalPredictor.load(path, head)
+        .as_module()
+        .targets["labels"]
+        .ops.key.startswith(digest)
+    )
 
 
 @pytest.mark.parametrize("name", ["radius", "autograd", "deep", "tree"])

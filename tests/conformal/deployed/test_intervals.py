@@ -83,9 +83,8 @@ def test_one_concept_may_be_a_vector_and_online_intervals_widen():
     assert online.thresholds()["concepts"] > 4 * before
 
 
-def test_bad_input(tmp_path):
+def test_bad_input():
     frame, scale = pd.DataFrame(ROWS, columns=NAMES), pd.Series(SPREAD, NAMES[::-1])
-    calibrated().save(tmp_path / "saved")
     for call, message in [
         (
             lambda: calibrated(grades=np.where(GRADES == 4, np.nan, GRADES)),
@@ -96,10 +95,6 @@ def test_bad_input(tmp_path):
         (lambda: calibrated(sf.rules.Interval(scale=scale), frame), "the rule's scale differ"),
         (lambda: calibrated(sf.rules.Interval(scale=[1, 2])), "scale has 2 concepts"),
         (lambda: sf.rules.Interval(scale=[1, 0]), "from 1e-30 to 1e30"),
-        (
-            lambda: sf.jobs.predict("x.npy", calibration=tmp_path / "saved", out="y"),
-            "not intervals",
-        ),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

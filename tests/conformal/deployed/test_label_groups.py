@@ -21,7 +21,7 @@ def many_classes(n_rows, rng):
 
 
 def clusters_of(cp):
-    return cp._calibration.labels.calibrator.of_group(None).pools()[1]
+    return cp._calibration.targets["labels"].calibrator.of_group(None).pools()[1]
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,13 @@ def served(online, rows, labels, size=100, **truth):
     return np.concatenate(sets)
 
 
+def coverage(cp, sets, truth):
+    """Return the hits and the trials of concept sets, as their rule counts them."""
+    if isinstance(cp.concept_rule, sf.rules.WeightedL1):
+        return sets.contains(truth).sum(), len(truth)
+    return [counts.sum() for counts in cp.concept_rule._hits(sets.concepts, truth)]
+
+
 def hits(sets, labels):
     return sets[np.arange(len(sets)), labels]
 
@@ -87,7 +94,7 @@ def test_concept_sets_follow_too(rule):
     labels_before = online.predict(rows).labels
     for own in batches(1500, 6000, 250):
         sets, truth = online.predict(rows[own]), CONCEPTS[own]
-        counted = cp.concept_rule._coverage(sets.concepts, truth, sets.contains(truth))
+        counted = coverage(cp, sets, truth)
         total += np.array(counted, float)
         online.update(rows[own], concepts=truth)
     assert online.coverage == {"concepts": pytest.approx(total[0] / total[1])}
@@ -126,7 +133,7 @@ def test_late_concepts_are_judged_by_the_sets_that_were_served(rule, are_copied,
     online, parts = sf.OnlinePredictor(cp, step_size=0.0002), batches(1500, 3000, 250)
     for own, sets in [(own, online.predict(rows[own], groups=sites[own])) for own in parts]:
         truth = CONCEPTS[own]
-        total += np.array(cp.concept_rule._coverage(sets.concepts, truth, sets.contains(truth)))
+        total += coverage(cp, sets, truth)
         with pytest.raises(ValueError, match="other activations"):
             online.update(ROWS[own], concepts=truth, groups=sites[own], sets=sets)
         online.update(rows[own], concepts=truth, groups=sites[own], sets=sets)
@@ -183,7 +190,7 @@ def test_late_truth_is_judged_by_the_sets_that_were_served(options, are_rounded,
 
 
 def test_rows_that_were_forgotten_need_their_sets(monkeypatch):
-    monkeypatch.setattr("senn_fast.conformal._served.MOST_ROWS", 100)
+    monkeypatch.setattr("senn_fast.conformal.served.MOST_ROWS", 100)
     online = sf.OnlinePredictor(calibrated())
     first, *_ = [online.predict(ROWS[own]) for own in batches(0, 200, 50)]
     online.update(ROWS[150:200], labels=LABELS[150:200])

@@ -7,8 +7,9 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import senn_fast as sf
-from senn_fast.conformal import _learn_then_test as ltt
-from senn_fast.conformal.calibrators._sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators import learn_then_test as ltt
+from senn_fast.conformal.calibrators.level import Level
+from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
 from tests.support import C, logits_of, make_deep_module, make_module, make_rows, make_task
 
 
@@ -43,7 +44,7 @@ def test_the_bound_holds_at_its_confidence(name, n_values):
     n_broken = n_accepting = 0
     for places in rng.integers(len(GRID), size=(200, 2000)):
         scores = binned(values[places], rng.random(2000) < errors[places])
-        if (accepted := values > ltt.lowest_threshold(scores, 0.05, 0.9)).any():
+        if (accepted := values > ltt.lowest_threshold(scores, Level(0.05, 0.9))).any():
             n_broken, n_accepting = n_broken + (errors[accepted].mean() > 0.05), n_accepting + 1
     assert n_broken <= stats.binom.ppf(0.99, 200, 0.1)
     assert n_accepting > 190 or name != "falling"
@@ -52,7 +53,7 @@ def test_the_bound_holds_at_its_confidence(name, n_values):
 def test_the_threshold_is_the_last_that_an_exact_test_passes():
     confidences = np.arange(1000.0)
     scores = binned(confidences, (confidences < 300) & (confidences % 3 == 0))
-    threshold = ltt.lowest_threshold(scores, 0.05, 0.95)
+    threshold = ltt.lowest_threshold(scores, Level(0.05, 0.95))
 
     def p_value(limit):
         right, wrong = ((scores.bin(x) > limit).sum() for x in (ltt.RIGHT, ltt.WRONG))
@@ -63,7 +64,9 @@ def test_the_threshold_is_the_last_that_an_exact_test_passes():
 
 def test_one_early_error_does_not_end_the_sequence():
     confidences = np.arange(3000.0)
-    assert ltt.lowest_threshold(binned(confidences, confidences > 2990), 0.05, 0.95) == -np.inf
+    assert (
+        ltt.lowest_threshold(binned(confidences, confidences > 2990), Level(0.05, 0.95)) == -np.inf
+    )
 
 
 class Gap(sf.rules.LabelScore):
@@ -168,4 +171,4 @@ def test_the_nearest_other_label_is_that_of_a_search_of_all(kind):
     head, rows, _, labels = make_task(300, kind)
     gate = sf.SelectivePredictor(head, 0.6, score="radius").calibrate(rows, labels=labels)
     nearest = np.sort(sf.label_radius(head, rows), axis=1)[:, 1]
-    np.testing.assert_array_equal(np.sort(gate._fit.scores.values), np.sort(nearest))
+    np.testing.assert_array_equal(np.sort(gate._confidences()[None].values), np.sort(nearest))

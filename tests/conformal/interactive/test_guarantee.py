@@ -43,7 +43,7 @@ def test_a_score_is_the_least_threshold_from_which_on_the_dialogue_ends_well(sto
         thresholds = np.unique(np.append(0, path))
         missed = [i for i, x in enumerate(thresholds) if not final_set(path, x)[label]]
         expected.append(thresholds[missed[-1] + 1 if missed else 0])
-    scores = asker._calibration.base.labels.calibrator.scores[None].values
+    scores = asker._calibrated().targets["labels"].calibrator.scores[None].values
     np.testing.assert_allclose(scores, np.sort(expected), atol=1e-4)
 
     threshold = sf.conformal_quantile(expected, 0.2) + 1e-4
@@ -92,7 +92,10 @@ def test_an_expert_who_is_worse_than_at_calibration_loses_the_guarantee():
 def test_the_rows_that_it_learns_from_stay_out_of_the_threshold():
     task = make_task(500)
     for options, n_scores in ({}, 400), (LEVELS, 400), ({**LEVELS, "policy": "margin"}, 500):
-        assert calibrated(task, **options)._calibration.base.labels.calibrator.n_scores == n_scores
+        assert (
+            calibrated(task, **options)._calibrated().targets["labels"].calibrator.n_scores
+            == n_scores
+        )
 
 
 def test_answers_are_set_to_quantiles_of_the_activations():

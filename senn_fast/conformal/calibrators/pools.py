@@ -1,0 +1,137 @@
+"""Labels that share a threshold: groups that users give, and clusters (Ding et al. 2023).
+
+Scores are kept by label, and pooled when they are read. So calibrations still merge exactly.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from senn_fast._core import categories, options
+from senn_fast._core.columns import Names, PerColumn, check_columns, entry_names
+from senn_fast.conformal.calibrators.base import QuantileRule
+from senn_fast.conformal.calibrators.level import Level
+from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+
+ClassConditional: TypeAlias = bool | str | tuple[Any, ...]
+"""``False``, ``True``, ``"clustered"``, or each label's group."""
+
+CLUSTERED = "clustered"
+
+
+def as_class_conditional(value: Any) -> ClassConditional:
+    if isinstance(value, str):
+        if value != CLUSTERED:
+            raise ValueError(
+                f"class_conditional must be True or False, {CLUSTERED!r}, or a list of each "
+                f"label's group; got {value!r}"
+            )
+        return value
+    if isinstance(value, dict | set):
+        raise TypeError("class_conditional must list each label's group, in the head's order")
+    if not np.ndim(value):
+        return options.flag(value, "class_conditional")
+    if isinstance(value, PerColumn):
+        return value
+    return PerColumn.of(
+        categories.labels(value, "class_conditional", len(value), "label").tolist(), value
+    )
+
+
+def check_label_groups(value: ClassConditional, n_labels: int, names: Names) -> None:
+    if isinstance(value, tuple):
+        if len(value) != n_labels:
+            raise ValueError(
+                f"class_conditional has the groups of {len(value)} labels, but there are {n_labels}"
+            )
+        expected = names or tuple(map(str, range(n_labels)))
+        check_columns(entry_names(value), expected, "class_conditional", "the labels")
+
+
+def pooling(rule: QuantileRule, value: ClassConditional, seed: int) -> QuantileRule:
+    """Return what a calibrator needs to give a label rule these thresholds."""
+    return rule if isinstance(value, bool) else _Pooling(rule, value, seed)
+
+
+@dataclass(frozen=True)
+class _Pooling:
+    rule: QuantileRule
+    groups: str | tuple[Any, ...]
+    seed: int
+
+    def _sorted(self, scores: BinnedScores, weights: np.ndarray | None) -> SortedScores:
+        return self.rule._sorted(scores, weights)
+
+    def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray:
+        return self.rule._thresholds(scores, level)
+
+    def _watched(self, scores: SortedScores) -> np.ndarray:
+        return self.rule._watched(scores)
+
+    def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
+        return self.rule._why_infinite(scores, level, names)
+
+    def _pooled(self, scores: SortedScores) -> SortedScores:
+        labels, values = np.arange(scores.n_bins).repeat(scores.sizes()), np.asarray(scores.values)
+        if isinstance(self.groups, str):
+            codes, kept = _clusters(values, labels, scores.n_bins, self.seed)
+        else:
+            codes, kept = categories.group_codes(self.groups, scores.n_bins), slice(None)
+        binned = BinnedScores(values, labels, codes[labels], codes.max() + 1).at(kept)
+        pooled = SortedScores.of(binned, None if scores.weights is None else scores.weights[kept])
+        return _PooledScores(scores, pooled, codes)
+
+
+def _clusters(
+    scores: np.ndarray, labels: np.ndarray, n_labels: int, seed: int
+) -> tuple[np.ndarray, np.ndarray | slice]:
+    """Return each label's cluster, and which scores are left to calibrate the clusters.
+
+    A random half of the rows, or about 100 a label, tells how high each label's scores are. Labels
+    are sorted by that, and cut into runs of about equal numbers of rows. So no cluster is too
+    small, and a rare label joins those of middling scores.
+
+    Saved calibrations rely on these exact steps.
+    """
+    share = min(0.5, 100 * n_labels / max(1, len(scores)))
+    n_clusters = min(n_labels, math.ceil(math.sqrt((1 - share) * len(scores)) / 12))
+    if n_clusters < 2:
+        return np.zeros(n_labels, np.int64), slice(None)
+    is_drawn = np.random.PCG64(seed).random_raw(len(scores)) * 2.0**-64 < share
+    scores, labels = scores[is_drawn], labels[is_drawn]
+    # The squared rank weighs the upper tail, where thresholds lie.
+    heights = np.square(np.sort(scores).searchsorted(scores) / len(scores))
+    sums, counts = np.bincount(labels, heights, n_labels), np.bincount(labels, minlength=n_labels)
+    order = np.argsort((sums + 3 * sums.sum() / len(scores)) / (counts + 3), kind="stable")
+    middles = counts[order].cumsum() - counts[order] / 2
+    runs = np.minimum(middles * n_clusters // len(scores), n_clusters - 1)
+    return np.unique(runs, return_inverse=True)[1][order.argsort()], ~is_drawn
+
+
+class _PooledScores(SortedScores):
+    """Scores by label, whose thresholds and p-values are those of each label's pool."""
+
+    def __init__(self, by_label: SortedScores, pooled: SortedScores, codes: np.ndarray) -> None:
+        super().__init__(by_label.values, by_label.offsets, by_label.weights)
+        self._pooled, self._codes = pooled, codes
+
+    def pools(self) -> tuple[SortedScores, np.ndarray | None]:
+        return self._pooled, self._codes
+
+    def thresholds(self, level: Level) -> np.ndarray:
+        return self._pooled.thresholds(level)[self._codes]
+
+    def weighted_thresholds(self, alpha: float, weights: np.ndarray) -> np.ndarray:
+        return self._pooled.weighted_thresholds(alpha, weights)[:, self._codes]
+
+    def p_values(
+        self, scores: np.ndarray, bins: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        return self._pooled.p_values(scores, self._codes[bins], weights)
+
+    def rare_bins(self, level: Level, plural: str, names: Names, effect: str) -> str:
+        firsts = np.unique(self._codes, return_index=True)[1]
+        own = tuple(f"that of {names[x] if names else x}" for x in firsts)
+        return self._pooled.rare_bins(level, f"groups of {plural}", own, effect)

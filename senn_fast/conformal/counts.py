@@ -1,0 +1,69 @@
+"""Sums, by group, of what each row adds to an evaluation. They add up in any order."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
+from senn_fast.conformal.metrics import Tallies
+
+
+class Counts(NamedTuple):
+    """Each of ``sums`` has a line for each of ``groups``. That of ``"rows"`` counts them."""
+
+    groups: Sequence[Group]
+    sums: Tallies
+
+    @classmethod
+    def merged(cls, parts: Iterable["Counts"]) -> "Counts":
+        """A group that is a number beside others that are names becomes a name too."""
+        parts = list(parts)
+        are_named = any(isinstance(group, str) for part in parts for group in part.groups)
+        groups = [[str(x) if are_named else x for x in part.groups] for part in parts]
+        distinct = list(dict.fromkeys(group for own in groups for group in own))
+        places, sums = {group: place for place, group in enumerate(distinct)}, Tallies()
+        for own, part in zip(groups, parts, strict=True):
+            _add(sums, len(distinct), [places[group] for group in own], part.sums)
+        return cls(distinct, sums)
+
+    def total(self) -> Tallies:
+        return {key: values.sum(axis=0) for key, values in self.sums.items()}
+
+    def by_group(self) -> Iterator[tuple[Group, Tallies]]:
+        """Yield the sums of each group that has rows, in order; of none if rows have no groups."""
+        filled = [(self.groups[place], place) for place, n in enumerate(self.sums["rows"]) if n]
+        for group, place in sorted(x for x in filled if x[0] is not None):
+            yield group, {key: values[place] for key, values in self.sums.items()}
+
+
+class RunningCounts:
+    """Adds up batches of some rows, on any thread."""
+
+    def __init__(self, strata: GroupsAndWeights) -> None:
+        self._strata, self._sums, self._lock = strata, Tallies(), threading.Lock()
+
+    def add(self, tallies: Tallies, rows: slice) -> None:
+        """Each of ``tallies`` has a line for each of the rows."""
+        if self._strata.codes is None:
+            places, sums = (
+                np.zeros(1, int),
+                {key: x.sum(axis=0)[None] for key, x in tallies.items()},
+            )
+        else:
+            order = np.argsort(codes := self._strata.codes[rows], kind="stable")
+            places, starts = np.unique(codes[order], return_index=True)
+            sums = {key: np.add.reduceat(x[order], starts) for key, x in tallies.items()}
+        with self._lock:
+            _add(self._sums, len(self._strata.groups), places, sums)
+
+    def result(self) -> Counts:
+        return Counts(self._strata.groups, self._sums)
+
+
+def _add(sums: Tallies, n_groups: int, places: Sequence[int] | np.ndarray, more: Tallies) -> None:
+    for key, values in more.items():
+        if key not in sums:
+            sums[key] = np.zeros((n_groups, *values.shape[1:]), values.dtype)
+        sums[key][places] += values

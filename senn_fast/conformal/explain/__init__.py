@@ -1,0 +1,1 @@
+"""Why a label is in a set, or is not: evidence, witnesses, and their words."""

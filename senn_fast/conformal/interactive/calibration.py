@@ -1,0 +1,119 @@
+"""A calibration of dialogues: how they are held, and the scores of the rows that it has seen."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from senn_fast._core.devices import Device, Values, device_of, to_device, to_device_of, to_numpy
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.schema import Rows
+from senn_fast._search.prepared import PreparedHead
+from senn_fast.conformal.calibration import Calibration
+from senn_fast.conformal.calibrators.base import Calibrator
+from senn_fast.conformal.calibrators.level import Level
+from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
+from senn_fast.conformal.calibrators.thresholds import RowThresholds
+from senn_fast.conformal.interactive import learning
+from senn_fast.conformal.interactive.answers import answers_of
+from senn_fast.conformal.interactive.interviewer import Interviewer
+from senn_fast.conformal.interactive.policies import POLICIES, CustomPolicy, PolicyInput, uncertain
+from senn_fast.conformal.interactive.questions import Questions
+from senn_fast.conformal.interactive.stopping import calibration_scores
+from senn_fast.conformal.summary import MeanRow, RowSummary
+
+
+@dataclass(frozen=True)
+class InteractiveCalibration:
+    """What ``InteractivePredictor.calibrate`` learned.
+
+    Attributes:
+        base: the head, the label rule and the names. Its label scores are those of dialogues.
+        policy: a name, which is ``"auto"`` only until it is fitted, or a user's function.
+        signature: what its dialogues know it by, if its probe has been replaced since they began.
+    """
+
+    base: Calibration
+    questions: Questions
+    policy: str | CustomPolicy
+    stop: str
+    signature: str | None = None
+
+    @property
+    def policy_name(self) -> str:
+        return self.policy if isinstance(self.policy, str) else self.policy.name
+
+    def interviewer(self, backend: str, device: Device = None) -> Interviewer:
+        """Return one on a backend, if the head, the rule and the policy are what they were."""
+        scorer, policy = self.base.label_scorer(backend), self.policy
+        scorer.check()
+        head = scorer.prepared
+        if device and not head.backend.is_compiled:  # tiles are put together on the host
+            untiled = PreparedHead(head.given, head.ball, head.backend, head.dtype, tiled=False)
+            scorer = scorer.with_head(untiled)
+        function = POLICIES.get(policy, uncertain) if isinstance(policy, str) else policy
+        interviewer = Interviewer(scorer, self.questions, function, self.stop)
+        if isinstance(policy, CustomPolicy):
+            policy.check_same(_probe(interviewer))
+        return interviewer
+
+    def thresholds(self, level: Level, rows: Rows) -> tuple[RowThresholds, Values]:
+        """Return the rows' thresholds, and the same as ``(N,)`` on the rows' device."""
+        thresholds = self.base.at(level, "auto").thresholds["labels"].of(rows.strata)
+        activations, limits = rows.activations, np.empty(0)
+        if activations.n_rows:
+            limits = np.full(activations.n_rows, thresholds.at(slice(None))[:, 0])
+        return thresholds, to_device(limits, activations.device)
+
+    def with_probed_policy(self, backend: str) -> Self:
+        """Return it with what a user's policy gives the probe, by which that is recognised."""
+        if not isinstance(self.policy, CustomPolicy):
+            return self
+        unprobed = replace(self, policy=CustomPolicy(self.policy.function))
+        return replace(self, policy=self.policy.probed(_probe(unprobed.interviewer(backend))))
+
+    def fit(self, rows: Rows, level: Level, backend: str) -> Self:
+        """Learn what is not given from some of the rows, and score the others."""
+        summary = RowSummary(mean_row=MeanRow.of(rows.activations))
+        fitted = replace(self, base=replace(self.base, summary=summary)).with_probed_policy(backend)
+        is_learning = np.zeros(rows.activations.n_rows, bool)
+        if self.policy == "auto" or self.questions.present is None or self.questions.absent is None:
+            seed = self.base.label_scorer().seed
+            is_learning = learning.draw_learning_rows(rows.activations, seed)
+            given = learning.LearningRows.read(rows.activations, answers_of(rows), is_learning)
+            fitted = fitted._learn(given, rows.labels, level.alpha, backend)
+        return fitted._score(rows, ~is_learning, backend)
+
+    def _learn(
+        self, given: learning.LearningRows, labels: Values, alpha: float, backend: str
+    ) -> Self:
+        learnt = replace(self, questions=learning.with_learnt_activations(self.questions, given))
+        if self.policy != "auto":
+            return learnt
+        own = to_device_of(labels, given.rows)[given.rows]
+        interviewer = learnt.interviewer(backend, device_of(given.rows))
+        return replace(learnt, policy=learning.cheapest_policy(interviewer, given, own, alpha))
+
+    def _score(self, rows: Rows, counts: np.ndarray, backend: str) -> Self:
+        interviewer = self.interviewer(backend, rows.activations.device)
+        empty, parts = self.base.targets["labels"].calibrator, list[Calibrator]()
+
+        def score(batch: Batch) -> None:
+            if not len(counted := np.flatnonzero(counts[batch.rows])):
+                return
+            places = to_device_of(counted, batch.values)
+            state, codes = (
+                interviewer.start(batch).at(places),
+                answers_of(rows).codes(batch)[places],
+            )
+            labels = to_device_of(rows.labels_of(batch), places)[places]
+            scores = to_numpy(calibration_scores(interviewer.replay(state, codes), labels))
+            binned = BinnedScores.one_per_row(scores)._replace(rows=counted)
+            parts.append(empty.of_batch(binned, rows.strata, batch.rows))
+
+        interviewer.run(score, rows.activations, "calibrate dialogues")
+        return replace(self, base=self.base.with_calibrators({"labels": empty.merged(parts)}))
+
+
+def _probe(interviewer: Interviewer) -> PolicyInput:
+    return interviewer.policy_input(interviewer.start(interviewer.scorer.probe))

@@ -1,0 +1,148 @@
+"""Dialogues replayed on recorded answers, and their figures."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from senn_fast._core import tables
+from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.schema import Rows
+from senn_fast.conformal.calibrators.level import Level
+from senn_fast.conformal.counts import RunningCounts
+from senn_fast.conformal.interactive.answers import answers_of
+from senn_fast.conformal.interactive.calibration import InteractiveCalibration
+from senn_fast.conformal.interactive.interviewer import Interviewer
+from senn_fast.conformal.metrics import Tallies, clopper_pearson, with_interval
+
+
+@dataclass(frozen=True, repr=False)
+class Simulation:
+    """What ``InteractivePredictor.simulate`` returns. It prints as a table.
+
+    Attributes:
+        policy: the name of the policy that asked; for ``"auto"``, of the one that it chose.
+        coverage, interval: the share of final sets that hold the true label, and its 95%
+            Clopper-Pearson interval.
+        mean_questions, mean_cost: what a row's dialogue took.
+        mean_size, singleton_rate, empty_rate: the mean number of labels in a final set, and the
+            shares of those sets with one label and with none.
+        coverage_by_questions, size_by_questions: entry ``t`` is the coverage, or the mean size, if
+            every dialogue is cut off after ``t`` questions. With ``stop="single"``, only the last
+            entry has the guarantee.
+        groups: a simulation of each group's rows, if ``groups`` was given.
+    """
+
+    alpha: float
+    n_rows: int
+    policy: str
+    stop: str
+    coverage: float
+    interval: tuple[float, float]
+    mean_questions: float
+    mean_cost: float
+    mean_size: float
+    singleton_rate: float
+    empty_rate: float
+    coverage_by_questions: tuple[float, ...]
+    size_by_questions: tuple[float, ...]
+    groups: "dict[str | int, Simulation] | None" = None
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(tables.as_text, self._tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(map(tables.as_html, self._tables()))
+
+    def _tables(self) -> list[tables.Table]:
+        if not self.groups:
+            return [self._table()]
+        lines = [("group", "rows", "coverage", "questions a row", "mean size")]
+        for group, own in self.groups.items():
+            figures = f"{own.mean_questions:.2f}", f"{own.mean_size:.2f}"
+            coverage = with_interval(own.coverage, own.interval)
+            lines.append((str(group), str(own.n_rows), coverage, *figures))
+        return [self._table(), lines]
+
+    def _table(self) -> tables.Table:
+        has_costs = self.mean_cost != self.mean_questions
+        return [
+            (f"{self.n_rows} rows, alpha={self.alpha}", "dialogues"),
+            ("policy", self.policy),
+            ("stop", self.stop),
+            ("coverage", f"{self.coverage:.3f}"),
+            ("95% interval", f"{self.interval[0]:.3f} to {self.interval[1]:.3f}"),
+            ("questions a row", f"{self.mean_questions:.2f}"),
+            *[("cost a row", f"{self.mean_cost:.3g}")] * has_costs,
+            ("mean size", f"{self.mean_size:.2f}"),
+            ("one label left", f"{self.singleton_rate:.3f}"),
+            ("empty sets", f"{self.empty_rate:.3f}"),
+        ]
+
+
+def simulate(
+    calibration: InteractiveCalibration, level: Level, backend: str, rows: Rows
+) -> Simulation:
+    """Replay the dialogues of each batch, count, and let them go."""
+    interviewer = calibration.interviewer(backend, rows.activations.device)
+    _, limits = calibration.thresholds(level, rows)
+    running = RunningCounts(rows.strata)
+
+    def add(batch: Batch) -> None:
+        running.add(tallies(interviewer, batch, rows, limits[batch.rows]), batch.rows)
+
+    interviewer.run(add, rows.activations, "simulate")
+    counts, settings = running.result(), (level.alpha, calibration.policy_name, calibration.stop)
+    groups = {group: _figures(totals, *settings) for group, totals in counts.by_group()}
+    return _figures(counts.total(), *settings, groups or None)
+
+
+def tallies(interviewer: Interviewer, batch: Batch, rows: Rows, limits: Values) -> Tallies:
+    """Return what each dialogue adds. ``hits`` and ``size`` have what each step changes of them."""
+    labels, xp = to_device_of(rows.labels_of(batch), batch.values), namespace(batch.values)
+    cost, n_steps = to_device_of(interviewer.questions.cost, labels), interviewer.questions.n_steps
+    hits, sizes = xp.zeros((2, n_steps + 1, len(labels)), dtype=xp.int32, device=labels.device)
+    is_hit, size, n_questions = xp.zeros((3, len(labels)), dtype=xp.int32, device=labels.device)
+    spent = converted(xp.zeros_like(labels), np.float64)
+    steps = interviewer.replay(interviewer.start(batch), answers_of(rows).codes(batch), limits)
+    for number, (places, state, concepts, _) in enumerate(steps):
+        sets = state.scores <= limits[places, None]
+        for changes, latest, now in (
+            (hits, is_hit, sets[positions(places), labels[places]]),
+            (sizes, size, sets.sum(1)),
+        ):
+            changes[number, places] = converted(now, np.int32) - latest[places]
+            latest[places] = converted(now, np.int32)
+        if concepts is not None:
+            n_questions[places] += 1
+            spent[places] += cost[concepts]
+    found = {"hits": hits.T, "size": sizes.T, "questions": n_questions, "cost": spent}
+    found |= {"rows": size >= 0, "singletons": size == 1, "empty": size == 0, "missed": is_hit == 0}
+    return {name: to_numpy(values) for name, values in found.items()}
+
+
+def _figures(
+    totals: Tallies,
+    alpha: float,
+    policy: str,
+    stop: str,
+    groups: dict[Any, Simulation] | None = None,
+) -> Simulation:
+    hits, sizes, n_rows = totals["hits"].cumsum(), totals["size"].cumsum(), int(totals["rows"])
+    return Simulation(
+        alpha=alpha,
+        n_rows=n_rows,
+        policy=policy,
+        stop=stop,
+        coverage=float(hits[-1] / n_rows),
+        interval=clopper_pearson(hits[-1], n_rows - hits[-1]),
+        mean_questions=float(totals["questions"] / n_rows),
+        mean_cost=float(totals["cost"] / n_rows),
+        mean_size=float(sizes[-1] / n_rows),
+        singleton_rate=float(totals["singletons"] / n_rows),
+        empty_rate=float(totals["empty"] / n_rows),
+        coverage_by_questions=tuple((hits / n_rows).tolist()),
+        size_by_questions=tuple((sizes / n_rows).tolist()),
+        groups=groups,
+    )

@@ -1,0 +1,185 @@
+"""How well sets did on rows whose truth is known."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from senn_fast._core import tables
+from senn_fast._core.columns import Names
+
+Tallies: TypeAlias = dict[str, np.ndarray]
+"""Numbers to add up over rows, or their sums, by name."""
+
+_PARTS_OF_A_SHARE = 2.0**26
+"""A row's share is rounded to so many parts, so that float64 sums them exactly, in any order."""
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """The figures for one kind of set.
+
+    Attributes:
+        rule: the rule's name.
+        guaranteed: whether it guarantees a coverage of ``1 - alpha``.
+        coverage: the share that the rule gives its guarantee for.
+        interval: the 95% Clopper-Pearson interval of the coverage. It is approximate for
+            ``"recall"``, ``"per_concept"`` and ``"exclusive"`` where rows have several true
+            concepts.
+        mean_size: the mean number of members, or the mean width of an interval.
+        empty_rate: the share of sets with none.
+        singleton_hit_rate: the share of sets that are exactly the truth.
+        worst_class: the label or concept that is least often in the set when it is true; by name
+            if it has one.
+        worst_class_coverage: how often it is.
+        precision: for ``"three_way"``, the share of all ``present`` concepts that are true.
+            It is ``None`` if there are none, and under any other rule.
+        false_discovery_rate: likewise the mean share of a row's ``present`` concepts that are
+            false, which is 0 where it has none. This is what the rule keeps below ``alpha``.
+        unsure_rate: likewise the share of all concepts that are unsure.
+    """
+
+    rule: str
+    guaranteed: bool
+    coverage: float
+    interval: tuple[float, float]
+    mean_size: float
+    empty_rate: float
+    singleton_hit_rate: float
+    worst_class: int | str
+    worst_class_coverage: float
+    precision: float | None = None
+    unsure_rate: float | None = None
+    false_discovery_rate: float | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """What ``ConformalPredictor.evaluate`` returns. It prints as a table.
+
+    Attributes:
+        concepts, labels: each kind's figures, or ``None`` if its truth was not given: ``rule``,
+            ``guaranteed``, ``coverage``, ``interval``, ``mean_size``, ``empty_rate``,
+            ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``, ``precision``,
+            ``false_discovery_rate`` and ``unsure_rate``.
+        groups: an evaluation of each group's rows, if ``groups`` was given. A group without a true
+            concept has no figures for concepts.
+    """
+
+    alpha: float
+    n_rows: int
+    concepts: Metrics | None
+    labels: Metrics | None
+    groups: "dict[str | int, Evaluation] | None" = None
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(tables.as_text, self._tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(map(tables.as_html, self._tables()))
+
+    def _tables(self) -> list[tables.Table]:
+        names = "rule", "guaranteed", "coverage", "95% interval", "mean size", "empty sets"
+        columns: list[tuple[str, ...]] = [
+            (f"{self.n_rows} rows, alpha={self.alpha}", *names, "singleton hits", "worst class")
+        ]
+        for title, metrics in ("concepts", self.concepts), ("labels", self.labels):
+            if metrics is not None:
+                columns.append((title, *_cells(metrics)))
+        whole = list(zip(*columns, strict=True))
+        if self.concepts and self.concepts.unsure_rate is not None:
+            own = {
+                "precision": self.concepts.precision,
+                "false discovery rate": self.concepts.false_discovery_rate,
+                "unsure": self.concepts.unsure_rate,
+            }
+            for name, figure in own.items():
+                cell = "none listed" if figure is None else f"{figure:.3f}"
+                whole.append((name, cell, "")[: len(columns)])
+        parts: list[tables.Table] = [whole]
+        if self.groups:
+            kinds = [kind for kind in ("concepts", "labels") if getattr(self, kind)]
+            titles = [f"{kind[:-1]} {what}" for kind in kinds for what in ("coverage", "set size")]
+            lines = [["group", "rows", *titles]]
+            for group, part in self.groups.items():
+                cells = [cell for kind in kinds for cell in _group_cells(getattr(part, kind))]
+                lines.append([str(group), str(part.n_rows), *cells])
+            parts.append(lines)
+        return parts
+
+
+def _group_cells(metrics: Metrics | None) -> list[str]:
+    if metrics is None:
+        return ["", ""]
+    return [with_interval(metrics.coverage, metrics.interval), f"{metrics.mean_size:.2f}"]
+
+
+def with_interval(share: float, interval: tuple[float, float]) -> str:
+    return f"{share:.3f} ({interval[0]:.3f} to {interval[1]:.3f})"
+
+
+def _cells(metrics: Metrics) -> list[str]:
+    return [
+        metrics.rule,
+        "yes" if metrics.guaranteed else "no",
+        f"{metrics.coverage:.3f}",
+        f"{metrics.interval[0]:.3f} to {metrics.interval[1]:.3f}",
+        f"{metrics.mean_size:.2f}",
+        f"{metrics.empty_rate:.3f}",
+        f"{metrics.singleton_hit_rate:.3f}",
+        f"{metrics.worst_class_coverage:.3f} ({metrics.worst_class})",
+    ]
+
+
+def shares(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    """Return each row's ``parts / wholes``, which is 0 of nothing."""
+    return np.round(_PARTS_OF_A_SHARE * parts / np.maximum(wholes, 1)) / _PARTS_OF_A_SHARE
+
+
+def tallies_of_sets(
+    sets: np.ndarray,
+    truth: np.ndarray,
+    hits: np.ndarray,
+    trials: np.ndarray,
+    known: np.ndarray | None = None,
+) -> Tallies:
+    """Return what each row adds. ``hits`` of ``trials`` are what its rule guarantees."""
+    sizes = sets.sum(axis=1)
+    return {
+        "hits": hits,
+        "trials": trials,
+        "size": sizes,
+        "empty": sizes == 0,
+        "exact": ((sets if known is None else sets & known) == truth).all(axis=1),
+        "class_hits": sets & truth,
+        "class_rows": truth,
+    }
+
+
+def of_sets(totals: Tallies, rule: str, guaranteed: bool, names: Names) -> Metrics | None:
+    """Return the figures of some rows, unless none of them has a true member."""
+    (seen,) = totals["class_rows"].nonzero()
+    if not len(seen):
+        return None
+    hits, trials, n_rows = (float(totals[key]) for key in ("hits", "trials", "rows"))
+    by_class = totals["class_hits"][seen] / totals["class_rows"][seen]
+    worst = int(seen[by_class.argmin()])
+    return Metrics(
+        rule=rule,
+        guaranteed=guaranteed,
+        coverage=hits / trials,
+        interval=clopper_pearson(hits, trials - hits),
+        mean_size=float(totals["size"]) / n_rows,
+        empty_rate=float(totals["empty"]) / n_rows,
+        singleton_hit_rate=float(totals["exact"]) / n_rows,
+        worst_class=names[worst] if names else worst,
+        worst_class_coverage=float(by_class.min()),
+    )
+
+
+def clopper_pearson(hits: float, misses: float) -> tuple[float, float]:
+    from scipy.special import betaincinv
+
+    low = betaincinv(hits, misses + 1, 0.025) if hits > 0 else 0
+    high = betaincinv(hits + 1, misses, 0.975) if misses > 0 else 1
+    return float(low), float(high)

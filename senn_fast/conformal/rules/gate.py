@@ -1,0 +1,228 @@
+"""Abstention as a rule: the head's label, and whether the row is confident enough to accept it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from senn_fast._ball import Ball
+from senn_fast._core import tables
+from senn_fast._core.columns import Names
+from senn_fast._core.devices import Values, to_device_of, to_numpy
+from senn_fast._core.lazy import torch
+from senn_fast._heads.base import BaseHead
+from senn_fast._inputs.schema import Rows
+from senn_fast._kernels.table import Backend
+from senn_fast.conformal import metrics
+from senn_fast.conformal.calibrators import learn_then_test
+from senn_fast.conformal.calibrators.learn_then_test import PILOT, RIGHT, WRONG
+from senn_fast.conformal.calibrators.level import Level
+from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.rules.base import GRAPH_SLACK, Constants, LabelRule, Output
+from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
+
+
+@dataclass(frozen=True, repr=False)
+class GateEvaluation:
+    """What ``SelectivePredictor.evaluate`` returns. It prints as a table.
+
+    Attributes:
+        accepted_rate: the share of rows that are accepted.
+        error, interval: the share of those whose label is wrong, and its 95% Clopper-Pearson
+            interval. The share is ``None`` if no row is accepted.
+        error_of_all: the share of all rows whose label is wrong.
+        groups: an evaluation of each group's rows, if ``groups`` was given.
+    """
+
+    max_error: float
+    confidence: float
+    n_rows: int
+    n_accepted: int
+    accepted_rate: float
+    error: float | None
+    interval: tuple[float, float]
+    error_of_all: float
+    groups: dict[str | int, GateEvaluation] | None = None
+
+    def __repr__(self) -> str:
+        return tables.as_text(self._table())
+
+    def _repr_html_(self) -> str:
+        return tables.as_html(self._table())
+
+    def _table(self) -> tables.Table:
+        titles = "rows", "accepted", "error of the accepted", "error of all"
+        lines = [(f"max_error={self.max_error}", *titles)]
+        for name, part in ({"all rows": self} | (self.groups or {})).items():
+            error = "" if part.error is None else metrics.with_interval(part.error, part.interval)
+            cells = str(part.n_rows), f"{part.accepted_rate:.3f}", error, f"{part.error_of_all:.3f}"
+            lines.append((str(name), *cells))
+        return lines
+
+
+@dataclass(frozen=True)
+class Gate(LabelRule):
+    """A row's confidence is the lowest score among the labels that the head does not choose.
+
+    Attributes:
+        by_probability: whether it is the log odds of the head's choice instead.
+        label_values: what stands for each label in a result, if not its index.
+    """
+
+    _outputs = Output("label", "label"), Output("accepted", "flag")
+    _is_pilot = np.empty(0, bool)
+    rule: LabelRule
+    by_probability: bool
+    label_values: list[Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.rule._guaranteed:
+            raise ValueError(f"score={self.rule!r} cannot rank rows; use 'probability' or 'radius'")
+        for name in "_name", "_custom", "_search", "_is_random", "_has_graph":
+            vars(self)[name] = getattr(self.rule, name)
+
+    @property
+    def _public(self) -> Any:
+        return "probability" if self.by_probability else self.rule._public
+
+    @property
+    def _method(self) -> str:
+        return self.rule._method
+
+    def _options(self) -> dict[str, Any]:
+        return self.rule._options()
+
+    def _label_values(self) -> list[Any] | None:
+        return self.label_values
+
+    def _saved(self) -> dict[str, Any]:
+        return {"gate": {"by_probability": self.by_probability, "label_values": self.label_values}}
+
+    def _resolved(self, head: BaseHead, ball: Ball, backend: Backend) -> Self:
+        return replace(self, rule=self.rule._resolved(head, ball, backend))
+
+    def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
+        return self.rule._scores(batch, labels)
+
+    def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
+        return self.rule._within(batch, thresholds)
+
+    def _for_calibration(self, rows: Rows) -> Self:
+        is_pilot = np.zeros(rows.activations.n_rows, bool)
+        for _, members in rows.strata.split(slice(None)):
+            places = np.arange(len(is_pilot))[members]
+            is_pilot[places[learn_then_test.pilot_rows(len(places))]] = True
+        return self._replaced(_is_pilot=is_pilot)
+
+    def _binned(self, batch: ScoreBatch, rows: Rows) -> BinnedScores:
+        logits = to_numpy(batch._head.logits(batch._rows))
+        is_right = logits.argmax(1) == to_numpy(rows.labels_of(batch._rows))
+        bins = np.where(self._is_pilot[batch._rows.rows], PILOT, np.where(is_right, RIGHT, WRONG))
+        return BinnedScores(self._confidences(batch, logits), np.arange(len(bins)), bins, 3)
+
+    def _confidences(self, batch: ScoreBatch, logits: np.ndarray) -> np.ndarray:
+        if self.by_probability:
+            return _log_odds(logits)
+        if self._custom or self._search is None:
+            scores = to_numpy(self._scores(batch, None)).astype(np.float64)
+            return _of_others(scores, logits, np.inf).min(1)
+        return self._nearest_radii(batch, logits).astype(np.float64)
+
+    def _nearest_radii(self, batch: ScoreBatch, logits: np.ndarray) -> np.ndarray:
+        """The search is spared the labels that cannot be nearer than the runner-up."""
+        runners_up = _of_others(logits, logits, -np.inf).argmax(1)
+        lowest = to_numpy(self._scores(batch, runners_up))
+        nearer = _of_others(to_numpy(self._within(batch, lowest[:, None])), logits, False)
+        nearer[np.arange(len(nearer)), runners_up] = False
+        rows, labels = nearer.nonzero()
+        for first in range(0, len(rows), len(batch)):
+            own = slice(first, first + len(batch))
+            radii = self._scores(batch._fresh(rows[own]), labels[own].copy())
+            np.minimum.at(lowest, rows[own], to_numpy(radii))
+        return lowest
+
+    def _watched_scores(self, batch: ScoreBatch, labels: Values) -> np.ndarray:
+        """A right row scores ``-inf``, and a wrong one its confidence."""
+        logits = to_numpy(batch._head.logits(batch._rows))
+        is_right = logits.argmax(1) == to_numpy(labels)
+        return np.where(is_right, -np.inf, self._confidences(batch, logits))
+
+    def _watched(self, scores: SortedScores) -> np.ndarray:
+        return np.append(np.full(len(scores.bin(RIGHT)), -np.inf), scores.bin(WRONG))
+
+    def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray:
+        return np.array([learn_then_test.lowest_threshold(scores, level)])
+
+    def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
+        return learn_then_test.summary(scores, level)
+
+    def _predict(self, batch: ScoreBatch, thresholds: np.ndarray) -> tuple[Values, ...]:
+        logits = to_numpy(batch._head.logits(batch._rows))
+        if self.by_probability:
+            accepted = _log_odds(logits) > thresholds[:, 0]
+        else:
+            # Within a threshold of inf lies every label, and within -inf none.
+            sets = to_numpy(self._within(batch, thresholds))
+            accepted = _of_others(sets, logits, False).sum(1) == 0
+        return tuple(to_device_of(x, batch._rows.values) for x in (logits.argmax(1), accepted))
+
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+        labels, accepted = map(to_numpy, self._predict(batch, thresholds))
+        is_wrong = labels != to_numpy(rows.labels_of(batch._rows))
+        return {"trials": accepted, "hits": accepted & ~is_wrong, "wrong": is_wrong}
+
+    def _metrics(self, totals: metrics.Tallies, names: Names) -> Any:
+        return totals
+
+    def _evaluation(
+        self, level: Level, n_rows: int, figures: dict[str, Any], groups: dict[Any, Any] | None
+    ) -> GateEvaluation:
+        n_accepted, n_right, n_wrong = (
+            int(figures["labels"][x]) for x in ("trials", "hits", "wrong")
+        )
+        assert level.confidence is not None
+        return GateEvaluation(
+            max_error=level.alpha,
+            confidence=level.confidence,
+            n_rows=n_rows,
+            n_accepted=n_accepted,
+            accepted_rate=n_accepted / n_rows,
+            error=1 - n_right / n_accepted if n_accepted else None,
+            interval=metrics.clopper_pearson(n_accepted - n_right, n_right),
+            error_of_all=n_wrong / n_rows,
+            groups=groups,
+        )
+
+    def _constants(self, thresholds: np.ndarray) -> dict[str, np.ndarray]:
+        constants = self.rule._constants(thresholds) | {"indices": np.arange(len(thresholds))}
+        values = np.array(self.label_values or ())
+        is_numeric = values.size and values.dtype.kind in "biuf"
+        return constants | {"values": values if is_numeric else constants["indices"]}
+
+    def _graph(self, batch: GraphBatch, constants: Constants) -> tuple[torch.Tensor, ...]:
+        """A row that rounding could put on either side of the threshold is not accepted."""
+        logits = batch.logits.double()
+        labels = logits.argmax(1)
+        is_chosen = labels[:, None] == constants["indices"]
+        if self.by_probability:
+            odds = logits.amax(1) - logits.masked_fill(is_chosen, -math.inf).logsumexp(1)
+            least = odds - GRAPH_SLACK * odds.abs() - batch._rounding[:, 0]
+            accepted = least > constants["thresholds"][0]
+        else:
+            accepted = ~(self.rule._graph(batch, constants)[0] & ~is_chosen).any(1)
+        return constants["values"][labels], accepted & logits.isfinite().all(1)
+
+
+def _of_others(table: np.ndarray, logits: np.ndarray, blank: float) -> np.ndarray:
+    """Return a table of labels with ``blank`` in place of the head's choice."""
+    return np.where(logits.argmax(1)[:, None] == np.arange(logits.shape[1]), blank, table)
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    """Return those of the head's choice. Its probability would round to 1 in the best rows."""
+    others = _of_others(logits.astype(np.float64), logits, -np.inf)
+    second = others.max(1)
+    return logits.max(1) - second - np.log(np.exp(others - second[:, None]).sum(1))

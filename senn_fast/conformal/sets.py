@@ -1,0 +1,252 @@
+"""The sets that ``predict`` returns, and the explanations behind them."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from senn_fast._core import tables
+from senn_fast._core.arrays import Array
+from senn_fast._core.devices import Values, to_numpy
+from senn_fast._core.text import printable_name
+from senn_fast._inputs.activations import Batch
+from senn_fast._inputs.schema import Rows, Schema, Truth
+from senn_fast._inputs.targets import position
+from senn_fast._search.witnesses import KeptRows
+from senn_fast.conformal.calibrators.thresholds import RowThresholds
+from senn_fast.conformal.explain.explainer import LabelExplainer
+from senn_fast.conformal.explain.text import RowExplanation, WhyNot, listed, name_of, shown
+from senn_fast.conformal.scorer import LabelScorer, Scorer
+from senn_fast.conformal.summary import MeanRow
+
+_ROWS_SHOWN, _MEMBERS_SHOWN = 10, 12
+
+
+class PredictionSets:
+    """What ``ConformalPredictor.predict`` returns; users do not construct it.
+
+    Each array is ``None`` unless the calibration's rules give it.
+
+    Attributes:
+        labels: bool ``(N, M)``.
+        concepts: bool ``(N, C)``.
+        present: bool ``(N, C)``: under ``"three_way"``, those of ``concepts`` that are not unsure.
+        intervals: float64 ``(N, C, 2)``: under ``"interval"``, each concept's lower and upper end.
+            For a data frame it is a NumPy array.
+        guaranteed: whether the sets have a coverage guarantee, as all do but those of the label
+            rules ``"transfer"``, ``"prototype"`` and ``"naive"``.
+    """
+
+    labels: Array
+    concepts: Array
+    present: Array
+    intervals: Array
+
+    def __init__(
+        self,
+        schema: Schema,
+        scorers: Mapping[str, Scorer],
+        thresholds: Mapping[str, RowThresholds],
+        mean_row: MeanRow | None,
+        kept: KeptRows,
+        outputs: Mapping[str, Values],
+        scores: Values | None = None,
+    ) -> None:
+        """``scores`` are the labels', where they are not those of the rows as they stand."""
+        self._schema, self._scorers, self._thresholds = schema, scorers, thresholds
+        self._mean_row, self._kept, self._outputs, self._scores = mean_row, kept, outputs, scores
+        self.guaranteed: bool = "labels" not in scorers or scorers["labels"].rule._guaranteed
+
+    def __getattr__(self, name: str) -> Array:
+        """Return a rule's output as the kind of array that the activations are."""
+        if name.startswith("_") or not (name in self._outputs or name in self.__annotations__):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        values, kind = self._outputs.get(name), self._kept.kind
+        if values is not None and (values.ndim < 3 or kind.library != "pandas"):
+            names = self._schema.names_of(self._target_of(name)) if kind.place is not None else None
+            values = kind.rows(values, names)
+        vars(self)[name] = values
+        return values
+
+    def _target_of(self, output: str) -> str:
+        owners = (x for x, scorer in self._scorers.items() if output in dict(scorer.rule._outputs))
+        return next(owners)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._outputs.values())))
+
+    @property
+    def backend(self) -> str | None:
+        """The name of the backend that built the label sets; ``None`` without them."""
+        return self._label_scorer().prepared.backend.name if self._schema.n_labels else None
+
+    def _label_scorer(self) -> LabelScorer:
+        self._schema.check_takes({"labels"})
+        scorer = self._scorers["labels"]
+        assert isinstance(scorer, LabelScorer)
+        return scorer
+
+    @cached_property
+    def _unchecked_explainer(self) -> LabelExplainer:
+        assert self._mean_row is not None
+        of_labels = self._label_scorer(), self._thresholds["labels"], self._mean_row.values
+        return LabelExplainer(
+            self._schema, *of_labels, self._kept, self._outputs["labels"], self._scores
+        )
+
+    def _explainer(self) -> LabelExplainer:
+        """Raise unless labels were calibrated, and the head is still the calibrated one."""
+        scorer = self._label_scorer()
+        scorer.with_head(scorer.plain_head).check()
+        return self._unchecked_explainer
+
+    @property
+    def radius(self) -> float | Array | None:
+        """The radius that the label sets were searched within; ``None`` without a search.
+
+        It is ``(N, M)`` if it differs between labels or rows.
+        """
+        if not self._schema.n_labels or self._label_scorer().rule._witness_search is None:
+            return None
+        if (single := self._thresholds["labels"].single) is not None:
+            return single
+        shape = len(self), self._schema.n_labels
+        radii = self._thresholds["labels"].at(slice(None)) + np.zeros(shape, np.float32)
+        return self._kept.kind.rows(radii, self._schema.label_names)
+
+    def _pair(self, row: int | str, label: int | str) -> tuple[int, int]:
+        index = position(label, self._schema.n_labels, "label", self._schema.label_names)
+        return self._kept.activations.position(row), index
+
+    def witness(self, row: int | str, label: int | str) -> Array:
+        """Return the ``(C,)`` changed activations for which the head chooses a label of the set.
+
+        Concepts that the change leaves alone keep their exact values. The result is float32 or
+        float64, since half precision cannot hold so fine a change.
+        """
+        if (witnesses := (explainer := self._explainer()).witnesses) is None:
+            raise ValueError("this label rule searches for no change; use label_rule='radius'")
+        row, index = self._pair(row, label)
+        if explainer.is_unbounded(row)[index]:
+            raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
+        if not self._outputs["labels"][row, index]:
+            raise ValueError(
+                f"label {label!r} is not in the set of row {row}, so it has no witness"
+            )
+        return self._kept.activations.like_a_row(witnesses.find(row, index))
+
+    def evidence(self, row: int | str, label: int | str) -> Array:
+        """Return float64 ``(C,)``: what each concept contributes to a label, in the set or not.
+
+        They sum to the label's logit less the mean of all labels', less the same for the mean
+        calibration row, given this row's context. For a linear head they are exact. Otherwise they
+        are integrated gradients or, without gradients, sampled Shapley values.
+        """
+        explainer, (row, index) = self._explainer(), self._pair(row, label)
+        batch = self._kept.read(slice(row, row + 1))
+        (values,) = explainer.evidence(batch, np.array([0]), np.array([index]))
+        if not np.isfinite(values).all():
+            raise ValueError(
+                f"the head's logits are NaN or infinite between row {row} and the mean "
+                "calibration row, so it has no evidence"
+            )
+        return self._kept.activations.like_a_row(values)
+
+    def why_not(self, row: int | str, label: int | str) -> WhyNot:
+        """Return the cheapest change that gives a label outside the set, and how far out it is."""
+        explainer, (row, index) = self._explainer(), self._pair(row, label)
+        if self._outputs["labels"][row, index]:
+            raise ValueError(f"label {label!r} is in the set of row {row}; explain({row}) says why")
+        return explainer.why_not(row, index)
+
+    def explain(self, row: int | str) -> str:
+        """Say why each label is in a row's set: its leading evidence, then the change it needs.
+
+        As in ``"fish: predicted; evidence fins 0.90 (+2.1). seal: if fur 0.21 -> 0.58"``. Values
+        are probabilities where the head or the ball is known to take the sigmoid, and activations
+        otherwise. Without label sets, it lists the concept set.
+
+        In every method, ``row`` is a position or, as a string, an id in a frame's index.
+        """
+        return printable_name(self._explained(self._kept.activations.position(row)))
+
+    def _explained(self, row: int) -> str:
+        if self._schema.n_labels:
+            if self._explainer().is_unbounded(row).all():
+                return "every label: the calibrated radius is inf"
+            batch = self._kept.read(slice(row, row + 1))
+            return self._unchecked_explainer.accounts(batch)[0].label_set()
+        if "intervals" not in self._outputs:
+            return self._account(row).concept_set()
+        names, ends = self._schema.concept_names, self._outputs["intervals"][row].tolist()
+        return ". ".join(
+            f"{name_of(j, 'concept', names)}: {low:.3g} to {high:.3g}"
+            for j, (low, high) in enumerate(ends)
+        )
+
+    def to_frame(self) -> Any:
+        """Return a pandas frame with a line for each row and label of its set, likeliest first.
+
+        Its columns are the row's ``id``, the ``label`` with its ``name`` and ``score``, and in the
+        words of ``explain`` its ``evidence`` and ``changes``. A row whose set is empty has one
+        line, with no label.
+        """
+        return self._explainer().frame()
+
+    def _account(self, row: int | str) -> RowExplanation:
+        row = self._kept.activations.position(row)
+        schema, batch = self._schema, self._kept.read(slice(row, row + 1))
+        if schema.n_labels:
+            (account,) = self._explainer().accounts(batch)
+        else:
+            values, none = shown(batch.values[0], False), np.zeros(schema.n_concepts, bool)
+            account = RowExplanation(values, False, none, None, schema.concept_names, [])
+        if "concepts" in self._outputs:
+            account = account._replace(in_set=to_numpy(self._outputs["concepts"][row]))
+        if "present" in self._outputs:
+            account = account._replace(present=to_numpy(self._outputs["present"][row]))
+        return account
+
+    def contains(self, concepts: Array) -> Array:
+        """Return bool ``(N,)``: whether each row's concept set holds these concepts.
+
+        For ``"weighted_l1"`` that is whether the whole vector scores within the threshold, and for
+        ``"interval"`` whether every value is in its interval. For the other rules, it is whether
+        every given concept is in ``self.concepts``.
+        """
+        if "concepts" not in self._scorers:
+            raise ValueError("concepts were not calibrated; pass concepts= to calibrate")
+        rows, scorer = self._kept.activations, self._scorers["concepts"]
+        truth = self._schema.with_truth(Rows(rows), Truth(concepts)).true_concepts()
+        result = rows.new(None, bool)
+
+        def test(batch: Batch) -> None:
+            self._kept.check(batch)
+            thresholds = self._thresholds["concepts"].at(batch.rows)
+            result[batch.rows] = scorer.rule._contains(
+                scorer.batch(batch), thresholds, truth.matrix(batch)
+            )
+
+        scorer.check()
+        scorer.run(test, rows, "contains")
+        return rows.kind.rows(result)
+
+    def _sets(self) -> dict[str, Values]:
+        return {name: self._outputs[name] for name in self._scorers if name in self._outputs}
+
+    def __repr__(self) -> str:
+        parts = [f"{len(self)} rows"]
+        if len(self):
+            parts += [f"{x.sum() / len(x):.2f} {name} a row" for name, x in self._sets().items()]
+        return f"PredictionSets({', '.join(parts)}, guaranteed={self.guaranteed})"
+
+    def _repr_html_(self) -> str:
+        rows, kind = range(min(len(self), _ROWS_SHOWN)), self._kept.kind
+        ids = kind.place[: len(rows)] if kind.library == "pandas" else rows
+        columns = [["row", *map(str, ids)]]
+        for name, sets in self._sets().items():
+            noun, names = name.removesuffix("s"), self._schema.names_of(name)
+            cells = (listed(to_numpy(sets[row]), noun, names, _MEMBERS_SHOWN) for row in rows)
+            columns.append([f"{noun} set", *cells])
+        return tables.as_html(list(zip(*columns, strict=True)), repr(self))

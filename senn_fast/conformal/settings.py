@@ -1,0 +1,200 @@
+"""What users choose before they calibrate, and the calibration without scores that it gives."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from senn_fast import _kernels
+from senn_fast._ball import Ball, as_ball, check_ball_names
+from senn_fast._core import options
+from senn_fast._core.arrays import Array
+from senn_fast._core.columns import Names, check_columns
+from senn_fast._heads import check_head
+from senn_fast._heads.base import BaseHead
+from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.scale import unit_share
+from senn_fast._inputs.schema import Rows, Truth, check_has_rows
+from senn_fast._inputs.targets import Concepts, as_names
+from senn_fast._search.call import capture_for, prepare
+from senn_fast.conformal import rules
+from senn_fast.conformal.calibration import Calibration, Target, schema_of
+from senn_fast.conformal.calibrators import pools
+from senn_fast.conformal.calibrators.pools import ClassConditional
+from senn_fast.conformal.head_checks import check_logits
+from senn_fast.conformal.rules.base import LabelRule
+from senn_fast.conformal.rules.concepts import ConceptRule
+from senn_fast.conformal.scorer import LabelScorer, Scorer
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The checked arguments that all predictors share.
+
+    Attributes:
+        answers: what reads true concepts that calibrate no sets of their own, as a dialogue's.
+    """
+
+    head: Any
+    concept_rule: ConceptRule
+    label_rule: LabelRule
+    class_conditional: ClassConditional
+    ball: Ball | None
+    concept_names: Names
+    label_names: Names
+    random_state: Any
+    backend: str
+    answers: type[Concepts] | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        predictor: Any,
+        label_rule: Any,
+        concept_rule: Any = "recall",
+        class_conditional: Any = False,
+    ) -> Self:
+        """Return a predictor's attributes as they are now, with these rules."""
+        if predictor.head is not None:
+            check_head(predictor.head)
+        return cls(
+            predictor.head,
+            rules.concept_rule(concept_rule),
+            rules.label_rule(label_rule),
+            pools.as_class_conditional(class_conditional),
+            None if predictor.ball is None else as_ball(predictor.ball),
+            as_names(predictor.concept_names, "concept_names"),
+            as_names(predictor.label_names, "label_names"),
+            options.random_state(predictor.random_state),
+            options.choice(predictor.backend, "backend", _kernels.NAMES),
+        )
+
+    @property
+    def expected_columns(self) -> Names:
+        """The names by which a table's columns are chosen."""
+        fitted = as_names(getattr(self.head, "feature_names_in_", None), "feature_names_in_")
+        return fitted or self.concept_names
+
+    def open(
+        self,
+        activations: Array,
+        context: Array | None,
+        groups: Array | None,
+        weights: Array | None,
+        truth: Truth,
+        logits: Array | None = None,
+    ) -> tuple[Calibration, Rows]:
+        """Return a calibration that has no scores yet, and its first rows, checked."""
+        first = Activations(activations, context, self.expected_columns)
+        strata = groups is not None, weights is not None
+        unfitted = self.unfitted(first, truth.targets, *strata, checks_sigmoid=logits is None)
+        schema = unfitted.schema.with_label_numbers(truth.labels, are_first=True)
+        unfitted = replace(unfitted, schema=schema)
+        return unfitted, self.read(unfitted, first, None, groups, weights, truth, logits)
+
+    def read(
+        self,
+        calibration: Calibration,
+        activations: Array,
+        context: Array | None,
+        groups: Array | None,
+        weights: Array | None,
+        truth: Truth,
+        logits: Array | None,
+    ) -> Rows:
+        """Return rows to calibrate on, once the head is known to suit their logits and labels."""
+        rows = calibration.schema.read(activations, context, groups, weights, truth)
+        if logits is not None:
+            if "labels" in calibration.targets:
+                head = calibration.label_scorer(self.backend).prepared
+            else:
+                head = prepare(self._head(), rows.activations, None, self.backend)
+            check_logits(head, rows.activations, logits, calibration.schema.label_names)
+        calibration.check_labels_count_from_0(rows, truth.labels, self.backend)
+        return rows
+
+    def unfitted(
+        self,
+        first: Activations,
+        known: set[str],
+        has_groups: bool,
+        has_weights: bool,
+        *,
+        checks_sigmoid: bool = True,
+    ) -> Calibration:
+        """Bind the rules of the targets whose truth is known, for rows like the first."""
+        check_has_rows(first)
+        scorers: dict[str, Scorer] = {}
+        columns, label_names, seed = first.columns, self.label_names, self._seed()
+        if "concepts" in known and not self.answers:
+            scorers["concepts"] = Scorer.without_head(self.concept_rule, seed, first.sample())
+        labels = None
+        if "labels" in known or (self.label_rule._calibrated_on in known and self.head is not None):
+            if has_groups or has_weights or self.class_conditional:
+                self.label_rule._check_conformal("it takes no groups, weights or class_conditional")
+            head = capture_for(self._head(), first)
+            columns, label_names = columns or head.columns, _label_names(label_names, head)
+            pools.check_label_groups(self.class_conditional, head.n_labels, label_names)
+            rule = self.label_rule._beside(self.concept_rule)
+            bound = head, self.ball or rule._default_ball, self.backend, seed
+            scorers["labels"] = labels = LabelScorer.of(rule, *bound, self.class_conditional, first)
+
+        concept_names = _sized(self.concept_names, first.n_concepts, "concept") or columns
+        columns = columns or first.header
+        check_columns(columns, concept_names, "activations", "concept_names", may_rename=True)
+        for names, source in (columns, "activations"), (concept_names, "concept_names"):
+            self.concept_rule._check_names(names, source)
+            if labels:
+                check_ball_names(labels.ball, names, source)
+        schema = schema_of(
+            scorers,
+            n_concepts=first.n_concepts,
+            columns=columns,
+            concept_names=concept_names,
+            label_names=label_names,
+            context_columns=tuple(first.context.headers) if any(first.context.headers) else (),
+            unit_share=unit_share(first.sample().values),
+            is_double=first.dtype == np.float64,
+            label_numbers=None,
+            has_groups=has_groups,
+            has_weights=has_weights,
+        )
+        if checks_sigmoid and schema.takes_sigmoid:
+            first.check_not_probabilities()
+        targets = {name: Target(x, x.new_calibrator()) for name, x in scorers.items()}
+        return Calibration(
+            replace(schema, concept_table=self.answers or schema.concept_table), targets
+        )
+
+    def _head(self) -> Any:
+        if self.head is None:
+            raise ValueError(
+                "label sets need the head, as logits= does: ConformalPredictor(head, ...)"
+            )
+        return self.head
+
+    def _seed(self) -> int:
+        """Draw none unless one is needed, so that equal settings give equal files."""
+        is_random = self.label_rule._is_random or self.concept_rule._is_random or self.answers
+        if not (is_random or self.class_conditional == pools.CLUSTERED):
+            return 0
+        if isinstance(self.random_state, int):
+            return self.random_state % 2**64
+        return int.from_bytes((self.random_state or np.random.default_rng()).bytes(8), "little")
+
+
+def _label_names(given: Names, head: BaseHead) -> Names:
+    """Return the given names, or else a classifier's classes, unless those are 0, 1, ..."""
+    is_named = head.classes not in (None, tuple(range(head.n_labels)))
+    own = as_names(head.classes, "classes_") if is_named else None
+    names = _sized(given, head.n_labels, "label")
+    check_columns(names, own, "label_names", "the head's classes_", may_rename=True)
+    weights = "the rows of the head's weights"
+    check_columns(names, head.weight_rows, "label_names", weights, may_rename=True)
+    return names or own
+
+
+def _sized(names: Names, size: int, noun: str) -> Names:
+    if names is not None and len(names) != size:
+        raise ValueError(f"{noun}_names has {len(names)} names, but there are {size} {noun}s")
+    return names

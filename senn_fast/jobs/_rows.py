@@ -1,0 +1,130 @@
+"""A job's chunks as checked rows, where all the rows together decide how their truth is read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from senn_fast._core.arrays import NamedArray
+from senn_fast._core.columns import Names
+from senn_fast._inputs.schema import Rows, Schema, Truth
+from senn_fast._inputs.targets import Concepts
+from senn_fast._tables.inputs import Inputs
+from senn_fast._tables.report import LOGGER
+from senn_fast._tables.shards import Chunk, Shard, shard_ranges
+from senn_fast.conformal.calibration import Calibration
+from senn_fast.jobs._runners import Runner
+from senn_fast.jobs._survey import Survey
+
+
+def expected_names(calibration: Calibration) -> dict[str, Names]:
+    """Return those of the activations' columns, and those that the other inputs' values may use."""
+    schema = calibration.schema
+    groups = tuple(group for group in calibration.groups if isinstance(group, str))
+    return _names_in_truth(schema) | {"activations": schema.expected_columns, "groups": groups}
+
+
+def _names_in_truth(schema: Schema) -> dict[str, Names]:
+    return {"concepts": schema.concept_names or (), "labels": schema.label_names or ()}
+
+
+def match_inputs(inputs: Inputs, calibration: Calibration) -> None:
+    """Have text read in the shapes and dtypes that the calibration's rows had."""
+    schema = calibration.schema
+    inputs.match_context(schema.context_forms)
+    if schema.is_double:
+        inputs.match_precision(np.dtype(np.float64))
+    elif schema.n_labels:
+        inputs.match_precision(calibration.label_scorer().dtype)
+
+
+def with_label_numbers(
+    calibration: Calibration, inputs: Inputs, tasks: Runner, *, are_first: bool = False
+) -> tuple[Calibration, np.ndarray | None]:
+    """Return it once it knows what numbers among the labels stand for, and the distinct ones."""
+    schema, source = calibration.schema, inputs.sources.get("labels")
+    if source is None or not schema.n_labels or schema.label_numbers:
+        return calibration, None
+    shards = [inputs.shard(i, *rows, ["labels"]) for i, rows in enumerate(shard_ranges(source, 1))]
+    parts = [part for _, part in tasks.map(_distinct_numbers, schema.n_labels + 1, shards)]
+    if not len(distinct := np.unique(np.concatenate(parts))):
+        return calibration, None
+    schema = schema.with_label_numbers(distinct, are_first=are_first)
+    if (numbers := schema.label_numbers) and numbers != tuple(range(len(numbers))):
+        LOGGER.info(f"labels: {numbers[0]} is the head's first label, and {numbers[-1]} its last")
+    return replace(calibration, schema=schema), distinct
+
+
+def _distinct_numbers(most: int, shard: Shard) -> np.ndarray:
+    """Return up to so many. More than there are labels fit no reading anyway."""
+    found = np.empty(0, np.int64)
+    for chunk in shard.sources["labels"].chunks(shard.start, shard.stop):
+        if chunk.dtype.kind in "iuf":
+            found = np.union1d(found, chunk[~np.isnan(chunk)])[:most]
+    return found
+
+
+def truth_of(chunk: Chunk, shard: Shard) -> Truth | None:
+    """A single column is one concept for each row, unless there is only one concept."""
+    concepts, mask = chunk.concepts, chunk.concept_mask
+    if concepts is None and chunk.labels is None:
+        return None
+    if concepts is None:
+        return Truth(labels=chunk.labels)
+    if chunk.activations.n_concepts == 1 and concepts.dtype.kind != "O":
+        concepts = concepts.reshape(len(concepts), -1)
+    columns = shard.sources["concepts"].columns if concepts.ndim == 2 else None
+    if mask is None:
+        return Truth(NamedArray(concepts, columns), chunk.labels)
+    masked = NamedArray(mask.reshape(len(mask), -1), shard.sources["concept_mask"].columns)
+    return Truth(NamedArray(concepts, columns), chunk.labels, masked)
+
+
+class ShardReader:
+    """Reads a shard as a predictor reads arrays. Use its rows within ``shard.locating_errors``.
+
+    Attributes:
+        absences: the first row that has a concept of 0, and the first that has one of -1.
+    """
+
+    def __init__(self, shard: Shard, schema: Schema, survey: Survey) -> None:
+        self._shard, self._schema, self._survey = shard, schema, survey
+        self.absences: dict[str, int] = {}
+
+    def __iter__(self) -> Iterator[tuple[Chunk, Rows]]:
+        shard, schema = self._shard, self._schema
+        for chunk in shard.chunks(_names_in_truth(schema)):
+            with shard.locating_errors(chunk.first):
+                strata, truth = self._survey.groups_and_weights(chunk), truth_of(chunk, shard)
+                rows = schema.read(
+                    chunk.activations, None, strata, None, truth, reports_groups=True
+                )
+            yield chunk, rows
+            if type(rows.concepts) is Concepts and not rows.concepts.one_per_row:
+                self._note_absences(chunk)
+
+    def _note_absences(self, chunk: Chunk) -> None:
+        values, mask = chunk.concepts, chunk.concept_mask
+        assert values is not None
+        for mark in {"0", "-1"} - set(self.absences):
+            if values.dtype.kind in ("biuf" if mark == "0" else "if"):
+                found = values == int(mark) if mask is None else (values == int(mark)) & (mask != 0)
+                if found.any():
+                    self.absences[mark] = chunk.first + int(np.argwhere(found)[0, 0])
+
+
+def first_rows(inputs: Inputs, schema: Schema, survey: Survey) -> Rows:
+    """Return them checked, so that a job which cannot work fails before any shard is begun."""
+    _, rows = next(iter(ShardReader(inputs.first_shard(), schema, survey)))
+    return rows
+
+
+def check_absences(parts: Iterable[dict[str, int]], inputs: Inputs) -> None:
+    """Raise if some rows have 0 and others -1. Each chunk alone would take -1 for absent."""
+    rows = {mark: row for part in reversed(list(parts)) for mark, row in part.items()}
+    if len(rows) == 2:
+        (path, row), (other, _) = (inputs.sources["concepts"].locate(rows[x]) for x in ("-1", "0"))
+        raise ValueError(
+            f"{path}: concepts has -1 in row {row}, though {other} has 0. Concepts are 0 and 1, or "
+            "else -1 and 1, for absent and present; pass --concept-mask for unknown ones"
+        )

@@ -68,7 +68,7 @@ def test_a_head_at_a_dead_ones_address_gets_another_key(monkeypatch):
 @pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="torch 2.7 has no such tag")
 @pytest.mark.parametrize("name", ["topk_score", "label_radius", "label_sets"])
 def test_no_op_goes_into_a_cuda_graph(name):
-    importlib.import_module("senn_fast.conformal.export._op")
+    importlib.import_module("senn_fast.conformal.export.op")
     assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.senn_fast, name).default.tags
 
 

@@ -31,7 +31,7 @@ class HeadByOps(torch.nn.Module):
         _SCORERS[self.key] = scorer
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         _SCORERS[self.key] = self._scorer
 
     def sets(self, rows: Batch, thresholds: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from pyarrow import parquet
 import senn_fast as sf
 from senn_fast._cli import main
 from senn_fast._tables.formats import records, table
-from tests.jobs.test_keys import CONCEPTS, IMAGES, LABELS, ROWS, in_the_folder, read  # noqa: F401
+from tests.tables.test_keys import CONCEPTS, IMAGES, LABELS, ROWS, in_the_folder, read  # noqa: F401
 
 PLAIN = ROWS.to_csv(index=False)
 GRADES = np.random.default_rng(0).integers(1, 6, (40, 4))

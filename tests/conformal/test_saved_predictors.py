@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 import senn_fast as sf
 
-SAVED = Path(__file__).parent.parent / "saved"
+SAVED = Path(__file__).with_name("saved")
 EXPECTED = load_file(SAVED / "deployed-v1-expected.safetensors")
 ROWS, LABELS = EXPECTED["rows"], EXPECTED["labels"]
 

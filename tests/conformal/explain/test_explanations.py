@@ -82,7 +82,7 @@ def test_the_typical_row_is_the_mean_of_all_rows_that_calibrated(tmp_path):
 
 
 def test_an_older_file_takes_the_mean_of_its_stored_rows():
-    predictor = sf.ConformalPredictor.load(Path(__file__).parent / "saved/v1-aps.safetensors")
+    predictor = sf.ConformalPredictor.load(Path(__file__).parents[1] / "saved/v1-aps.safetensors")
     stored = predictor._calibration.label_scorer().probe.values
     sets = predictor.predict(np.stack([stored.mean(0), stored[0]]))
     assert not sets.evidence(0, 1).any()

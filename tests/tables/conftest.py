@@ -1,0 +1,1 @@
+from tests.jobs.conftest import job, small_pieces  # noqa: F401

@@ -33,6 +33,7 @@ from .conformal.selective import Decisions as Decisions
 from .conformal.selective import SelectivePredictor as SelectivePredictor
 from .conformal.sets import PredictionSets as PredictionSets
 from .conformal.unsenn import UnSENN as UnSENN
+from .knockoffs._added_information import added_information as added_information
 from .knockoffs._decisions import knockoff_threshold as knockoff_threshold
 from .knockoffs._diagnostics import compare_samplers as compare_samplers
 from .knockoffs._selector import KnockoffSelector as KnockoffSelector

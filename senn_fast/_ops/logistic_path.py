@@ -73,7 +73,7 @@ def logistic_path(
     x = paths.design(X) if l1_ratio is None else CheckedRows(X, "X")
     paths.check_names(X, y, groups)
     labels = categories.labels(y, "y", x.shape[0], "row")
-    classes, codes = np.unique(labels, return_inverse=True)
+    classes, indices = np.unique(labels, return_inverse=True)
     if len(classes) > 2 and categories.has_fractions(labels):
         raise ValueError(
             "y has fractions, so it is not class labels; for a quantity use lasso_path"
@@ -82,7 +82,7 @@ def logistic_path(
     fit_intercept = options.flag(fit_intercept, "fit_intercept")
     tol = options.non_negative(tol, "tol")
     iterations = 500 if max_iter is None else options.count(max_iter, "max_iter")
-    codes = torch.as_tensor(codes, device=x.device)
+    codes = torch.as_tensor(indices, device=x.device)
     solver = load_lasso(backend, device_of(codes))
     settings = _Settings(
         100 if alphas is None else alphas, eps, fit_intercept, tol, iterations, solver

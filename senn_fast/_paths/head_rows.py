@@ -43,7 +43,8 @@ class CheckedRows:
         self.device = device_of(self._values) or torch.device("cpu")
         self._kept: list[tuple[slice, Tensor]] = []
         fits = np.prod(self.shape) * self._dtype.itemsize <= _MOST_BYTES_KEPT
-        blocks, total = [], 0
+        blocks = []
+        total = torch.zeros(self.shape[1], dtype=torch.float64, device=self.device)
         for rows, values in self:
             _check_range(values, rows.start, name, column_names(array))
             total += values.sum(0, dtype=torch.float64)

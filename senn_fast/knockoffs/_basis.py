@@ -1,10 +1,12 @@
 """A few functions of each column, whose span holds the usual shapes of an effect."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from senn_fast._core.batches import batch_size
 from senn_fast.knockoffs._ranks import Ranks
 
 KNOTS = 0.5, 0.9, 0.97, 0.99
@@ -27,11 +29,13 @@ class Basis(NamedTuple):
     factor: Tensor
 
     @classmethod
-    def of(cls, values: Tensor, *, linear: bool = False) -> "Basis":
+    def of(
+        cls, values: Tensor, *, linear: bool = False, quantiles: Sequence[float] = KNOTS
+    ) -> "Basis":
         """With ``linear``, the first function is the column itself."""
         ranks, n = Ranks.of(values), values.shape[1]
         scores = ranks.unsorted((ranks.first + ranks.end).div_(n).sub_(1).erfinv_())
-        knots = ranks.sorted[:, [int(knot * (n - 1)) for knot in KNOTS], None]
+        knots = ranks.sorted[:, [int(knot * (n - 1)) for knot in quantiles], None]
         smooth = torch.stack([values, scores] if linear else [scores], 1)
         functions = torch.cat([smooth, (values[:, None] - knots).relu_()], 1)
         functions -= functions.mean(2, keepdim=True)
@@ -42,6 +46,13 @@ class Basis(NamedTuple):
         padded = factor + (~kept).to(factor).diag_embed()
         inverse = torch.linalg.solve_triangular(padded, unit[:, 0].diag_embed(), upper=False)
         return cls((inverse * kept[..., None] @ functions).float(), kept, factor.float())
+
+    @classmethod
+    def of_many(cls, values: Tensor, quantiles: Sequence[float] = KNOTS) -> "Basis":
+        """Return ``of`` with ``linear``, worked out a few columns at a time."""
+        size = batch_size(values.shape[1], on_gpu=values.is_cuda)
+        parts = [cls.of(part, linear=True, quantiles=quantiles) for part in values.split(size)]
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def _semidefinite_cholesky(correlations: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,10 +20,10 @@ def device(X: Array) -> torch.device:
     return sliceable(X, "X").device if on_gpu(X) else torch.device("cpu")
 
 
-def shape(X: Array) -> tuple[int, int]:
-    sizes = tuple((X if is_sparse(X) else sliceable(X, "X")).shape)
+def shape(X: Array, name: str = "X") -> tuple[int, int]:
+    sizes = tuple((X if is_sparse(X) else sliceable(X, name)).shape)
     if len(sizes) != 2:
-        raise ValueError(f"X must have shape (rows, concepts), got {sizes}")
+        raise ValueError(f"{name} must have shape (rows, concepts), got {sizes}")
     return sizes
 
 
@@ -33,8 +33,8 @@ def is_wide(X: Array, most_dense: int) -> bool:
     return p > most_dense or (is_sparse(X) and n * p > _limits.DENSE_VALUES)
 
 
-def dense(X: Array) -> Tensor:
-    return tensors.finite(_as_scipy(X).toarray() if is_sparse(X) else X, "X", 2)
+def dense(X: Array, name: str = "X") -> Tensor:
+    return tensors.finite(_as_scipy(X).toarray() if is_sparse(X) else X, name, 2)
 
 
 def by_column(X: Array) -> sparse.csc_array:

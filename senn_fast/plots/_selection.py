@@ -41,7 +41,7 @@ def knockoffs(selector: Any, *, label: Any = None, ax: Axes | None = None) -> Ax
         if statistics.min() < 0:
             ax.axhline(-threshold, color="black", linestyle=":")
     if len(order) <= 40:
-        names = getattr(selector, "feature_names_in_", np.arange(len(order)))[order]
+        names = selector._names()[order]
         ax.set_xticks(range(len(order)), map(shortened, names), rotation=90, parse_math=False)
     is_pooled = selector.n_draws > 1
     ax.set(xlabel="concept", ylabel="mean e-value" if is_pooled else "knockoff statistic W")

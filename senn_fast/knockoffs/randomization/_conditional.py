@@ -44,8 +44,7 @@ class Conditional(NamedTuple):
     ) -> "Conditional":
         """``controls`` are further standardised regressors, which are not tested."""
         n, codes = values.shape[1], torch.as_tensor(groups, device=values.device)
-        parts = [Basis.of(part, linear=True) for part in values.split(_step(values, 1))]
-        basis = Basis(*map(torch.cat, zip(*parts, strict=True)))
+        basis = Basis.of_many(values)
         column, function = basis.kept.nonzero().T
         features = basis.functions[column, function]
         features = features if controls is None else torch.cat([features, controls.float()])

@@ -1,5 +1,6 @@
 """Models of y, fitted once on each training fold, and evaluated on the rows held out from it."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,11 @@ from senn_fast._paths.solver import LassoSolver
 from senn_fast.knockoffs._basis import Basis
 from senn_fast.knockoffs._random import Stream
 from senn_fast.knockoffs._response import N_FOLDS
-from senn_fast.knockoffs.statistics._cross_validation import Design, cross_validate
+from senn_fast.knockoffs.statistics._cross_validation import (
+    Design,
+    cross_validate,
+    validate_on_one_fold,
+)
 from senn_fast.knockoffs.statistics._network import Networks, best_penalty
 
 MODELS = "linear", "additive", "network"
@@ -34,6 +39,14 @@ class CrossFit(NamedTuple):
         """Return the ``(units, rows)`` of the first layer."""
         inputs = functions[:, : self.weights.shape[3]].flatten(0, 1)
         return torch.addmm(self.biases[fold], self.weights[fold].flatten(1), inputs)
+
+    def mean_scores(self, functions: Tensor) -> Tensor:
+        """Return the ``(tasks, rows)`` scores, averaged over the folds' models."""
+        scores = torch.stack([self.units(fold, functions) for fold in range(len(self.weights))])
+        if self.last is not None:
+            weight, bias = self.last
+            scores = weight @ scores.relu_() + bias
+        return scores.mean(0)
 
     def without(
         self, fold: int, units: Tensor, members: Tensor, residuals: Tensor
@@ -67,11 +80,22 @@ def best_model(
     folds: Tensor,
     solver: LassoSolver,
     stream: Stream,
+    *,
+    on_one_fold: bool = False,
 ) -> Choice:
-    losses, models, held = {}, {}, folds == 0
+    """With ``on_one_fold``, a linear or additive model is fitted only without fold 0."""
+    losses: dict[str, float] = {}
+    models, held = {}, folds == 0
     for name, depth in ("linear", 1), ("additive", basis.kept.shape[1]):
         if name in names:
-            losses[name], models[name] = _penalised(basis, depth, loss, folds, solver, name)
+            kept, rival_loss = basis.kept[:, :depth], min(losses.values(), default=math.inf)
+            design = Design(basis.functions[:, :depth][kept], folds, rival_loss)
+            settings = Penalty(kept.sum(1)), loss, solver, f"{name} model"
+            if on_one_fold:
+                fit = validate_on_one_fold(design, *settings)
+            else:
+                (fit,) = cross_validate([design], *settings)
+            losses[name], models[name] = float(fit.held_out[0]), _layer(fit.of_folds.float(), kept)
     if "network" in names:
         rows = basis.functions[:, 0].T.contiguous()
         losses["network"], penalty = best_penalty(rows, loss, held, stream)
@@ -81,17 +105,11 @@ def best_model(
     return Choice(best, models[best], {name: total / n_held_out for name, total in losses.items()})
 
 
-def _penalised(
-    basis: Basis, depth: int, loss: Loss, folds: Tensor, solver: LassoSolver, name: str
-) -> tuple[float, CrossFit]:
-    """Fit the group lasso to each column's first ``depth`` functions."""
-    kept = basis.kept[:, :depth]
-    design = Design(basis.functions[:, :depth][kept], folds)
-    (fit,) = cross_validate([design], Penalty(kept.sum(1)), loss, solver, f"{name} model")
-    parameters = fit.of_folds.float()
+def _layer(parameters: Tensor, kept: Tensor) -> CrossFit:
+    """Spread a group lasso's parameters over the ``(q, d)`` functions, of which it had some."""
     weights = parameters.new_zeros((*parameters.shape[:2], *kept.shape))
     weights[:, :, kept] = parameters[..., :-1]
-    return float(fit.held_out[0]), CrossFit(weights, parameters[..., -1:])
+    return CrossFit(weights, parameters[..., -1:])
 
 
 def _networks(rows: Tensor, penalty: float, loss: Loss, folds: Tensor, stream: Stream) -> CrossFit:

@@ -85,32 +85,35 @@ def validate(
     With many rows or classes one fold is enough to choose the penalty. The fit to all rows then
     waits until the norms are needed, as those of a model that loses never are.
     """
-    if isinstance(loss, Squared) or loss.targets.numel() < _TARGETS_FOR_ONE_FOLD:
+    if isinstance(loss, Squared) or not is_one_fold_enough(loss):
         fits = cross_validate(designs, penalty, loss, solver, title)
         return [StatisticFit(float(x.held_out[0]), partial(penalty.norms, x.coefs)) for x in fits]
-    with torch.inference_mode(), progress(None, title, "penalty") as advance:
-        return [_on_one_fold(design, penalty, loss, solver, advance) for design in designs]
-
-
-def _on_one_fold(
-    design: Design,
-    penalty: Penalty,
-    loss: Loss,
-    solver: LassoSolver,
-    advance: Callable[[int], object],
-) -> StatisticFit:
-    held_out = design.folds[None] == 0
-    fits = _newton_fits(design, held_out, penalty, loss, solver, _ONE_FOLD_STOP)
-    fit = _best(_while_promising(fits, penalty, design.rival_loss), advance)
 
     @torch.inference_mode()
-    def norms() -> Tensor:
-        model = _regression(design, torch.zeros_like(held_out), penalty, loss)
+    def refitted_norms(design: Design, fit: PenalisedFit) -> Tensor:
+        model = _regression(design, _each_fold(design)[-1:], penalty, loss)
         start = model.evaluate(fit.of_folds)
         (step,) = newton.path(model, start, [fit.alpha], _ONE_FOLD_STOP, solver)
         return penalty.norms(step.point.coefs[0])
 
-    return StatisticFit(float(fit.held_out[0]), norms)
+    fits = [validate_on_one_fold(design, penalty, loss, solver, title) for design in designs]
+    return [
+        StatisticFit(float(fit.held_out[0]), partial(refitted_norms, design, fit))
+        for design, fit in zip(designs, fits, strict=True)
+    ]
+
+
+def is_one_fold_enough(loss: Loss) -> bool:
+    return loss.targets.numel() >= _TARGETS_FOR_ONE_FOLD
+
+
+def validate_on_one_fold(
+    design: Design, penalty: Penalty, loss: Loss, solver: LassoSolver, title: str
+) -> PenalisedFit:
+    """Return the best fit to the rows outside fold 0. Its ``coefs`` too are fitted to those."""
+    with torch.inference_mode(), progress(None, title, "penalty") as advance:
+        fits = _newton_fits(design, _each_fold(design)[:1], penalty, loss, solver, _ONE_FOLD_STOP)
+        return _best(_while_promising(fits, penalty, design.rival_loss), advance)
 
 
 def _while_promising(

@@ -4,6 +4,7 @@ from typing import Any
 
 from senn_fast._inputs.not_stored import NotStoredError
 from senn_fast._search.versions import saved_search
+from senn_fast.conformal.rules.auto import Auto
 from senn_fast.conformal.rules.base import ConceptScore, LabelRule, LabelScore, Rule
 from senn_fast.conformal.rules.concepts import ConceptRule, Exclusive, Joint, PerConcept, Recall
 from senn_fast.conformal.rules.custom import CustomLabelRule, CustomScore, is_custom
@@ -11,14 +12,14 @@ from senn_fast.conformal.rules.gate import Gate
 from senn_fast.conformal.rules.interval import Interval
 from senn_fast.conformal.rules.logit_gap import LogitGap
 from senn_fast.conformal.rules.radius import Radius
-from senn_fast.conformal.rules.softmax import APS, LAC, RAPS, SAPS, Naive
+from senn_fast.conformal.rules.softmax import APS, LAC, RAPS, SAPS, Naive, NonEmptyLAC
 from senn_fast.conformal.rules.three_way import ThreeWay
 from senn_fast.conformal.rules.unsenn import Prototype, Transfer
 from senn_fast.conformal.rules.weighted_l1 import WeightedL1
 
 LABEL_RULES: dict[str, type[LabelRule]] = {
     rule._name: rule
-    for rule in (Radius, Transfer, Prototype, LAC, APS, RAPS, SAPS, Naive, LogitGap)
+    for rule in (Auto, Radius, NonEmptyLAC, LAC, APS, RAPS, SAPS, LogitGap, Naive, Transfer, Prototype)
 }
 
 CONCEPT_RULES: dict[str, type[ConceptRule]] = {
@@ -97,6 +98,8 @@ def _passed_back(given: Any, base: type, argument: str, name: str) -> Any:
 def _check_is_stored(given: Any, stored: Rule, argument: str) -> None:
     """One of our own rules may be passed back too, with any ``"auto"`` still in it."""
     if given is None or given == stored._name:
+        return
+    if given in (Auto._name, Auto()) and isinstance(stored, Auto._choices):
         return
     if isinstance(given, Rule) and not is_custom(given) and given._name == stored._name:
         options = stored._options()

@@ -242,7 +242,7 @@ class LabelRule(Rule, LabelScore):
         """The search whose radii are its scores, if they are radii."""
         return None
 
-    def _resolved(self, head: BaseHead, ball: Ball, backend: Backend) -> Self:
+    def _resolved(self, head: BaseHead, ball: Ball, backend: Backend) -> LabelRule:
         """Return the rule with each ``"auto"`` replaced by its choice, and its search fixed."""
         return self
 

@@ -20,11 +20,10 @@ class LogitGap(LabelRule):
 
     def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
         logits = batch._head.logits(batch._rows)
-        rows = positions(logits)
-        largest = logits[rows, logits.argmax(axis=1)]  # NumPy's max of short rows is slower
+        largest = largest_logits(logits)
         if labels is None:
             return largest[:, None] - logits
-        return largest - logits[rows, to_device_of(labels, logits)]
+        return largest - logits[positions(logits), to_device_of(labels, logits)]
 
     def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
         scores = self._scores(batch, None)
@@ -33,3 +32,8 @@ class LogitGap(LabelRule):
     def _least_scores(self, batch: GraphBatch, constants: Constants) -> torch.Tensor:
         gaps = batch.logits.amax(1, keepdim=True) - batch.logits
         return (1 - GRAPH_SLACK) * gaps.double() - batch._rounding
+
+
+def largest_logits(logits: Values) -> Values:
+    """Return each row's. NumPy's ``max`` of short rows is slower."""
+    return logits[positions(logits), logits.argmax(axis=1)]

@@ -21,6 +21,7 @@ from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.rules.base import GRAPH_SLACK, Constants, LabelRule
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
+from senn_fast.conformal.rules.logit_gap import largest_logits
 
 _ROUNDING_OF_SUMS = 1e-13
 """How far a float64 sum of probabilities may be off."""
@@ -133,6 +134,34 @@ class LAC(SoftmaxRule):
 
     def _score(self) -> SoftmaxScore:
         return SoftmaxScore(is_ranked=False)
+
+
+@dataclass(frozen=True)
+class NonEmptyLAC(LAC):
+    """``"nonempty_lac"``: ``"lac"``, but the head's choice scores 0, and so is in every set."""
+
+    _name, _leader_scores_0 = "nonempty_lac", True
+
+    def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
+        backend, logits, uniform = self._inputs(batch)
+        scores = self._score().scores(backend, logits, uniform, labels)
+        if labels is None:
+            return scores * (logits < largest_logits(logits)[:, None])
+        own = logits[positions(logits), to_device_of(labels, logits)]
+        return scores * (own < largest_logits(logits))
+
+    def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
+        backend, logits, uniform = self._inputs(batch)
+        sets = self._score().sets(backend, logits, uniform, thresholds)
+        is_leading = logits == largest_logits(logits)[:, None]
+        if thresholds.min() < 0:  # which online calibration can give
+            is_leading &= to_device_of(thresholds >= 0, logits)
+        return sets | is_leading
+
+    def _least_scores(self, batch: GraphBatch, constants: Constants) -> torch.Tensor:
+        gaps = batch.logits.amax(1, keepdim=True) - batch.logits
+        may_lead = gaps.double() <= batch._rounding
+        return super()._least_scores(batch, constants).masked_fill(may_lead, 0)
 
 
 @dataclass(frozen=True)

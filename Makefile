@@ -9,13 +9,24 @@ INSTALL := $(PIP) install
 # Packages are installed without bytecode, so each process would compile torch's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs bench chart bench-selection gpu-count gpu-check clean
+.PHONY: demo test sanitize lint docs bench chart bench-selection gpu-count gpu-check clean
 
 demo: .venv/built
 	$(BIN)/senn-fast demo
 
 test: .venv/built .venv/neighbours
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+
+# The search kernels' tests, on a copy of the package that is built with GCC's ASan and UBSan.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: .venv/built
+	CPPFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" $(BIN)/python setup.py --quiet \
+		build --force --build-lib=build/sanitized --build-temp=build/sanitized-objects
+	cp -r tests benchmarks pyproject.toml build/sanitized
+	cd build/sanitized && test -e senn_fast/_kernels/_native*.so && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest --capture=sys tests/heads/test_layered.py \
+		tests/ops/test_greedy.py tests/ops/test_many_labels.py -k "not numba" $(ARGS)
 
 lint: .venv/built
 	$(BIN)/ruff check .

@@ -2,79 +2,10 @@
 // senn_fast/_search/ states the maths of each kernel.
 #pragma once
 
-// The kernels' standard headers are all included here, ahead of any target pragma, so that no
-// inline library function is compiled for instructions that the CPU may lack.
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstdint>
-#include <cstring>
-#include <functional>
-#include <iterator>
-#include <limits>
-#include <memory>
-#include <numeric>
-#include <optional>
-#include <utility>
-#include <vector>
+#include "buffers.h"
+#include "program.h"
 
 namespace senn {
-
-using Index = std::int64_t;
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kTiny = 1e-30f;
-
-// Numbers that are aligned and padded for the widest vectors.
-template <class T>
-class BufferOf {
-  public:
-    static constexpr int kPadding = 16;
-    static constexpr Index padded(Index size) {
-        return (size + kPadding - 1) / kPadding * kPadding;
-    }
-
-    explicit BufferOf(Index size = 0, T fill = 0) : lines_(padded(size) / kPadding) {
-        std::fill_n(data(), lines_.size() * kPadding, fill);
-    }
-    BufferOf(const T* values, Index size, T fill = 0) : BufferOf(size, fill) {
-        std::copy_n(values, size, data());
-    }
-    void clear() { std::fill_n(data(), lines_.size() * kPadding, T{}); }
-    T* data() { return reinterpret_cast<T*>(lines_.data()); }
-    const T* data() const { return reinterpret_cast<const T*>(lines_.data()); }
-    T& operator[](Index i) { return data()[i]; }
-    T operator[](Index i) const { return data()[i]; }
-
-  private:
-    struct alignas(64) Line {
-        T values[kPadding];
-    };
-    std::vector<Line> lines_;
-};
-
-// A matrix whose rows are each aligned, and padded with zeros.
-template <class T>
-class MatrixOf {
-  public:
-    MatrixOf(int rows, int columns)
-        : rows(rows),
-          columns(columns),
-          stride_(BufferOf<T>::padded(columns)),
-          values_(rows * stride_) {}
-    T* row(Index i) { return values_.data() + i * stride_; }
-    const T* row(Index i) const { return values_.data() + i * stride_; }
-    Index stride() const { return stride_; }
-
-    int rows, columns;
-
-  private:
-    Index stride_;
-    BufferOf<T> values_;
-};
-
-using Buffer = BufferOf<float>;
-using Matrix = MatrixOf<float>;
 
 // A matrix in compressed sparse rows.
 struct Nonzeros {
@@ -141,23 +72,31 @@ struct Layer {
 
 // senn_fast/_kernels/problem.py and constants.py describe what follows.
 struct PackedModel {
-    int concepts() const { return layers.front().by_input.rows; }
-    int units() const { return layers.front().by_output.rows; }  // the first layer's outputs
-    int labels() const { return layers.back().by_output.rows; }
+    int concepts() const { return n_concepts; }
+    int units() const { return n_units; }  // the outputs of the first of `layers`
+    int labels() const { return n_labels; }
     bool has_hidden() const { return layers.size() == 2; }
 
-    std::vector<Layer> layers;
-    bool sigmoid, probability;
+    int n_concepts = 0, n_units = 0, n_labels = 0;
+    bool sigmoid = false, probability = false;
     Buffer low, high;
+    bool is_unbounded = true;
+    float relative_rounding = 0, mask_gap = 0;  // see Layers.rounding in _kernels/problem.py
+
+    // A fused head has one or two of these.
+    std::vector<Layer> layers;
     Buffer rounding_scale;
-    float rounding_offset;
-    bool is_unbounded;
+    float rounding_offset = 0;
     // Entry (r, m) bounds what label m gains on label r for each unit by which one feature moves.
     // It has no rows if the head is too large for that to pay.
-    Matrix steepest;
+    Matrix steepest{0, 0};
     // If each row has a layer of its own: all their weights, by concept, and their biases.
     const float *row_weights = nullptr, *row_biases = nullptr;
-    float relative_rounding = 0, mask_gap = 0;  // see Layers.rounding in _kernels/problem.py
+
+    // A layered head has this in their place, and all rows of each of its side inputs.
+    std::shared_ptr<const Program> program;
+    std::vector<const float*> context;
+    bool may_hide_sigmoid = false;
 };
 
 inline Matrix steepest_gains(const std::vector<Layer>& layers) {
@@ -299,6 +238,8 @@ struct Kernels {
     void (*softmax_sets)(const SoftmaxTask&, const double* thresholds, bool* sets);
     void (*topk_score)(const ScoreTask&, float* scores);
     void (*logits)(const PackedModel&, const float* activations, Index rows, float* logits);
+    void (*gradient)(const PackedModel&, const float* activations, const float* weights, Index rows,
+                     float* gradients);
     void (*prune_labels)(const PackedModel&, const Rows&, const PruneTask&, PrunedLabels);
     void (*adaptive)(const PackedModel&, const Pairs&, const Schedule&, float stop_radius,
                      SearchOutput);

@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "kernels.h"
+#include "model_bindings.h"
 #include "path_bindings.h"
 
 using namespace senn;
@@ -27,50 +28,6 @@ py::dict supported_kernels() {
 #endif
     add("portable", portable::kernels);
     return found;
-}
-
-// The padding's limits are 0, like its activations, so that it never moves.
-Buffer padded(const Floats& values) { return Buffer(values.data(), values.size()); }
-
-bool is_unbounded(const Floats& low, const Floats& high) {
-    for (Index j = 0; j < low.size(); ++j)
-        if (low.at(j) != -kInfinity || high.at(j) != kInfinity) return false;
-    return true;
-}
-
-PackedModel make_model(const std::vector<Floats>& weights, const std::vector<Floats>& biases,
-                       bool sigmoid, bool probability, const Floats& low, const Floats& high,
-                       const Floats& rounding_scale, float rounding_offset) {
-    std::vector<Layer> layers;
-    for (size_t i = 0; i < weights.size(); ++i)
-        layers.emplace_back(weights[i].data(), biases[i].data(), weights[i].shape(0),
-                            weights[i].shape(1));
-    const Matrix steepest = steepest_gains(layers);
-    return {std::move(layers), sigmoid,
-            probability,       padded(low),
-            padded(high),      padded(rounding_scale),
-            rounding_offset,   is_unbounded(low, high),
-            steepest};
-}
-
-// It points into `theta`, which is (rows, concepts, labels), and into `bias`.
-PackedModel make_per_row_model(const Floats& theta, const Floats& bias, bool sigmoid,
-                               bool probability, const Floats& low, const Floats& high,
-                               float relative_rounding, float mask_gap) {
-    const int concepts = theta.shape(1), labels = theta.shape(2);
-    return {{Layer(labels, concepts)},
-            sigmoid,
-            probability,
-            padded(low),
-            padded(high),
-            Buffer(concepts),
-            0,
-            is_unbounded(low, high),
-            {0, 0},
-            theta.data(),
-            bias.data(),
-            relative_rounding,
-            mask_gap};
 }
 
 Rows make_rows(const Floats& activations, const Floats& cost) {
@@ -184,6 +141,17 @@ Floats logits(const Kernels& kernels, const PackedModel& model, const Floats& ac
     return result;
 }
 
+Floats gradient(const Kernels& kernels, const PackedModel& model, const Floats& activations,
+                const Floats& weights) {
+    Floats result({Index{activations.shape(0)}, Index{model.concepts()}});
+    {
+        py::gil_scoped_release release;
+        kernels.gradient(model, activations.data(), weights.data(), activations.shape(0),
+                         result.mutable_data());
+    }
+    return result;
+}
+
 py::tuple prune_labels(const Kernels& kernels, const PackedModel& model, const Floats& activations,
                        const Floats& cost, const BoundSettings& settings, float radius,
                        bool is_exact) {
@@ -260,11 +228,7 @@ Floats exact(const Kernels& kernels, const PackedModel& model,
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-    py::class_<PackedModel>(module, "PackedModel").def(py::init(&make_model));
-    module.def("per_row_model", &make_per_row_model, py::arg("theta").noconvert(),
-               py::arg("bias").noconvert(), py::arg("sigmoid"), py::arg("probability"),
-               py::arg("low"), py::arg("high"), py::arg("relative_rounding"), py::arg("mask_gap"),
-               py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
+    bind_models(module);
     py::class_<Schedule>(module, "Schedule")
         .def(py::init<int, int, float, float, float, int, float, float, float, float, float, float,
                       int, float>());
@@ -282,6 +246,7 @@ PYBIND11_MODULE(_native, module) {
         .def("softmax_sets", &softmax_sets)
         .def("topk_score", &topk_score)
         .def("logits", &logits)
+        .def("gradient", &gradient)
         .def("prune_labels", &prune_labels)
         .def("adaptive", &adaptive)
         .def("greedy", &greedy)

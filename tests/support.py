@@ -125,10 +125,12 @@ class HiddenSigmoid(nn.Module):
 
 
 def make_deep_module(kind):
-    """Return a head that is not fused."""
+    """Return a layered head, or with Mish one that runs through autograd."""
     layers = {
         "deep": [nn.Sigmoid(), nn.Linear(C, 19), nn.ReLU(), nn.Linear(19, 19), nn.ReLU()],
         "gelu": [nn.Linear(C, 19), nn.LayerNorm(19), nn.GELU()],
+        "mish": [nn.Linear(C, 19), nn.LayerNorm(19), nn.Mish()],
+        "sigmoid_mish": [nn.Sigmoid(), nn.Linear(C, 19), nn.Mish()],
         "sigmoid_tanh": [nn.Sigmoid(), nn.Linear(C, 19), nn.Tanh()],
     }[kind]
     return randomise(nn.Sequential(*layers, nn.Linear(19, M)))

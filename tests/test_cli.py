@@ -45,7 +45,6 @@ def test_bench_times_every_operation_on_every_backend(quick_bench, capsys):
     timed = {(one["operation"], one["backend"]) for one in report["results"] if one["seconds"] > 0}
     for one in quick_bench:
         names = {"reference", "native"} | (set() if one.needs else {"numba"})
-        names = {"reference"} if "not fused" in one.name else names
         assert {backend for name, backend in timed if name == one.name} - {"cuda"} == names
     assert re.search(r"^topk_score +native +1,000 ", bench.as_text(report), re.MULTILINE)
 

@@ -27,10 +27,12 @@ class AdaptiveSearch {
     float run() {
         radius_ = kInfinity;
         best.clear();
-        opened_.clear();
-        for (int start = 0; start <= schedule_.starts; ++start) {
+        const PackedModel& model = objective_.network.model;
+        const int n_built = schedule_.starts * (model.may_hide_sigmoid ? 2 : 1);
+        for (int start = 0; start <= n_built; ++start) {
             change_.clear();
-            if (start < schedule_.starts) build_start();
+            if (start % schedule_.starts == 0) opened_.clear();
+            if (start < n_built) build_start(model.sigmoid || start >= schedule_.starts);
             descend();
             if (radius_ <= stop_radius_) return radius_;
         }
@@ -42,13 +44,13 @@ class AdaptiveSearch {
 
   private:
     // Moves one concept at a time until the label wins. No two starts open with the same.
-    void build_start() {
+    void build_start(bool assumes_sigmoid) {
         for (int move = 0; move < schedule_.moves; ++move) {
             const float gap = -objective_.margin_after(change_);
             if (!(gap > 0)) return;
             const Floats* gradient = objective_.margin_gradient();
             for (int b = 0; b < box_.n_blocks; ++b) {
-                const Floats merit = plan_moves(b, gap, gradient[b]);
+                const Floats merit = plan_moves(b, gap, gradient[b], assumes_sigmoid);
                 blocks(merits_)[b] = move ? merit : where(blocks(opened_)[b] == 0, merit);
             }
             const int chosen = argmax(merits_, concepts_);
@@ -59,12 +61,16 @@ class AdaptiveSearch {
     }
 
     // Sets where each concept would go to close the gap alone, and returns that move's merit.
-    SENN_INLINE Floats plan_moves(int b, float gap, Floats gradient) {
+    SENN_INLINE Floats plan_moves(int b, float gap, Floats gradient, bool assumes_sigmoid) {
         const Floats now = blocks(objective_.activations)[b];
+        if (assumes_sigmoid && !objective_.network.model.sigmoid) {  // the head hides it
+            const SigmoidPair pair = sigmoid_pair(now);
+            gradient /= pair.p * pair.q;
+        }
         const Ints rises = gradient > 0;
         Floats wanted = min(schedule_.overshoot * gap / max(abs(gradient), kTiny), 1 / kTiny);
         Floats goal, gain;
-        if (objective_.network.model.sigmoid) {
+        if (assumes_sigmoid) {
             const SigmoidPair pair = sigmoid_pair(now);
             wanted = min(wanted, schedule_.headroom * (rises ? pair.q : pair.p));
             goal = box_.clamp_to_limits(b, shifted(pair, rises ? wanted : -wanted));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "first_layer.h"
+#include "layered_pass.h"
 #include "row_model.h"
 #include "sparse_vector.h"
 
@@ -19,10 +20,23 @@ class Network {
           start_inputs_(model.units()),
           hidden_(model.units()),
           dense_(model.concepts()),
-          active_(model.units()) {}
+          active_(model.units()) {
+        if (model.program) layered_.emplace(model);
+    }
 
-    // Runs the head on a row. `first`, if it is given, is at this row. Never inlined: every kernel
-    // must round a row's logits the same way.
+    // Runs any head on one of the rows.
+    void load(const Rows& source, Index row) {
+        const float* activations = source.activations + row * model.concepts();
+        if (!layered_) return load(activations);
+        std::copy_n(activations, model.concepts(), start.data());
+        layered_->row.load(activations, row);
+        const Frame frame = layered_->row.start();
+        forward_from_rows(*model.program, {frame});
+        copy_blocks(frame.at(model.program->features), model.concepts(), features.data());
+    }
+
+    // Runs a fused head on a row. `first`, if it is given, is at this row. Never inlined: every
+    // kernel must round a row's logits the same way.
     SENN_NOINLINE void load(const float* activations, const FirstLayer* first = nullptr) {
         std::copy_n(activations, model.concepts(), start.data());
         const Floats* known = first ? blocks(first->features()) : blocks(start);
@@ -45,6 +59,7 @@ class Network {
 
     // Sets `inputs` and `logits` for the row's features plus `changes`.
     SENN_INLINE void forward(const SparseVector& changes) {
+        if (layered_) return forward_in_layers(changes);
         changes.multiply(model.layers[0].by_input, &start_inputs_,
                          model.has_hidden() ? inputs : logits);
         if (model.has_hidden()) {
@@ -60,6 +75,7 @@ class Network {
 
     // Sets `gradient` to that of a weighted sum of the logits, by the features.
     SENN_INLINE void backward(const SparseVector& weights) {
+        if (layered_) return backward_in_layers(weights);
         if (model.has_hidden()) {
             weights.multiply(model.layers[1].by_output, nullptr, hidden_);
             active_.clear();
@@ -68,6 +84,11 @@ class Network {
         }
         (model.has_hidden() ? active_ : weights)
             .multiply(model.layers[0].by_output, nullptr, gradient);
+    }
+
+    // How far a layered head's logits may be off, after a backward pass.
+    float layered_rounding(const Buffer& magnitudes) const {
+        return layered_->row.rounding(logits, magnitudes);
     }
 
     int n_active() const { return active_.size(); }
@@ -80,11 +101,37 @@ class Network {
     Buffer gradient;
 
   private:
+    struct Layered {
+        explicit Layered(const PackedModel& model)
+            : row(model), values(model.program->moving_size), now{row.frame_with(values)} {}
+        LayeredRow row;
+        Buffer values;
+        Frames now;  // one frame, of `values`
+    };
+
+    SENN_NOINLINE void forward_in_layers(const SparseVector& changes) {
+        auto& [row, values, now] = *layered_;
+        row.move(row.start(), 0, 0, now[0]);
+        for (int i = 0; i < changes.size(); ++i)
+            row.move(now[0], changes.row(i), changes.factor(i), now[0]);
+        forward_from_moves(*model.program, now);
+        row.read_logits(now[0], logits);
+    }
+
+    SENN_NOINLINE void backward_in_layers(const SparseVector& weights) {
+        float* by_logit = layered_->row.begin_gradient();
+        for (int i = 0; i < weights.size(); ++i) by_logit[weights.row(i)] = weights.factor(i);
+        backward_to_features(*model.program, layered_->now);
+        copy_blocks(layered_->row.gradient(), model.concepts(), gradient.data());
+    }
+
+    std::optional<Layered> layered_;
     Buffer start_inputs_, hidden_;
     SparseVector dense_, active_;
 };
 
 void logits(const PackedModel& model, const float* activations, Index rows, float* out) {
+    if (model.program) return layered_logits(model, activations, rows, out);
     RowModel row_model(model);
     Network network(row_model.current());
     FirstLayer first(model, activations, rows);
@@ -95,6 +142,27 @@ void logits(const PackedModel& model, const float* activations, Index rows, floa
         if (!is_first_layer_all) network.load(activations + i * model.concepts(), known);
         const float* own = is_first_layer_all ? first.outputs() : network.logits.data();
         std::copy_n(own, model.labels(), out + i * model.labels());
+    }
+}
+
+// For each row, the gradient by the features of a weighted sum of its logits.
+void gradient(const PackedModel& model, const float* activations, const float* weights, Index rows,
+              float* out) {
+    if (model.program) return layered_gradient(model, activations, weights, rows, out);
+    const int concepts = model.concepts(), labels = model.labels();
+    RowModel row_model(model);
+    Network network(row_model.current());
+    FirstLayer first(model, activations, rows);
+    Buffer padded(labels);
+    SparseVector by_logit(labels);
+    for (Index i = 0; i < rows; ++i) {
+        row_model.load(i);
+        if (model.has_hidden()) network.load(activations + i * concepts, first.advance(i));
+        copy_short(weights + i * labels, labels, padded.data());
+        by_logit.clear();
+        for (int b = 0; b < blocks_for(labels); ++b) by_logit.add_block(b, blocks(padded)[b]);
+        network.backward(by_logit);
+        copy_short(network.gradient.data(), concepts, out + i * concepts);
     }
 }
 

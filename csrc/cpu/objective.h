@@ -18,10 +18,12 @@ class MarginObjective {
           start_slope_(model.concepts()),
           changes_(model.concepts()),
           moved_blocks_(box.n_blocks),
-          gradients_(model) {}
+          gradients_(model),
+          margin_(model.program ? model.labels() : 0),
+          magnitudes_(model.program ? model.concepts() : 0) {}
 
     void load(const Rows& source, Index row) {
-        network.load(source.activations + row * model_.concepts());
+        network.load(source, row);
         box.load(source, row);
         for (int b = 0; b < box.n_blocks; ++b) {
             blocks(start_slope_)[b] = link(b, blocks(network.start)[b]).slope;
@@ -70,11 +72,12 @@ class MarginObjective {
         Floats& block = blocks(logits)[label / kLanes];
         block = lane_numbers(Lanes{}) == label % kLanes ? splat(-kInfinity) : block;
         rival_ = argmax(logits, model_.labels());
-        return own - logits[rival_] - rounding_;
+        return own - logits[rival_] - (model_.program ? layered_rounding(own) : rounding_);
     }
 
     // Returns the gradient of the last margin, by the features.
     SENN_INLINE const Floats* margin_gradient() {
+        if (model_.program) return blocks(network.gradient);
         return gradients_.gradient(network, label, rival_);
     }
 
@@ -90,6 +93,20 @@ class MarginObjective {
         Floats feature, slope;
     };
 
+    // This rounding follows from the margin's gradient, which it leaves in the network.
+    SENN_NOINLINE float layered_rounding(float own_logit) {
+        margin_.clear();
+        margin_.add(label, 1);
+        margin_.add(rival_, -1);
+        network.backward(margin_);
+        network.logits[label] = own_logit;
+        for (int b = 0; b < box.n_blocks; ++b)
+            blocks(magnitudes_)[b] = abs(blocks(network.features)[b]);
+        for (int i = 0; i < changes_.size(); ++i)
+            magnitudes_[changes_.row(i)] += std::abs(changes_.factor(i));
+        return network.layered_rounding(magnitudes_);
+    }
+
     SENN_INLINE Link link(int b, Floats activations) const {
         const Floats scale = blocks(box.inverse_cost)[b];
         if (!model_.sigmoid && !model_.probability) return {activations, scale};
@@ -103,6 +120,8 @@ class MarginObjective {
     SparseVector changes_;
     std::vector<int> moved_blocks_;
     RivalGradientCache gradients_;
+    SparseVector margin_;  // as weights of the logits
+    Buffer magnitudes_;
     float rounding_ = 0;
     int rival_ = 0;
 };

@@ -48,14 +48,6 @@ class RowModel {
         return largest;
     }
 
-    // The last block overlaps the one before, which is quicker than a call of memmove.
-    static SENN_INLINE void copy_short(const float* from, int size, float* to) {
-        if (size < kLanes) return void(std::copy_n(from, size, to));
-        for (int i = 0; i < size - kLanes; i += kLanes)
-            std::memcpy(to + i, from + i, sizeof(Floats));
-        std::memcpy(to + size - kLanes, from + size - kLanes, sizeof(Floats));
-    }
-
     static SENN_INLINE Floats largest_in_columns(const Matrix& matrix, int block) {
         Floats largest[4]{};  // for shorter chains
         for (int i = 0; i < matrix.rows; i += 4)

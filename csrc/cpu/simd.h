@@ -28,6 +28,14 @@ SENN_INLINE Vector load(const T* values) {
     return result;
 }
 
+// Copies a few values. The last block overlaps the one before, which is quicker than a call of
+// memmove.
+SENN_INLINE void copy_short(const float* from, int size, float* to) {
+    if (size < kLanes) return void(std::copy_n(from, size, to));
+    for (int i = 0; i < size - kLanes; i += kLanes) std::memcpy(to + i, from + i, sizeof(Floats));
+    std::memcpy(to + size - kLanes, from + size - kLanes, sizeof(Floats));
+}
+
 SENN_INLINE Floats splat(float value) { return value - Floats{}; }
 SENN_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
 SENN_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
@@ -81,6 +89,23 @@ template <int kDistance = kLanes / 2>
 SENN_INLINE float sum_of(Floats a) {
     if constexpr (kDistance == 0) return a[0];
     else return sum_of<kDistance / 2>(a + swap_lanes<kDistance>(a, Lanes{}));
+}
+
+// Lane i of the result is the sum of vector i, of kLanes. It overwrites them.
+template <int kDistance = kLanes / 2, int... I>
+SENN_INLINE Floats sums_of(Floats* vectors, std::integer_sequence<int, I...> lanes) {
+    if constexpr (kDistance == 0) {
+        return vectors[0];
+    } else {
+#pragma GCC unroll 8
+        for (int k = 0; k < kDistance; ++k) {
+            const Floats a = vectors[k], b = vectors[k + kDistance];
+            const Floats staying = shuffle<(I & kDistance ? kLanes + I : I)...>(a, b);
+            const Floats crossing = shuffle<(I & kDistance ? I : kLanes + I)...>(a, b);
+            vectors[k] = staying + swap_lanes<kDistance>(crossing, lanes);
+        }
+        return sums_of<kDistance / 2>(vectors, lanes);
+    }
 }
 
 template <int kDistance = kLanes / 2>

@@ -5,6 +5,24 @@
 
 namespace senn::SENN_ISA {
 
+// Adds the numbers of some lanes of a block to a list, and returns its new size. It may write up to
+// four entries beyond that.
+SENN_INLINE int append_lanes(int block, unsigned lanes, int* list, int size) {
+    using Four = int __attribute__((vector_size(4 * sizeof(int))));
+    static constexpr Four kSetBits[16] = {
+        {},  {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
+        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
+    constexpr std::uint64_t kBitCounts = 0x4332322132212110;
+#pragma GCC unroll 4
+    for (int first = 0; first < kLanes; first += 4) {
+        const unsigned four = lanes >> first & 15;
+        const Four numbers = kSetBits[four] + (block * kLanes + first);
+        std::memcpy(list + size, &numbers, sizeof numbers);
+        size += kBitCounts >> 4 * four & 15;
+    }
+    return size;
+}
+
 // A list of a matrix's rows, and a factor for each.
 class SparseVector {
   public:
@@ -29,15 +47,7 @@ class SparseVector {
     // The same, if those lanes are known sooner than the factors are.
     SENN_INLINE void add_block(int block, unsigned lanes, Floats factors) {
         blocks(factors_)[block] = factors;
-        int *rows = rows_.data(), size = size_;
-#pragma GCC unroll 4
-        for (int first = 0; first < kLanes; first += 4) {
-            const unsigned four = lanes >> first & 15;
-            const Four numbers = kSetBits[four] + (block * kLanes + first);
-            std::memcpy(rows + size, &numbers, sizeof numbers);
-            size += kBitCounts >> 4 * four & 15;
-        }
-        size_ = size;
+        size_ = append_lanes(block, lanes, rows_.data(), size_);
     }
 
     // out = base + the sum of each factor times its row of the matrix. `base` may be null.
@@ -50,11 +60,6 @@ class SparseVector {
     }
 
   private:
-    using Four = int __attribute__((vector_size(4 * sizeof(int))));
-    static constexpr Four kSetBits[16] = {
-        {},  {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
-        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
-    static constexpr std::uint64_t kBitCounts = 0x4332322132212110;
     static constexpr int kRegisters = 14;
 
     template <int kCount>

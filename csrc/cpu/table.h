@@ -16,9 +16,9 @@
 
 namespace senn::SENN_ISA {
 
-const Kernels kernels{widen_halves, largest_size,    keyed_sums, rounded_sums, softmax_scores,
-                      softmax_sets, topk_score,      logits,     prune_labels, adaptive,
-                      greedy,       greedy_sets,     pgd,        prototype,    exact,
-                      make_lasso,   make_regression, head_pass};
+const Kernels kernels{widen_halves, largest_size, keyed_sums,      rounded_sums, softmax_scores,
+                      softmax_sets, topk_score,   logits,          gradient,     prune_labels,
+                      adaptive,     greedy,       greedy_sets,     pgd,          prototype,
+                      exact,        make_lasso,   make_regression, head_pass};
 
 }  // namespace senn::SENN_ISA

@@ -10,7 +10,7 @@ import torch
 import senn_fast as sf
 from senn_fast._core.arrays import Array
 from senn_fast._core.devices import to_numpy
-from senn_fast._heads.module import ModuleHead
+from senn_fast._heads.layered import LayeredHead
 from senn_fast._heads.per_row import PerRowLinearHead
 from senn_fast._search.greedy import Greedy
 
@@ -66,15 +66,16 @@ def workloads() -> Iterator[Workload]:
 def _label_sets(
     rng: np.random.Generator, fused: sf.Head, rows: np.ndarray, labels: np.ndarray
 ) -> Iterator[Workload]:
-    """Yield ``predict`` for a fused head, for weights that differ by row, and through autograd."""
+    """Yield ``predict`` for a fused head, for weights that differ by row, and for a layered one."""
     rows = rows + rng.standard_normal(rows.shape, np.float32)  # or most sets would need no search
     weights = _layer(rng, _N_LABELS, _N_CONCEPTS).T
     theta = (weights + rng.normal(0, 0.05, (len(rows), *weights.shape))).astype(np.float32)
-    first, last = (torch.tensor(np.array(x.T), dtype=torch.float32) for x in fused.weights)
-
-    def gelu(activations: torch.Tensor) -> torch.Tensor:
-        features = activations.sigmoid() @ first.to(activations)
-        return torch.nn.functional.gelu(features - 0.3) @ last.to(activations)
+    gelu = torch.nn.Sequential(torch.nn.Sigmoid())
+    for weight, bias in zip(fused.weights, fused.biases, strict=True):
+        layer = torch.nn.Linear(weight.shape[1], len(weight))
+        layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        gelu.extend([layer, torch.nn.GELU()])
+    layered = sf.Head.from_module(gelu[:-1])
 
     for name, head, inputs, n_reference, needs in (
         ("sigmoid-MLP", fused, (rows,), 500, Greedy.name),
@@ -85,7 +86,7 @@ def _label_sets(
             500,
             PerRowLinearHead.prepare_kernel,
         ),
-        ("GELU, not fused", gelu, (rows,), 2000, ModuleHead.kind),
+        ("layered, with a GELU", layered, (rows,), 2000, LayeredHead.prepare_kernel),
     ):
         held = (x[-_N_CALIBRATION:] for x in (labels, *inputs))
         run = _predicting(head, *held)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from senn_fast._core.arrays import is_instance
-from senn_fast._heads import mlp, per_row, sklearn
+from senn_fast._heads import per_row, sklearn, traced
 from senn_fast._heads.base import BaseHead
+from senn_fast._heads.computed_context import ComputedContextHead
 from senn_fast._heads.module import ModuleHead, ModuleHeadWithoutGradient, on_tensors
 from senn_fast._heads.opaque import CallError, OpaqueHead
 from senn_fast._heads.snapshot import module_of
@@ -32,7 +33,7 @@ def _capture_opaque(head: Any, sample: Batch) -> BaseHead:
 _KINDS: tuple[Callable[[Any, Batch], BaseHead | None], ...] = (
     sklearn.capture,
     per_row.capture,
-    mlp.capture,
+    traced.capture,
     _capture_opaque,
 )
 """Each returns the head in its own form, or ``None`` if the head is of another kind."""
@@ -79,6 +80,8 @@ class OpaqueForm(NamedTuple):
         with _naming_inputs(sample, head):
             if self.kind == ModuleHead.kind:
                 captured: BaseHead = on_tensors(_unpacked(head), sample, find_link=bool(self.link))
+            elif self.kind == ComputedContextHead.kind:
+                captured = _with_computed_context(head, sample)
             elif self.kind == sklearn.PredictedHead.kind:
                 captured = sklearn.as_predicted(head, sample)
             else:
@@ -93,14 +96,23 @@ class OpaqueForm(NamedTuple):
         return captured
 
 
+def _with_computed_context(head: Any, sample: Batch) -> BaseHead:
+    captured = traced.capture(head, sample)
+    if captured is None or captured.as_program() is None:
+        raise ValueError(
+            "the head was calibrated as a module whose layers were traced. Pass that module, not a "
+            "function around it"
+        )
+    return captured
+
+
 def describe(head: Any) -> str:
     """Return a head's ``description``, as far as it can be told without rows."""
     if per_row.is_per_row(head):
         return per_row.PerRowLinearHead.description
     if sklearn.is_estimator(head):
         return type(head).__name__
-    stack = mlp.as_stack(head)
-    return ModuleHead.description if stack is None else mlp.MlpHead(stack).description
+    return traced.describe(head)
 
 
 def _unpacked(head: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from senn_fast._core.lazy import torch
 from senn_fast._heads.domain import Domain
 from senn_fast._kernels.constants import MASKED, ROUNDING
 from senn_fast._kernels.problem import Layers
+from senn_fast._kernels.program import Program
+
+if TYPE_CHECKING:
+    from senn_fast._heads.exported import HeadModule
 
 CONSTANT = (
     "no change of the activations moves the head's logits, so there is nothing to search. "
@@ -37,7 +41,7 @@ class BaseHead(ABC):
         unsearchable: why no search can work on it, if none can.
         domain: the limits that it sets on the concepts, if it refuses some rows.
         scorer: a classifier's own scores, if its logits were moved to follow its ``predict``.
-        prepare_kernel: the operation that turns ``as_mlp`` into a kernel's model, if one does.
+        prepare_kernel: the operation that turns it into a kernel's model, if one does.
         dtype, device: the only ones that it takes, if it does not follow its input.
         classes, columns: a classifier's own names for its labels and its concepts.
         weight_columns: the columns of a data frame that its first weights came in.
@@ -100,6 +104,27 @@ class BaseHead(ABC):
     def as_mlp(self, context: Sequence[np.ndarray]) -> Layers | None:
         """Return its layers, if it has at most one hidden layer. These give a bound and kernels."""
         return None
+
+    def as_program(self) -> Program | None:
+        """Return its steps, if its layers are known. These give the native kernels."""
+        return None
+
+    def as_module(self, dtype: np.dtype) -> HeadModule:
+        """Return a head that is not a black box as a module, with its own copy of any weights."""
+        from senn_fast._heads.exported import HeadModule
+
+        if (program := self.as_program()) is None:
+            return HeadModule(self.after_link, self.link, dtype)
+        return HeadModule.of_program(program, self.link, dtype)
+
+    def side_inputs(self, activations: Values, context: Sequence[Values]) -> Sequence[Values]:
+        """Return the arrays that the ``context`` of its program counts in."""
+        return context
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether it has ``as_mlp``."""
+        return self.prepare_kernel in ("prepare", "prepare_per_row")
 
     @property
     def may_hide_sigmoid(self) -> bool:

@@ -1,4 +1,4 @@
-"""A plain stack of layers. With at most one hidden layer it is fused: the kernels take it."""
+"""A plain stack of layers. With at most one hidden layer it is fused, and else it is layered."""
 
 from __future__ import annotations
 
@@ -8,15 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from senn_fast._core.arrays import is_instance
-from senn_fast._core.devices import Device, device_of
+from senn_fast._core.devices import Device, Values, converted, namespace, to_device_of
 from senn_fast._core.lazy import torch
 from senn_fast._heads.base import CONSTANT, BaseHead
-from senn_fast._heads.folding import NotAStackError
-from senn_fast._heads.snapshot import module_of
 from senn_fast._heads.stack import ClassifierHead, Head
-from senn_fast._inputs.activations import Batch
 from senn_fast._kernels.problem import Layers
+from senn_fast._kernels.program import Program, Step
 
 
 class MlpHead(BaseHead):
@@ -36,7 +33,8 @@ class MlpHead(BaseHead):
         if len(stack.weights) <= 2:
             self.description, self.prepare_kernel = "fused", "prepare"
         else:
-            self.description, self.device = "autograd", device
+            self.description, self.prepare_kernel = "layered", "prepare_layered"
+            self.device = device
         if not all(weight.any() for weight in stack.weights) and np.ptp(self._logits_at_0()):
             self.unsearchable = CONSTANT
         self._tensors: dict[tuple[Any, Any], list[list[torch.Tensor]]] = {}
@@ -54,7 +52,27 @@ class MlpHead(BaseHead):
         return (scale * magnitudes).sum(1) + offset
 
     def as_mlp(self, context: Sequence[np.ndarray]) -> Layers | None:
-        return self.layers if self.prepare_kernel else None
+        return self.layers if self.is_fused else None
+
+    def as_program(self) -> Program:
+        steps: list[Step] = []
+        for weight, bias in zip(*self.layers, strict=True):
+            if steps:
+                steps.append(Step("relu", weight.shape[1], len(steps)))
+            steps.append(Step("linear", len(bias), len(steps), weight=weight, bias=bias))
+        return Program(self.n_concepts, (), tuple(steps))
+
+    def gradient_without_torch(self, activations: Values, by_logit: Values) -> Values:
+        """Return what ``PreparedHead.gradient`` does, for a fused head."""
+        weights, biases = (
+            [to_device_of(converted(x, np.float32), activations) for x in part]
+            for part in self.layers
+        )
+        values, gradient = converted(activations, np.float32), by_logit @ weights[-1]
+        if len(weights) == 1:
+            return gradient
+        features = 0.5 + 0.5 * namespace(values).tanh(0.5 * values) if self.link else values
+        return (gradient * (features @ weights[0].T > -biases[0])) @ weights[0]
 
     @property
     def operations(self) -> int:
@@ -108,31 +126,3 @@ class MlpHead(BaseHead):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_tensors": {}}
-
-
-def as_stack(head: Any, sample: np.ndarray | None = None) -> Head | None:
-    """Return ``head`` as a plain stack, if it is certain to be one."""
-    if isinstance(head, Head):
-        return head
-    # A function may read weights that change, and TorchScript hides its operations.
-    if (module := module_of(head)) is None or is_instance(module, "torch.jit", "ScriptModule"):
-        return None
-    from senn_fast._heads.tracing import trace
-
-    try:
-        weights, biases, link = trace(head, sample)
-    except NotAStackError:
-        return None
-    return Head(weights, biases, link=link)
-
-
-def capture(head: Any, sample: Batch) -> MlpHead | None:
-    """Return a ``Head``, or a module that computes one, as an ``MlpHead``."""
-    if sample.context and isinstance(head, Head):
-        raise ValueError("a senn_fast.Head takes the activations alone; leave out context=")
-    if sample.context or (stack := as_stack(head, sample.values)) is None:
-        return None
-    if stack.n_concepts != (width := sample.values.shape[1]):
-        raise ValueError(f"the head takes {stack.n_concepts} concepts, but activations has {width}")
-    module = module_of(head)
-    return MlpHead(stack, None if module is None else device_of(next(module.parameters(), None)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from senn_fast._heads.domain import REFUSALS
 from senn_fast._heads.opaque import CallError, OpaqueHead
 from senn_fast._heads.snapshot import is_exactly, module_of, snapshot
 from senn_fast._inputs.activations import Batch
+
+if TYPE_CHECKING:
+    from senn_fast._heads.exported import HeadModule
 
 NO_GRADIENT = (
     "the head's logits have no gradient by the activations. Remove any detach() or no_grad() from "
@@ -58,10 +61,12 @@ class ModuleHead(OpaqueHead):
                 self._runs_on[device] = True
         return device if self._runs_on[device] else self.device
 
-    def copied(self) -> tuple[Any, torch.nn.Module | None]:
-        """Return a copy of the function after the link, and the module that holds its weights."""
+    def as_module(self, dtype: np.dtype) -> HeadModule:
+        from senn_fast._heads.exported import HeadModule, UsersFunction
+
         function = snapshot(self._function)[0]
-        return function, module_of(function)
+        after_link = UsersFunction(function, module_of(function), self.as_logits)
+        return HeadModule(after_link, self.link, dtype)
 
     def _find_input_type(
         self, tile: list[np.ndarray], devices: Sequence[torch.device]

@@ -63,7 +63,7 @@ class OpaqueHead(BaseHead):
             self.domain = self._find_domain(inputs[:2], [x[:2] for x in context])
             near, far = self._outputs_around(inputs, context, own.shape[1])
             if gives_probabilities is None:
-                gives_probabilities = _are_probabilities(torch.cat([own, far]))
+                gives_probabilities = are_probabilities(torch.cat([own, far]))
             self.gives_probabilities = gives_probabilities
             self.n_labels = max(2, own.shape[1])
             if len(sample.values):
@@ -244,7 +244,7 @@ def _far_from(rows: torch.Tensor) -> torch.Tensor:
     return rows + rows.new_tensor((noise.T * np.geomspace(0.1, 1e4, len(rows))).T)
 
 
-def _are_probabilities(outputs: torch.Tensor) -> bool:
+def are_probabilities(outputs: torch.Tensor) -> bool:
     """Logits leave [0, 1] somewhere, if not on the sample then on rows far from it."""
     outputs = outputs[~outputs.isnan().any(1)]
     sum_to_one = outputs.shape[1] == 1 or ((outputs.sum(1) - 1).abs() < 1e-3).all()

@@ -6,17 +6,25 @@ import numpy as np
 
 from senn_fast._heads import OpaqueForm
 from senn_fast._heads.base import BaseHead
+from senn_fast._heads.layered import LayeredHead
 from senn_fast._heads.mlp import MlpHead
 from senn_fast._heads.per_row import PerRowLinearHead
-from senn_fast._heads.stack import ClassifierHead, Head
+from senn_fast._heads.stack import ClassifierHead, Head, LayerList
+from senn_fast._heads.traced import checked_head
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.not_stored import NotStoredError
+from senn_fast._kernels.program import Program, Step
+
+_ARRAYS_OF_A_STEP = "weight", "bias", "columns"
 
 
 def put_head(head: BaseHead, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """Return its settings, and add any weights that are stored to ``arrays``."""
     if head.is_opaque:
         return OpaqueForm.of(head)._asdict()
+    if isinstance(head, LayeredHead):
+        settings = {"kind": head.kind, "link": head.link, "skips_masked": head.skips_masked}
+        return settings | _put_layers(head.layers, arrays)
     if not isinstance(head, MlpHead):
         return {"kind": head.kind, "link": head.link, "skips_masked": head.skips_masked}
     for index, layer in enumerate(zip(head.stack.weights, head.stack.biases, strict=True)):
@@ -39,11 +47,39 @@ def get_head(
         else:
             stack = Head(weights, biases, link=settings["link"])
         head: BaseHead = MlpHead(stack)
+    elif settings["kind"] == LayeredHead.kind:
+        head = checked_head(_get_layers(settings, arrays), probe)
     elif settings["kind"] == PerRowLinearHead.kind:
         head = PerRowLinearHead(settings["link"], probe)
     elif given is None:
-        raise NotStoredError("the calibration's head is not a plain stack of layers", "head", "...")
+        raise NotStoredError("the calibration's head is your own code", "head", "...")
     else:
         return OpaqueForm(**settings).capture(given, probe)
     head.skips_masked = settings.get("skips_masked", False)
     return head
+
+
+def _put_layers(layers: LayerList, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    steps = []
+    for index, step in enumerate(layers.program.steps):
+        fields = step._asdict()
+        for name in _ARRAYS_OF_A_STEP:
+            if (array := fields.pop(name)) is not None:
+                arrays[f"head.{index}.{name}"] = np.ascontiguousarray(array)
+        steps.append(fields)
+    return {
+        "concepts": layers.n_concepts,
+        "context_shapes": [list(shape) for shape in layers.context_shapes],
+        "side_inputs": [list(side) for side in layers.program.context],
+        "steps": steps,
+    }
+
+
+def _get_layers(settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> LayerList:
+    steps = []
+    for index, fields in enumerate(settings["steps"]):
+        own = {name: arrays.get(f"head.{index}.{name}") for name in _ARRAYS_OF_A_STEP}
+        steps.append(Step(**fields, **own))
+    sides = tuple((index, width) for index, width in settings["side_inputs"])
+    program = Program(settings["concepts"], sides, tuple(steps))
+    return LayerList(program, settings["link"], tuple(map(tuple, settings["context_shapes"])))

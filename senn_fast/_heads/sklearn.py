@@ -226,7 +226,7 @@ def _folded(steps: list[Any], width: int) -> Folded | None:
         folded = folded.scaled(at_1 - at_0, at_0)
     if estimators.is_own(final, "coefs_", "intercepts_") and final.activation == "relu":
         for index, (weight, bias) in enumerate(zip(final.coefs_, final.intercepts_, strict=True)):
-            folded = (folded.relu() if index else folded).linear(weight.T, bias)
+            folded = (folded.activated("relu") if index else folded).linear(weight.T, bias)
         return folded
     if estimators.is_own(final, "coef_", "intercept_"):
         weight = final.coef_.toarray() if hasattr(final.coef_, "toarray") else final.coef_

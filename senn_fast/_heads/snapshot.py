@@ -65,6 +65,9 @@ def snapshot(head: Any) -> tuple[Any, list[torch.Tensor]]:
             ) from error
         for part in module.modules():
             _leave_class_of_original(part)
+            if is_instance(part, "torch._dynamo.eval_frame", "OptimizedModule"):
+                (written,) = part.children()  # which, unlike compiled code, can be traced
+                vars(part)["forward"] = written.__call__
         if any(map(is_on_other_device, (*module.parameters(), *module.buffers()))):
             module.cpu()
         tensors = [*module.parameters(), *module.buffers()]

@@ -1,6 +1,7 @@
-"""A head that is a plain stack of layers, held as arrays."""
+"""The heads that users hold: a plain stack of layers as arrays, or any list of layers."""
 
-import sys
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,18 @@ from senn_fast._core import options
 from senn_fast._core.arrays import Array, Kind, header, real_array, sliceable
 from senn_fast._core.batches import batch_size
 from senn_fast._core.columns import Names, check_columns
-from senn_fast._core.devices import Values, converted, namespace
+from senn_fast._core.devices import Values, converted, namespace, to_numpy
+from senn_fast._core.lazy import torch
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._core.sparse import by_rows, is_sparse
+from senn_fast._heads.graph import as_relu_stack
 from senn_fast._heads.snapshot import module_of
+from senn_fast._kernels.program import Program
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from senn_fast._heads.tracing import Trace
 
 
 class Head:
@@ -63,21 +69,22 @@ class Head:
         self._columns = header(weights[0])
 
     @classmethod
-    def from_module(cls, module: "nn.Module") -> "Head":
+    def from_module(cls, module: nn.Module) -> Head:
         """Read a module's eval-mode function by tracing it, and confirm that on other rows.
 
-        Affine steps, Dropout and LeakyReLU are folded in. A final softmax or sigmoid is left out.
+        Affine steps and Dropout are folded in. A final softmax or sigmoid is left out. If the
+        module has more than ReLUs or LeakyReLUs between its linear layers, the result is a layered
+        head, which has no ``weights`` and ``biases``.
 
         Raises:
-            ValueError: the module does something else. Pass such a module to the library as it
-                is, and it runs through autograd.
+            ValueError: the module does something else, which the message names. Pass such a module
+                to the library as it is, and it runs through autograd.
         """
         from senn_fast._heads.tracing import trace
 
         if module_of(module) is None:
             raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
-        weights, biases, link = trace(module)
-        return Head(weights, biases, link=link)
+        return from_trace(trace(module))
 
     @property
     def weights(self) -> tuple[np.ndarray, ...]:
@@ -113,7 +120,6 @@ class Head:
         if kind.library == "cupy":
             return kind.rows(self(sliceable(activations, "activations")))
         if kind.library == "torch":
-            torch = sys.modules["torch"]
             values = activations.to(torch.promote_types(activations.dtype, torch.float32))
             return self._forward(values, torch.sigmoid, values.new_tensor)
         values = real_array(activations, "activations")
@@ -159,6 +165,81 @@ class ClassifierHead(Head):
         super().__init__(weights, biases)
         self.classes, self.columns = tuple(classes), None if columns is None else tuple(columns)
         self._columns = self.columns
+
+
+class LayerList(Head):
+    """A ``Head`` that has more than ReLUs between its linear layers, or that reads a context.
+
+    Call it on activations and any side inputs for its logits, which torch computes.
+
+    Args:
+        context_shapes: the shape of one row of each side input.
+    """
+
+    def __init__(
+        self, program: Program, link: str | None, context_shapes: tuple[tuple[int, ...], ...] = ()
+    ) -> None:
+        self.program, self._link, self.context_shapes = program, link, context_shapes
+        self._modules: dict[tuple[Any, Any], torch.nn.Module] = {}
+
+    @property
+    def weights(self) -> tuple[np.ndarray, ...]:
+        raise AttributeError(f"{self} is not a plain stack, so it has no lists of its weights")
+
+    biases = weights
+
+    @property
+    def n_concepts(self) -> int:
+        return self.program.n_concepts
+
+    @property
+    def n_labels(self) -> int:
+        return max(2, self.program.n_outputs)
+
+    def __call__(self, activations: Array, *context: Array) -> Array:
+        kind = Kind.of(activations)
+        if is_sparse(activations):
+            activations = by_rows(activations, "activations")[:]
+        values = _as_tensor(activations, "activations")
+        values = values.to(torch.promote_types(values.dtype, torch.float32))
+        sides = [_as_tensor(x, "context").to(values.device) for x in context]
+        features = values.sigmoid() if self.link else values
+        logits = self.after_link(torch.atleast_2d(features), sides)
+        logits = logits[0] if values.ndim == 1 else logits
+        if kind.library == "torch":
+            return logits
+        is_one_series = kind.library == "pandas" and values.ndim == 1
+        return to_numpy(logits) if is_one_series else kind.rows(to_numpy(logits))
+
+    def after_link(self, features: torch.Tensor, context: Sequence[torch.Tensor]) -> torch.Tensor:
+        if (key := (features.dtype, features.device)) not in self._modules:
+            from senn_fast._heads.layered_module import ProgramModule
+
+            with torch.inference_mode(False):
+                self._modules[key] = ProgramModule(self.program, features.dtype).to(features.device)
+        return self._modules[key](features, context)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_modules": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        steps = [f"{step.operation} {step.width}" for step in self.program.steps]
+        return f"Head({'sigmoid, ' if self.link else ''}{self.n_concepts} -> {' -> '.join(steps)})"
+
+
+def _as_tensor(array: Array, name: str) -> torch.Tensor:
+    return array if isinstance(array, torch.Tensor) else torch.tensor(real_array(array, name))
+
+
+def from_trace(found: Trace, context_shapes: tuple[tuple[int, ...], ...] = ()) -> Head:
+    """Return a plain stack wherever the module is one."""
+    if context_shapes or (layers := as_relu_stack(found.program)) is None:
+        return LayerList(found.program.astype(found.dtype), found.link, context_shapes)
+    weights, biases = ([x.astype(found.dtype) for x in arrays] for arrays in layers)
+    return Head(weights, biases, link=found.link)
 
 
 def sigmoid(values: Values) -> Values:

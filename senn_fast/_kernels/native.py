@@ -1,13 +1,14 @@
 """The C++ kernels of ``csrc/``, on the best instruction set that the CPU has."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from senn_fast._kernels import _native, constants  # type: ignore[attr-defined]
-from senn_fast._kernels.problem import Pairs, Problem, PrunedLabels, mask_gap
+from senn_fast._kernels.problem import LayeredProblem, Pairs, Problem, PrunedLabels, mask_gap
+from senn_fast._kernels.program import OPERATIONS
 
 _SUPPORTED: dict[str, Any] = _native.supported_kernels()
 _SCHEDULE = _native.Schedule(*constants.SCHEDULE, constants.LARGEST_DIRECTION)
@@ -48,7 +49,7 @@ def forced(name: str) -> Iterator[None]:
 
 
 class NativeModel(NamedTuple):
-    problem: Problem
+    problem: Problem | LayeredProblem
     packed: Any
 
 
@@ -88,20 +89,42 @@ def topk_score(
 
 
 def prepare(problem: Problem) -> NativeModel:
-    head = problem.weights, problem.biases, problem.sigmoid
-    ball = problem.probability, problem.low, problem.high
-    return NativeModel(problem, _native.PackedModel(*head, *ball, *problem.rounding()))
+    head = problem.weights, problem.biases, *problem.rounding()
+    return NativeModel(problem, _native.fused_model(_limits(problem), *head))
 
 
 def prepare_per_row(problem: Problem) -> NativeModel:
-    head = *problem.row_layers, problem.sigmoid
+    return NativeModel(problem, _native.per_row_model(_limits(problem), *problem.row_layers))
+
+
+def prepare_layered(problem: LayeredProblem) -> NativeModel:
+    program = problem.program.astype(np.float32)
+    steps = [(OPERATIONS.index(operation), *fields) for operation, *fields in program.steps]
+    widths = [width for _, width in program.context]
+    packed = _native.layered_model(_limits(problem), widths, steps, problem.may_hide_sigmoid)
+    return NativeModel(problem, packed)
+
+
+def with_context(model: NativeModel, side_inputs: Sequence[np.ndarray]) -> NativeModel:
+    assert isinstance(model.problem, LayeredProblem)
+    arrays = tuple(
+        np.ascontiguousarray(side_inputs[index], np.float32).reshape(len(side_inputs[0]), width)
+        for index, width in model.problem.program.context
+    )
+    return NativeModel(model.problem, model.packed.with_context(arrays))
+
+
+def _limits(problem: Problem | LayeredProblem) -> tuple[Any, ...]:
     ball = problem.probability, problem.low, problem.high
-    rounding = constants.ROUNDING, mask_gap(problem.skips_masked)
-    return NativeModel(problem, _native.per_row_model(*head, *ball, *rounding))
+    return problem.sigmoid, *ball, constants.ROUNDING, mask_gap(problem.skips_masked)
 
 
 def logits(model: NativeModel, activations: np.ndarray) -> np.ndarray:
     return _kernels.logits(model.packed, activations)
+
+
+def gradient(model: NativeModel, activations: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return _kernels.gradient(model.packed, activations, weights)
 
 
 def prune_labels(
@@ -134,6 +157,7 @@ def greedy_sets(
 def exact(
     model: NativeModel, pairs: Pairs, min_margin: float, witnesses: np.ndarray | None
 ) -> np.ndarray:
+    assert isinstance(model.problem, Problem)
     is_shared = model.problem.weights[0].ndim == 2
     columns = model.problem.columns if is_shared else None
     return _kernels.exact(model.packed, columns, pairs, min_margin, witnesses)

@@ -8,6 +8,7 @@ import numpy as np
 
 from senn_fast._core.devices import Values, converted, positions
 from senn_fast._kernels.constants import MASKED, ROUNDING
+from senn_fast._kernels.program import Program
 
 _DENSE_SHARE = 0.2
 
@@ -86,6 +87,22 @@ class Problem:
     def rounding(self) -> tuple[np.ndarray, float]:
         scale, offset = Layers(self.weights, self.biases).rounding(self.skips_masked)
         return scale, float(offset)
+
+
+class LayeredProblem(NamedTuple):
+    """A layered head, and where its activations may go. The other fields are as in ``Problem``.
+
+    Attributes:
+        may_hide_sigmoid: as in ``BaseHead``.
+    """
+
+    program: Program
+    may_hide_sigmoid: bool
+    sigmoid: bool
+    probability: bool
+    low: np.ndarray
+    high: np.ndarray
+    skips_masked: bool
 
 
 class Columns(NamedTuple):

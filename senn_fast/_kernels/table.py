@@ -20,7 +20,10 @@ KERNELS: dict[str, dict[str, str]] = {
     "softmax_sets": {"native": "native"},
     "prepare": _EVERYWHERE,
     "prepare_per_row": {"native": "native", "cuda": "cuda"},
+    "prepare_layered": {"native": "native"},
+    "with_context": {"native": "native"},
     "logits": _EVERYWHERE,
+    "gradient": {"native": "native"},
     "prune_labels": _EVERYWHERE,
     "adaptive": _EVERYWHERE,
     "greedy": {"native": "native", "cuda": "cuda"},
@@ -35,7 +38,8 @@ KERNELS: dict[str, dict[str, str]] = {
 """For each operation and backend, the module that has a function of the operation's name.
 
 ``prepare`` and ``prepare_per_row`` turn a ``Problem`` into the first argument of the searches after
-them. Kernels take and return NumPy arrays, but those of ``cuda`` and the last three tensors.
+them. ``prepare_layered`` does so for a ``LayeredProblem``, and ``with_context`` adds a batch's side
+inputs to that. Kernels take and return NumPy arrays; those of ``cuda`` and of the paths, tensors.
 """
 
 

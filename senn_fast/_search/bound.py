@@ -36,7 +36,7 @@ def prune_labels(
 
     With ``may_prove``, a kernel may also mark labels that an exact search would find.
     """
-    if kernel := head.kernel(_TRIAL, region):
+    if head.given.is_fused and (kernel := head.kernel(_TRIAL, region)):
         arrays = region.activations, region.cost
         return kernel(head.model(region), *arrays, radius, may_prove and search.is_exact)
     logits = head.distinct_logits(region)

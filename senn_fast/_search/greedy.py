@@ -23,8 +23,8 @@ from senn_fast._search import walk
 from senn_fast._search.adaptive import UNSATURATED, Adaptive
 from senn_fast._search.base import LabelPairs, Search, StopRadius
 from senn_fast._search.labels import labels_within
-from senn_fast._search.objective import MarginObjective, gradient_of
-from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.objective import MarginObjective
+from senn_fast._search.prepared import PreparedHead, gradient_of
 from senn_fast._search.region import Box, Region, sigmoid_grad
 from senn_fast._search.self_check import Trial
 from senn_fast._search.walk import Margins, Plan, Planner, Walk

@@ -30,7 +30,7 @@ def passes_for_sets(head: PreparedHead, search: Search) -> int:
     """Return how many passes through the head to allow time for, for one row's set."""
     if search.name == "greedy" and head.backend.name == "native" and head.given.is_affine:
         return search.passes  # a move reads few weights, and rows in a batch share the first pass
-    is_pruned = search.patience or (search.uses_bound and head.given.prepare_kernel)
+    is_pruned = search.patience or (search.uses_bound and head.given.is_fused)
     return search.passes * (min(head.n_labels, _LABELS_LEFT_OPEN) if is_pruned else head.n_labels)
 
 
@@ -66,7 +66,7 @@ def labels_within(head: PreparedHead, search: Search, batch: Batch, radii: np.nd
     radii = converted(radii, head.dtype)
     if (radii == math.inf).all():
         return head.logits(batch) < math.inf
-    is_bounded = search.uses_bound and head.given.prepare_kernel and not search.patience
+    is_bounded = search.uses_bound and head.given.is_fused and not search.patience
     found = (_level_by_level if is_bounded else _wave_by_wave)(head, search, batch, radii)
     return to_device_of(found, batch.values)
 

@@ -12,10 +12,9 @@ from senn_fast._core.devices import Values, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor, repeatable, tiles
 from senn_fast._heads.base import BaseHead
-from senn_fast._heads.module import NO_GRADIENT
 from senn_fast._kernels.fingerprint import fingerprints
 from senn_fast._search.base import LabelPairs
-from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.prepared import PreparedHead, gradient_of
 from senn_fast._search.region import Box, Region
 
 
@@ -69,16 +68,6 @@ class MarginObjective:
         magnitudes = start.abs() + (features.detach() - start).abs()
         rounding = self.head.rounding(magnitudes, logits.detach(), gradient)
         return MarginAndGradient(margin.detach() - rounding, gradient)
-
-
-def gradient_of(values: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
-    """Return the gradient of each row's sum of values by that row's features."""
-    gradient = None
-    if values.requires_grad:
-        (gradient,) = torch.autograd.grad(values.sum(), features, allow_unused=True)
-    if gradient is None:
-        raise ValueError(NO_GRADIENT)
-    return gradient.nan_to_num(0.0)
 
 
 def run_in_tiles(

@@ -26,9 +26,10 @@ from senn_fast._core.rows import RowError
 from senn_fast._core.tiles import as_tensor, default_modes, repeatable, tiles
 from senn_fast._heads.base import BaseHead
 from senn_fast._heads.mlp import MlpHead
+from senn_fast._heads.module import NO_GRADIENT
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._kernels.fingerprint import fingerprints
-from senn_fast._kernels.problem import Problem
+from senn_fast._kernels.problem import LayeredProblem, Problem
 from senn_fast._kernels.reading import are_finite
 from senn_fast._kernels.table import Backend
 from senn_fast._search.region import Region
@@ -119,19 +120,29 @@ class PreparedHead:
 
     def model(self, region: Region) -> Any:
         """Return the first argument of the backend's kernels."""
-        if self._model is not None:
-            return self._model
+        head, model = self.distinct, self._model
+        if model is None:
+            model = self._kernel_named(head.prepare_kernel)(self._problem(region))
+            if not (head.is_fused and region.context):  # else its weights come with the rows
+                self._model = model
+        if head.is_fused or not region.context:
+            return model
+        sides = head.side_inputs(region.activations, region.context)
+        return self._kernel_named("with_context")(model, [*map(to_numpy, sides)])
+
+    def _problem(self, region: Region) -> Problem | LayeredProblem:
         head = self.distinct
-        layers, prepare = (
-            head.as_mlp(region.context),
-            self.backend.kernel(head.prepare_kernel or ""),
-        )
-        assert layers is not None
-        assert prepare is not None
         settings = bool(head.link), self._probability, self._low, self._high, head.skips_masked
-        model = prepare(Problem(layers.weights, layers.biases, *settings))
-        self._model = None if region.context else model  # weights that come with the rows
-        return model
+        if (layers := head.as_mlp(region.context)) is not None:
+            return Problem(layers.weights, layers.biases, *settings)
+        program = head.as_program()
+        assert program is not None
+        return LayeredProblem(program, head.may_hide_sigmoid, *settings)
+
+    def _kernel_named(self, operation: str | None) -> Callable[..., Any]:
+        kernel = self.backend.kernel(operation or "")
+        assert kernel is not None
+        return kernel
 
     def device(self, region: Region) -> torch.device:
         """Return where torch computes."""
@@ -164,6 +175,30 @@ class PreparedHead:
                 tile.store(logits, logits_of(values, context))
         return to_device_of(logits, region.activations)
 
+    def gradient(self, batch: Batch, weights: Values) -> Values:
+        """Return the ``(N, C)`` gradient of ``(weights * logits).sum()`` by the features.
+
+        The features are the activations, or their sigmoid if the head has that link.
+        """
+        region, head = self.region(batch), self.distinct
+        weights = converted(to_device_of(weights, region.activations), self.dtype)
+        if self.duplicate_labels is not None:
+            is_same = self.duplicate_labels[:, None] == np.arange(head.n_labels)
+            weights = weights @ to_device_of(is_same.astype(self.dtype), weights)
+        if kernel := self.backend.kernel("gradient"):
+            gradient = kernel(self.model(region), region.activations, weights)
+        elif isinstance(head, MlpHead) and head.is_fused:
+            gradient = head.gradient_without_torch(
+                region.activations, converted(weights, np.float32)
+            )
+        else:
+            with default_modes(device := self.device(region)):
+                arrays = region.activations, weights, *region.context
+                values, by_logit, *context = (as_tensor(x, self.dtype, device) for x in arrays)
+                features = head.features(values).detach().requires_grad_()
+                gradient = gradient_of(head.after_link(features, context) * by_logit, features)
+        return to_device_of(gradient, batch.values)
+
     def distinct_labels(self, labels: Values) -> Values:
         duplicates = self.duplicate_labels
         return labels if duplicates is None else to_device_of(duplicates, labels)[labels]
@@ -188,7 +223,18 @@ class PreparedHead:
         # A GPU's kernels hold a batch's context in copies of their own.
         width = self._width + rows.context.width // (1 if self.backend.on_gpu else 32)
         size = batch_size(width, passes * self._operations, on_gpu=self.backend.on_gpu)
-        rows.for_each_batch(work, title, size, threaded=threaded and self.backend.is_threaded)
+        threaded = threaded and self.backend.is_threaded and not self.given.is_opaque
+        rows.for_each_batch(work, title, size, threaded=threaded)
+
+
+def gradient_of(values: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+    """Return the gradient of each row's sum of values by that row's features."""
+    gradient = None
+    if values.requires_grad:
+        (gradient,) = torch.autograd.grad(values.sum(), features, allow_unused=True)
+    if gradient is None:
+        raise ValueError(NO_GRADIENT)
+    return gradient.nan_to_num(0.0)
 
 
 def check_finite(logits: Values, batch: Batch) -> None:

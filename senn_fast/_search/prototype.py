@@ -12,8 +12,8 @@ from senn_fast._core.lazy import torch
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Batch
 from senn_fast._search.base import LabelPairs
-from senn_fast._search.objective import MarginObjective, gradient_of, run_in_tiles
-from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.objective import MarginObjective, run_in_tiles
+from senn_fast._search.prepared import PreparedHead, gradient_of
 from senn_fast._search.region import Region
 from senn_fast._search.self_check import Trial
 

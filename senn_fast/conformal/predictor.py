@@ -296,7 +296,7 @@ class ConformalPredictor:
         """Read a calibration that ``save`` wrote.
 
         Args:
-            head: needed if the head was not stored, as only a plain stack of layers and a
+            head: needed if the head was not stored, as only fused heads, layered ones and a
                 ``PerRowHead`` are. It is checked on made-up rows.
             label_rule, concept_rule: likewise, for a score of your own.
             backend: by default the one that calibrated. Any other gives a warning.

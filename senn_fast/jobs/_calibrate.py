@@ -10,8 +10,8 @@ import numpy as np
 
 from senn_fast import _kernels
 from senn_fast._ball import Ball
-from senn_fast._heads.mlp import MlpHead, as_stack
 from senn_fast._heads.stack import Head
+from senn_fast._heads.traced import as_head, as_layers
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.schema import Truth
 from senn_fast._inputs.targets import as_names
@@ -178,7 +178,7 @@ def _unfitted_for_job(predictor: ConformalPredictor, inputs: Inputs, tasks: Runn
     """Return the job's settings, as a calibration without scores."""
     first_rows, shard = inputs.first_rows(), inputs.first_shard()
     if predictor.head is not None:
-        stack = None if inputs.context else as_stack(predictor.head, first_rows.sample().values)
+        stack = None if inputs.context else as_layers(predictor.head, first_rows.sample())
         if stack is None:
             return _unfitted((predictor, first_rows), shard)
         predictor.head = stack
@@ -197,11 +197,11 @@ def _has_gpu(head_and_method: tuple[Head, str]) -> bool:
         return False
     if gpu.missing("search"):
         return False
-    return _kernels.resolve("auto", kernel_request(MlpHead(head), gpu.current(), method)).on_gpu
+    return _kernels.resolve("auto", kernel_request(as_head(head), gpu.current(), method)).on_gpu
 
 
 def _unfitted(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
-    """For a plain stack it runs on a worker, which may have a backend that the driver lacks."""
+    """For a stored head it runs on a worker, which may have a backend that the driver lacks."""
     (predictor, first_rows), inputs = given, set(shard.sources)
     with shard.locating_errors(0):
         known = inputs & set(TARGETS)

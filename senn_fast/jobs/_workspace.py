@@ -20,7 +20,7 @@ from senn_fast.jobs._runners import Runner
 
 MANIFEST = "_manifest.json"
 PROBE = "_probe.shard"
-"""The logits of the first rows, if the job's head is not a plain stack."""
+"""The logits of the first rows, if the job's head is not stored."""
 
 ELSEWHERE = "Write somewhere else, or remove it"
 

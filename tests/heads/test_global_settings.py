@@ -48,7 +48,7 @@ def test_a_head_is_always_called_at_full_precision(low_precision):
             seen.add((torch.get_float32_matmul_precision(), BACKENDS.cuda.matmul.allow_tf32))
             return super().forward(rows)
 
-    for module in MODULE, make_deep_module("gelu"):
+    for module in MODULE, make_deep_module("gelu"), make_deep_module("mish"):
         cp = sf.ConformalPredictor(Watched(module)).calibrate(ROWS, labels=LABELS)
         cp.predict(ROWS[:3]).explain(0)
     assert seen == {("highest", False)}
@@ -79,7 +79,8 @@ def test_the_last_thread_to_leave_restores_the_settings(low_precision):
         (MODULE, {}),
         (MODULE, {"backend": "reference", "label_rule": sf.rules.Radius("greedy")}),
         (make_deep_module("gelu"), {}),
-        (make_deep_module("gelu"), {"label_rule": "aps", "random_state": 0}),
+        (make_deep_module("mish"), {}),
+        (make_deep_module("mish"), {"label_rule": "aps", "random_state": 0}),
         (sf.Head.from_module(MODULE).__call__, {}),
         (lambda rows: np.tanh(np.asarray(rows))[:, :5], {}),
     ],

@@ -15,7 +15,7 @@ ROWS, LABELS = torch.tensor(100 * make_rows(40)), torch.arange(40) % M
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*deprecated")
 
 
-def normalised(activation=nn.Tanh):
+def normalised(activation=nn.Softsign):
     layers = nn.Linear(C, 9), nn.BatchNorm1d(9), activation(), nn.Linear(9, M)
     return randomise(nn.Sequential(*layers)).train()
 
@@ -29,7 +29,7 @@ def assert_is_as_found(module, state):
     assert all(torch.equal(value, state[name]) for name, value in module.state_dict().items())
 
 
-@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.Softsign])
 def test_a_compiled_forward_runs_on_the_copy(activation):
     module = normalised(activation)
     expected, state = calibrated(module).p_values(ROWS), copy.deepcopy(module.state_dict())

@@ -13,14 +13,14 @@ from torch import nn
 import senn_fast as sf
 from tests.support import C, M, logits_of, make_deep_module, make_rows, noisy_labels, randomise
 
-MODULE, ROWS, NEW = make_deep_module("gelu"), make_rows(80), make_rows(10, seed=1)
+MODULE, ROWS, NEW = make_deep_module("mish"), make_rows(80), make_rows(10, seed=1)
 LABELS = noisy_labels(logits_of(MODULE, ROWS))
 LAYER = randomise(nn.Linear(C, M))
 
 
 def compiled(how, *arguments, **options):
     with warnings.catch_warnings(action="ignore"):  # torch has deprecated TorchScript
-        return how(make_deep_module("gelu").requires_grad_(), *arguments, **options)
+        return how(make_deep_module("mish").requires_grad_(), *arguments, **options)
 
 
 HEADS = {
@@ -109,7 +109,7 @@ def test_a_head_on_hard_concepts_is_searched_without_gradients(harden):
 
 
 def test_a_module_that_starts_with_a_sigmoid_is_explained_in_probabilities(tmp_path):
-    head = make_deep_module("sigmoid_tanh")
+    head = make_deep_module("sigmoid_mish")
     predictor = sf.ConformalPredictor(head, 0.3)
     sets = predictor.calibrate(ROWS, labels=noisy_labels(logits_of(head, ROWS))).predict(NEW)
     words = " ".join(map(sets.explain, range(10))).split()

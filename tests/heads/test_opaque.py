@@ -11,8 +11,8 @@ import senn_fast as sf
 from tests.support import BALLS, C, M, assert_valid_witness, make_module, make_rows, randomise
 
 
-def tanh_module():
-    layers = nn.Linear(C, 9), nn.BatchNorm1d(9), nn.Tanh(), nn.Dropout(), nn.Linear(9, M)
+def softsign_module():
+    layers = nn.Linear(C, 9), nn.BatchNorm1d(9), nn.Softsign(), nn.Dropout(), nn.Linear(9, M)
     return randomise(nn.Sequential(*layers))
 
 
@@ -29,7 +29,7 @@ def test_autograd_finds_what_the_fused_kernels_find(kind, scale):
 
 @pytest.mark.parametrize("ball", [BALLS["plain"], BALLS["all"]])
 def test_sets_and_witnesses_mean_the_same(ball):
-    module, rows = tanh_module().eval(), make_rows(30)
+    module, rows = softsign_module().eval(), make_rows(30)
     radii = sf.label_radius(module, rows, ball=ball)
     result = sf.label_search(module, rows, np.median(radii), ball=ball)
     assert (result.found == (radii <= np.median(radii))).all()
@@ -48,7 +48,7 @@ def test_witnesses_of_a_single_logit_clear_its_rounding():
 
 
 def test_radii_depend_on_neither_batch_nor_threads(set_threads):
-    layers = nn.Linear(150, 300), nn.GELU(), nn.Linear(300, 3)
+    layers = nn.Linear(150, 300), nn.Mish(), nn.Linear(300, 3)
     module, rows, labels = randomise(nn.Sequential(*layers)), make_rows(40, 150), np.arange(40) % 3
     whole = sf.label_radius(module, rows, labels, method="adaptive")
     set_threads(3)
@@ -59,7 +59,7 @@ def test_radii_depend_on_neither_batch_nor_threads(set_threads):
 
 
 def test_a_module_in_train_mode_gives_eval_results_and_is_left_as_found():
-    module, rows = tanh_module().requires_grad_().train(), make_rows(4)
+    module, rows = softsign_module().requires_grad_().train(), make_rows(4)
     state = copy.deepcopy(module.state_dict())
     radii = sf.label_radius(module, rows)
     assert all(layer.training for layer in module.modules())
@@ -72,7 +72,7 @@ def test_a_module_in_train_mode_gives_eval_results_and_is_left_as_found():
 @pytest.mark.parametrize(
     "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
 )
-@pytest.mark.parametrize("make", [tanh_module, lambda: make_module("sigmoid_mlp")])
+@pytest.mark.parametrize("make", [softsign_module, lambda: make_module("sigmoid_mlp")])
 @pytest.mark.parametrize("name", ["auto", "reference"])
 def test_the_callers_mode_changes_nothing(mode, make, name):
     results = []
@@ -118,7 +118,7 @@ def test_a_function_gets_the_precision_that_it_takes(head_dtype, rows_dtype):
 
 
 def test_a_half_precision_module_runs_in_float32():
-    module = tanh_module().bfloat16()
+    module = softsign_module().bfloat16()
     expected = sf.label_radius(copy.deepcopy(module).float(), make_rows(2))
     assert (sf.label_radius(module, make_rows(2)) == expected).all()
 

@@ -22,6 +22,9 @@ def exact_steps(rng, width):
         (lambda x: functional.batch_norm(x, vector, 1 + vector.abs(), -vector), width),
         (lambda x: functional.dropout(-x, training=False), width),
         (torch.relu, width),
+        (lambda x: x + functional.gelu(x), width),
+        (lambda x: torch.cat([x, functional.silu(x[:, :1])], 1), width + 1),
+        (lambda x: (x[:, :, None] * vector).mean(1), width),
         (lambda x: functional.leaky_relu(x, 0.3), width),
         (lambda x: x[:, order.tolist()], width),
         (lambda x: x[..., picked], out),
@@ -97,6 +100,9 @@ def test_a_module_matches_its_fused_form_or_is_not_fused(
             assert has_doubtful_step, seed
             continue
         n_fused += 1
-        margins = [x - x[:, -1:] for x in (head(rows), module(rows))]
+        logits, outputs = head(rows), module(rows)
+        if torch.allclose(logits.sigmoid(), outputs, 1e-12, 0):  # a last sigmoid is left out
+            logits = logits.sigmoid()
+        margins = [x - x[:, -1:] for x in (logits, outputs)]
         np.testing.assert_allclose(*margins, 1e-9, 1e-9 * module.disguise[0], err_msg=str(seed))
     assert n_fused

@@ -46,7 +46,7 @@ def test_every_label_of_a_set_has_a_witness_that_the_classifier_prefers(name):
     model = (FUSED | OTHERS)[name].fit(X[TRAIN], Y[TRAIN])
     predictor = sf.ConformalPredictor(model).calibrate(X[HELD], labels=Y[HELD])
     sets = predictor.predict(X[NEW])
-    assert sets.backend == ("native" if name in FUSED else "reference")
+    assert sets.backend == ("native" if name in (*FUSED, "deep_mlp") else "reference")
     assert 1 < sets.labels.sum(1).mean() < 2.7
     for row, label in np.argwhere(sets.labels):
         witness = sets.witness(row, label)

@@ -6,11 +6,11 @@ import senn_fast as sf
 from tests.support import C, M, logits_of, make_rows, randomise
 
 
-def test_a_deep_stack_runs_through_autograd():
+def test_a_deep_stack_runs_in_the_kernel():
     layers = *[nn.Linear(C, C), nn.ReLU()] * 2, nn.Linear(C, M)
     module, rows = randomise(nn.Sequential(*layers)), make_rows(2)
     result = sf.label_search(sf.Head.from_module(module), rows, 3)
-    assert result.backend == "reference"
+    assert result.backend == "native"
     for row, label in np.argwhere(result.found):
         assert logits_of(module, result.witness(row, label)).argmax() == label
 

@@ -106,11 +106,31 @@ def test_a_last_softmax_or_sigmoid_is_left_out(n_outputs, last):
     assert (weight == module.fc.weight.numpy()).all()
 
 
-OTHERS = {
+LAYERED = {
     "tanh": lambda m, a: m.fc(a.tanh()),
     "inner sigmoid": lambda m, a: m.fc(m.square(a).sigmoid()),
     "skip": lambda m, a: m.fc(m.square(a).relu() + a),
+    "in place": lambda m, a: m.fc(m.square(a).tanh_().add_(a)),
     "product": lambda m, a: m.fc(a * a),
+    "some through a sigmoid": lambda m, a: m.fc(torch.cat([a[:, :4].sigmoid(), a[:, 4:]], 1)),
+    "centred": lambda m, a: m.fc(a - a.tanh().mean(1, keepdim=True)),
+    "stacked": lambda m, a: m.fc(torch.stack([a, a.tanh()], -1).sum(2)),
+}
+
+
+@pytest.mark.parametrize("function", LAYERED.values(), ids=LAYERED)
+def test_a_module_with_other_layers_is_layered(function):
+    module, rows = randomise(Own(function)).eval(), make_rows(9)
+    predictor = sf.ConformalPredictor(module, 0.5)
+    predictor.calibrate(rows, labels=np.arange(9) % M, logits=logits_of(module, rows))
+    assert "head=layered" in repr(predictor)
+    assert predictor.predict(rows).backend == "native"
+
+
+OTHERS = {
+    "softsign": lambda m, a: m.fc(functional.softsign(a)),
+    "probabilities by hand": lambda m, a: torch.cat([1 - (p := m.fc(a)[:, :1].sigmoid()), p], 1),
+    "sum of its rows": lambda m, a: m.fc(a + 0 * a.sum(0)),
     "reciprocal": lambda m, a: m.fc(1 / a),
     "some in place": lambda m, a: m.fc((a[:, :2].mul_(2), a)[1]),
     "sliced rows": lambda m, a: m.fc(a[:100_000]),
@@ -128,7 +148,7 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("function", OTHERS.values(), ids=OTHERS)
-def test_a_module_that_does_more_is_never_fused(function):
+def test_a_module_that_does_more_is_never_traced(function):
     module, rows = randomise(Own(function)).eval(), make_rows(9)
     with pytest.raises(ValueError, match="not a plain stack of layers: it"):
         sf.Head.from_module(module)

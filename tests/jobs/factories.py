@@ -1,4 +1,4 @@
-"""Heads that are no plain stacks. The tests copy this file, to import it as a user's module."""
+"""Heads that no file holds. The tests copy this file, to import it as a user's module."""
 
 import os
 import warnings
@@ -11,29 +11,35 @@ import senn_fast as sf
 NOT_A_FUNCTION = 3
 
 
-def gelu(seed=0):
+def mish(seed=0):
     generator = torch.Generator().manual_seed(seed)
-    module = nn.Sequential(nn.Linear(11, 8), nn.GELU(), nn.Linear(8, 5)).requires_grad_(False)
+    module = nn.Sequential(nn.Linear(11, 8), nn.Mish(), nn.Linear(8, 5)).requires_grad_(False)
     for parameter in module.parameters():
         parameter.normal_(generator=generator)
     return module
 
 
 def stack():
-    module = gelu()
+    module = mish()
     module[1] = nn.ReLU()
     return module
 
 
+def layered():
+    module = mish()
+    module[1] = nn.GELU()
+    return module
+
+
 def function(seed=0):
-    module = gelu(seed)
+    module = mish(seed)
     return lambda activations: module(activations)
 
 
 def script():
     """It cannot be pickled."""
     with warnings.catch_warnings(action="ignore"):  # torch has deprecated it
-        return torch.jit.script(gelu())
+        return torch.jit.script(mish())
 
 
 def per_row():
@@ -41,17 +47,17 @@ def per_row():
 
 
 def with_side_inputs():
-    module, table = gelu(), torch.arange(15.0).reshape(3, 5).sin()
+    module, table = mish(), torch.arange(15.0).reshape(3, 5).sin()
     return lambda x, kind, scale: module(x) * scale[:, :1] + table[kind]
 
 
 def differs_by_process():
-    return gelu(os.getpid())
+    return mish(os.getpid())
 
 
 def prints():
     print("loading")
-    return gelu()
+    return mish()
 
 
 def needs_a_path(path):
@@ -63,11 +69,11 @@ def raises():
 
 
 def returns_nothing():
-    gelu()
+    mish()
 
 
 def returns_weights():
-    return gelu().state_dict()
+    return mish().state_dict()
 
 
-head = gelu()
+head = mish()

@@ -43,14 +43,21 @@ def add_theta(job, suffix=".npy"):
     files.add(job, "context", rng.standard_normal((N_ROWS, 5), np.float32), suffix, (0, N_ROWS))
 
 
-@pytest.mark.parametrize("name", ["gelu", "script"])
+@pytest.mark.parametrize("name", ["mish", "script"])
 def test_workers_call_the_factory(job, client, name):
     job.head = getattr(factories, name)()
     check_all_jobs(job, {"head": f"mine.heads:{name}", "client": client}, label_rule="aps")
 
 
+def test_a_layered_head_is_stored_so_that_only_calibrate_needs_its_factory(job):
+    job.head = factories.layered()
+    calibrate(job, head="mine.heads:layered", alpha=0.5)
+    assert "head=layered" in repr(sf.ConformalPredictor.load("cal.safetensors"))
+    assert predict(job)["n_rows"] == N_ROWS
+
+
 def test_a_head_itself_runs_here_and_on_workers(job, client):
-    module = factories.gelu()
+    module = factories.mish()
     job.head = lambda activations: module(activations)
     check_all_jobs(job, {"head": job.head}, **LAC)
     shutil.rmtree("sets")
@@ -58,9 +65,9 @@ def test_a_head_itself_runs_here_and_on_workers(job, client):
 
 
 def test_each_thread_of_a_worker_makes_its_own_head_once(job):
-    calibrate(job, head=factories.gelu(), **LAC)
+    calibrate(job, head=factories.mish(), **LAC)
     saved = SavedPredictor.read(
-        "cal.safetensors", GivenHead.of("mine.heads:gelu"), None, "auto", None, None
+        "cal.safetensors", GivenHead.of("mine.heads:mish"), None, "auto", None, None
     )
     with runner(None, None) as tasks:
         sent = pickle.loads(pickle.dumps(Portable(saved.calibration, saved.given, tasks)))
@@ -92,10 +99,10 @@ def test_a_plain_stack_from_a_factory_is_stored(job):
 def test_radii(job):
     rows, labels = job.activations[:12], job.labels[:12]
     paths = files.cut(Path("few"), rows, (0, 5, 12)), files.save(Path("y.npy"), labels, "labels")
-    shared = {"head": "mine.heads:gelu", "alpha": 0.5}
+    shared = {"head": "mine.heads:mish", "alpha": 0.5}
     sf.jobs.calibrate(paths[0], labels=paths[1], out="cal.safetensors", **shared)
-    expected = sf.ConformalPredictor(factories.gelu(), 0.5).calibrate(rows, labels=labels)
-    found = sf.ConformalPredictor.load("cal.safetensors", factories.gelu())
+    expected = sf.ConformalPredictor(factories.mish(), 0.5).calibrate(rows, labels=labels)
+    found = sf.ConformalPredictor.load("cal.safetensors", factories.mish())
     scores = (
         x._calibration.targets["labels"].calibrator.of_group(None).values for x in (found, expected)
     )
@@ -158,18 +165,18 @@ def test_a_bad_context_is_named(job):
 
 
 def test_a_head_that_is_not_stored_is_asked_for_and_checked(job):
-    calibrate(job, head="mine.heads:gelu", **LAC)
+    calibrate(job, head="mine.heads:mish", **LAC)
     assert b"mine" not in Path("cal.safetensors").read_bytes()
     for run in predict, evaluate:
         with pytest.raises(ValueError, match="--head module:factory"):
             run(job)
         with pytest.raises(ValueError, match="not the one that was calibrated"):
-            run(job, head=factories.gelu(1))
+            run(job, head=factories.mish(1))
 
 
 @pytest.mark.parametrize(
     ("make", "cause"),
-    [(factories.gelu, "other factory or weights"), (factories.function, "head gave other logits")],
+    [(factories.mish, "other factory or weights"), (factories.function, "head gave other logits")],
 )
 def test_a_job_resumes_with_its_own_head_alone(job, make, cause):
     job.head = make()
@@ -201,9 +208,9 @@ def test_a_prediction_resumes_with_no_head_that_agrees_on_the_stored_rows_alone(
 @pytest.mark.parametrize(
     ("head", "cause"),
     [
-        ("yours.heads:gelu", "no module 'yours.heads' is installed, or in"),
-        ("mine.heads.py:gelu", "Leave out .py"),
-        ("mine/heads.py:gelu", "as package.module:factory"),
+        ("yours.heads:mish", "no module 'yours.heads' is installed, or in"),
+        ("mine.heads.py:mish", "Leave out .py"),
+        ("mine/heads.py:mish", "as package.module:factory"),
         ("mine.heads:absent", "has no 'absent'"),
         ("mine.heads:needs_a_path", "takes no arguments and returns the head: missing a required"),
         ("mine.heads:head", "must be a function that takes no arguments"),

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import senn_fast as sf
+from senn_fast._kernels import _native, native
 from senn_fast._search import walk
 from tests.support import (
     BALLS,
@@ -25,7 +26,7 @@ from tests.support import (
 )
 
 every_ball = pytest.mark.parametrize("ball", BALLS.values(), ids=BALLS)
-DEEP = "deep", "gelu", "sigmoid_tanh"
+DEEP = "deep", "gelu", "sigmoid_tanh", "mish"
 
 
 def on_arrays(module):
@@ -86,14 +87,15 @@ def test_found_is_radius_within_threshold_and_has_witnesses(kind, wrapped, ball)
     for radius in 0, np.nextafter(threshold, np.float32(0)), threshold:
         result = sf.label_search(wrapped(module), rows, radius, ball=ball)
         assert (result.found == (radii <= radius)).all()
-    assert (result.backend, result.ruled_out.any()) == ("reference", False)
+    assert result.backend == ("reference" if kind == "mish" or wrapped is on_arrays else "native")
+    assert not result.ruled_out.any()
     for row, label in np.argwhere(result.found):
         witness = result.witness(row, label)
         assert_valid_witness(module, ball, rows[row], label, witness, threshold)
 
 
 def test_sets_agree_across_batches_and_threads(set_threads):
-    module, rows = make_deep_module("gelu"), make_rows(1000)
+    module, rows = make_deep_module("mish"), make_rows(1000)
     set_threads(1)
     whole = sf.label_search(module, rows, 2.0).found
     set_threads(2)
@@ -102,7 +104,7 @@ def test_sets_agree_across_batches_and_threads(set_threads):
 
 
 def test_it_runs_on_torchs_threads_and_drops_finished_pairs(set_threads):
-    module, calls = make_deep_module("gelu"), []
+    module, calls = make_deep_module("mish"), []
 
     def head(rows):
         if rows.requires_grad and len(rows) != 192:  # the size of the trial calls
@@ -135,10 +137,13 @@ def test_radii_follow_the_scale_of_the_activations(wrapped, scale):
     assert np.median(rescaled[expected > 0] / expected[expected > 0]) == pytest.approx(scale, 0.02)
 
 
-def test_a_pair_that_stalls_goes_to_the_adaptive_search(monkeypatch):
-    module, rows = make_deep_module("deep"), make_rows(10)
+@pytest.mark.parametrize("kind", ["deep", "sigmoid_mish"])
+def test_a_pair_that_stalls_goes_to_the_adaptive_search(monkeypatch, kind):
+    module, rows = make_deep_module(kind), make_rows(10)
     reached = np.isfinite(sf.label_radius(module, rows, method="adaptive"))
-    monkeypatch.setattr(walk, "GREEDY", walk.GREEDY._replace(moves=1))
+    one_move = walk.GREEDY._replace(moves=1)
+    monkeypatch.setattr(walk, "GREEDY", one_move)
+    monkeypatch.setattr(native, "_GREEDY", _native.GreedySettings(*one_move, walk.ROUNDING))
     radii = sf.label_radius(module, rows)
     assert np.isfinite(radii[reached]).all()
     result = sf.label_search(module, rows, np.median(radii))
@@ -150,7 +155,7 @@ def test_a_pair_that_stalls_goes_to_the_adaptive_search(monkeypatch):
 
 def test_a_witness_is_found_even_if_the_search_takes_another_turn_in_another_batch():
     """This head's rounding is absurdly coarse: its scale follows the size of its batch."""
-    module, rows = make_deep_module("gelu"), make_rows(30)
+    module, rows = make_deep_module("mish"), make_rows(30)
 
     def head(activations):
         return module(activations) * (0.2 if len(activations) % 2 else 5.0)

@@ -11,14 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from senn_fast._core.devices import to_numpy
-from senn_fast._core.lazy import torch
-from senn_fast._core.tiles import as_tensor, default_modes
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.activations import Batch
 from senn_fast._kernels.problem import Layers
-from senn_fast._search.objective import gradient_of
 from senn_fast._search.prepared import PreparedHead
+from senn_fast._search.region import TINY
 
 _POINTS = 64
 """On the line, where the gradient is taken at points."""
@@ -35,7 +32,7 @@ def evidence(
     """Return float64 ``(P, C)``, for pairs of a row of a batch on the host and a label."""
     given, result = head.given, np.empty((len(rows), batch.values.shape[1]))
     width = given.n_concepts + given.n_labels + sum(x[0].size for x in batch.context)
-    points = 1 if given.prepare_kernel else _POINTS if given.has_gradient else given.n_concepts
+    points = 1 if given.is_fused else _POINTS if given.has_gradient else given.n_concepts
     for first in range(0, len(rows), step := 1 + _VALUES_AT_ONCE // (width * points)):
         own = slice(first, first + step)
         context = tuple(x[rows[own]] for x in batch.context)
@@ -57,6 +54,19 @@ class _Pairs(NamedTuple):
         """Return the features at the start of the line, and at its end."""
         start, end = (x.astype(np.float64) for x in (self.typical, self.values))
         return (sigmoid(start), sigmoid(end)) if link else (start, end)
+
+    def line(self, link: str | None, shares: np.ndarray) -> np.ndarray:
+        """Return the ``(P, K, C)`` activations whose features are ``(K, 1)`` shares along it."""
+
+        def between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+            return (1 - shares) * start + shares * end[:, None]
+
+        start, end = self.typical.astype(np.float64), self.values.astype(np.float64)
+        if not link:
+            return between(start, end)
+        present = between(sigmoid(start), sigmoid(end)).clip(TINY)
+        absent = between(sigmoid(-start), sigmoid(-end)).clip(TINY)
+        return np.log(present / absent)
 
     def centred_logits(self, head: PreparedHead, points: np.ndarray) -> np.ndarray:
         """Return ``(P, K)``, at ``(P, K, C)`` activations."""
@@ -83,17 +93,14 @@ def _in_closed_form(layers: Layers, link: str | None, pairs: _Pairs) -> np.ndarr
 
 def _by_gradients(head: PreparedHead, pairs: _Pairs) -> np.ndarray:
     """Take the midpoint rule, and share out its error by the size of the contributions."""
-    given = head.given
-    (start, end), device = pairs.ends(given.link), given.device or torch.device("cpu")
-    shares = (np.arange(_POINTS)[:, None] + 0.5) / _POINTS
-    line = (start + shares * (end - start)[:, None]).reshape(-1, given.n_concepts)
-    with default_modes(device):
-        arrays = line, *(x.repeat(_POINTS, 0) for x in (pairs.labels, *pairs.context))
-        features, labels, *context = (as_tensor(x, head.dtype, device) for x in arrays)
-        logits = given.after_link(features.requires_grad_(), context)
-        centred = logits.gather(1, labels[:, None])[:, 0] - logits.mean(1)
-        slopes = to_numpy(gradient_of(centred, features))
-    parts = slopes.reshape(len(end), _POINTS, -1).mean(1, dtype=np.float64) * (end - start)
+    link, (n_pairs, n_concepts) = head.given.link, pairs.values.shape
+    line = pairs.line(link, (np.arange(_POINTS)[:, None] + 0.5) / _POINTS).astype(head.dtype)
+    context = tuple(x.repeat(_POINTS, 0) for x in pairs.context)
+    batch = Batch(line.reshape(-1, n_concepts), slice(0, n_pairs), context)
+    centring = (pairs.labels[:, None] == np.arange(head.n_labels)) - 1 / head.n_labels
+    slopes = head.gradient(batch, centring.repeat(_POINTS, 0)).reshape(line.shape)
+    start, end = pairs.ends(link)
+    parts = slopes.mean(1, dtype=np.float64) * (end - start)
     ends = np.stack(np.broadcast_arrays(pairs.typical, pairs.values), 1)
     error = np.diff(pairs.centred_logits(head, ends)) - parts.sum(1, keepdims=True)
     sizes = np.where(parts.any(1, keepdims=True), abs(parts), abs(end - start))

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
-from senn_fast._core.tiles import as_tensor, default_modes
-from senn_fast._heads.mlp import MlpHead
-from senn_fast._search.objective import gradient_of
+from senn_fast._core.devices import (
+    Values,
+    converted,
+    device_of,
+    empty,
+    namespace,
+    positions,
+    to_numpy,
+)
+from senn_fast._heads.stack import sigmoid
 from senn_fast._search.prepared import PreparedHead
-from senn_fast._search.region import sigmoid_grad
 from senn_fast.conformal.interactive.state import State, copied
 
 _SATURATED = 12.0
@@ -24,40 +29,17 @@ def margin_slopes(head: PreparedHead, state: State, present: Values, absent: Val
     given = head.given
     if not given.has_gradient:
         return _by_trial(head, state, present, absent)
-    if isinstance(given, MlpHead) and given.prepare_kernel:
-        gradient = _by_layers(given, state)
-    else:
-        gradient = _by_autograd(head, state)
-    return gradient if given.link or given.saturates else gradient * (present - absent)
-
-
-def _by_layers(head: MlpHead, state: State) -> Values:
-    """Written out, so that a fused head needs no torch."""
-    values, (first, second, _) = converted(state.values, np.float32), state.ranking
-    weights, biases = (
-        [to_device_of(converted(x, np.float32), values) for x in part] for part in head.layers
-    )
-    gradient = weights[-1][first] - weights[-1][second]
-    if len(weights) == 1:
-        return gradient
-    features = 0.5 + 0.5 * namespace(values).tanh(0.5 * values) if head.link else values
-    return (gradient * (features @ weights[0].T > -biases[0])) @ weights[0]
-
-
-def _by_autograd(head: PreparedHead, state: State) -> Values:
-    given, device = head.given, head.device(head.region(state.batch))
-    with default_modes(device):
-        arrays = state.values, *state.ranking[:2], *state.context
-        values, first, second, *context = (as_tensor(x, head.dtype, device) for x in arrays)
-        if given.saturates:
-            values = values.clamp(-_SATURATED, _SATURATED)
-        features = given.features(values).detach().requires_grad_()
-        logits = given.after_link(features, context)
-        margins = logits.gather(1, first[:, None]) - logits.gather(1, second[:, None])
-        gradient = gradient_of(margins, features)
-        if given.saturates:
-            gradient = gradient / sigmoid_grad(values.detach())
-    return to_device_of(gradient, state.values)
+    values, (first, second, _) = state.values, state.ranking
+    margin = empty((len(values), head.n_labels), head.dtype, device_of(values))
+    margin[:] = 0
+    margin[positions(values), first] = 1
+    margin[positions(values), second] = -1
+    if given.saturates:
+        values = values.clip(-_SATURATED, _SATURATED)
+    gradient = head.gradient(state.batch._replace(values=values), margin)
+    if given.saturates:
+        return gradient / (sigmoid(values) * sigmoid(-values))
+    return gradient if given.link else gradient * (present - absent)
 
 
 def _by_trial(head: PreparedHead, state: State, present: Values, absent: Values) -> Values:

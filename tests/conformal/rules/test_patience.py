@@ -108,7 +108,11 @@ def test_coverage_is_exact(on_arrays):
         (32, False, {}, "'greedy', patience=3"),
         (32, False, {"backend": "reference"}, "'greedy', patience=3"),
         (32, False, {"backend": "numba"}, "'adaptive', patience=None"),
-        (32, False, {"ball": sf.Ball(bounds=(-9, 9))}, "'adaptive', patience=None"),
+        (32, False, {"ball": sf.Ball(bounds=(-9, 9), cost=[1, 2] * 16)}, "'greedy', patience=3"),
+        (32, False, {"ball": sf.Ball(cost=[np.inf] + [1] * 31)}, "'adaptive', patience=None"),
+        (64, False, {"ball": sf.Ball(cost=[np.inf, 1] * 32)}, "'greedy', patience=3"),
+        (96, False, {"ball": sf.Ball(cost=[np.inf, np.inf, 1] * 32)}, "'adaptive', patience=None"),
+        (32, False, {"ball": sf.Ball(k=5)}, "'adaptive', patience=None"),
     ],
 )
 def test_a_calibration_keeps_what_auto_chose(n_concepts, wrapped, options, chosen):
@@ -116,6 +120,14 @@ def test_a_calibration_keeps_what_auto_chose(n_concepts, wrapped, options, chose
     predictor = sf.ConformalPredictor((lambda rows: module(rows)) if wrapped else module, **options)
     predictor.calibrate(make_rows(20, n_concepts), labels=LABELS[:20])
     assert f"Radius(method={chosen})" in repr(predictor)
+
+
+@pytest.mark.parametrize(("high", "method"), [(1, "greedy"), (-1, "adaptive")])
+def test_behind_a_sigmoid_greedy_needs_bounds_that_let_concepts_turn_on(high, method):
+    module, ball = make_module("sigmoid_mlp", 32, N_LABELS), sf.Ball(bounds=(-9, high))
+    predictor = sf.ConformalPredictor(module, 0.5, ball=ball)
+    predictor.calibrate(make_rows(20, 32), labels=LABELS[:20])
+    assert f"Radius(method={method!r}" in repr(predictor)
 
 
 @pytest.mark.parametrize(

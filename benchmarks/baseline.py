@@ -19,13 +19,25 @@ def adaptive_search(head, activations, context=(), steps=60, rows_per_batch=256)
     every (row, label) pair.
     """
     batches = zip(*(x.split(rows_per_batch) for x in (activations, *context)), strict=True)
-    return torch.cat([_search(head, inputs, steps) for inputs in batches])
+    return torch.cat([_search_all_labels(head, inputs, steps) for inputs in batches])
 
 
-def _search(head, inputs, steps):
+def adaptive_scores(head, activations, labels, context=(), steps=60):
+    """The same search's (N,) radii of one label in each row: what calibrates it."""
+    n_labels = head(*(x[:1] for x in (activations, *context))).shape[1]
+    target = torch.eye(n_labels, dtype=torch.bool)[labels]
+    batches = zip(*(x.split(1024) for x in (target, activations, *context)), strict=True)
+    return torch.cat([_search(head, own, start, rest, steps) for own, start, *rest in batches])
+
+
+def _search_all_labels(head, inputs, steps):
     activations, n_labels = inputs[0], head(*(x[:1] for x in inputs)).shape[1]
     start, *context = (x.repeat_interleave(n_labels, dim=0) for x in inputs)
     target = torch.eye(n_labels, dtype=torch.bool, device=start.device).repeat(len(activations), 1)
+    return _search(head, target, start, context, steps).view(-1, n_labels)
+
+
+def _search(head, target, start, context, steps):
     delta = torch.zeros_like(start)
     best = start.new_full((len(start),), math.inf)
     radius = torch.zeros_like(best)
@@ -40,7 +52,7 @@ def _search(head, inputs, steps):
         radius = torch.where(wins, torch.minimum(radius * (1 - growth), best), farther)
         direction = gradient / gradient.norm(dim=1, keepdim=True).clamp_min(1e-12)
         delta = _project(delta + step_size * direction, radius)
-    return best.view(-1, n_labels)
+    return best
 
 
 def fixed_radius_search(head, activations, radius, context=(), steps=20):

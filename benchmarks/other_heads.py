@@ -1,11 +1,20 @@
-"""Heads that are not fused, trained on a concept model's activations."""
+"""Layered heads, trained on a concept model's activations."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
-KINDS = "two_hidden_layers", "layer_norm_gelu", "concept_embeddings", "senn"
+KINDS = (
+    "two_hidden_layers",
+    "layer_norm_gelu",
+    "concept_embeddings",
+    "senn",
+    "residual",
+    "embeddings_under_mlp",
+)
+WIDE_KINDS = {"two_layers_of_128": [128] * 2, "three_layers_of_256": [256] * 3}
 
 _N_HIDDEN, _EMBEDDING_SIZE = 64, 16
 
@@ -28,9 +37,9 @@ class Trained(NamedTuple):
 class EmbeddingHead(nn.Module):
     """Mixes each concept's two embeddings by its probability (Espinosa Zarlenga et al. 2022)."""
 
-    def __init__(self, n_concepts, n_labels):
+    def __init__(self, top):
         super().__init__()
-        self.top = nn.Linear(n_concepts * _EMBEDDING_SIZE, n_labels)
+        self.top = top
 
     def forward(self, activations, embeddings):
         present = activations.sigmoid()[..., None]
@@ -40,6 +49,14 @@ class EmbeddingHead(nn.Module):
 class SennHead(nn.Module):
     def forward(self, activations, theta):
         return torch.einsum("nc,ncm->nm", activations.sigmoid(), theta)
+
+
+class Residual(nn.Sequential):
+    def __init__(self, width):
+        super().__init__(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
+
+    def forward(self, values):
+        return values + super().forward(values)
 
 
 def train(kind, model):
@@ -56,7 +73,7 @@ def train(kind, model):
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 600)
     for rows in torch.randint(len(labels), (schedule.T_max, 128)):
         given = activations[rows]
-        if kind == "concept_embeddings":
+        if isinstance(head, EmbeddingHead):
             given = _with_random_interventions(given, concepts[rows])
         logits = head(given, *context_of(activations[rows]))
         optimiser.zero_grad()
@@ -89,7 +106,18 @@ def _untrained(kind, n_concepts, n_labels):
         return nn.Sequential(nn.Sigmoid(), first, nn.ReLU(), middle, nn.ReLU(), last), []
     if kind == "layer_norm_gelu":
         return nn.Sequential(first, nn.LayerNorm(_N_HIDDEN), nn.GELU(), last), []
-    if kind == "concept_embeddings":
+    if kind == "residual":
+        return nn.Sequential(first, Residual(_N_HIDDEN), Residual(_N_HIDDEN), last), []
+    if kind in WIDE_KINDS:
+        layers = []
+        for inputs, outputs in pairwise([n_concepts, *WIDE_KINDS[kind], n_labels]):
+            layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+        return nn.Sequential(*layers[:-1]), []
+    if "embeddings" in kind:
         embeddings = context_network(2, n_concepts, _EMBEDDING_SIZE)
-        return EmbeddingHead(n_concepts, n_labels), [embeddings]
+        width = n_concepts * _EMBEDDING_SIZE
+        if kind == "concept_embeddings":
+            return EmbeddingHead(nn.Linear(width, n_labels)), [embeddings]
+        top = nn.Sequential(nn.Linear(width, _N_HIDDEN), nn.LeakyReLU(), last)
+        return EmbeddingHead(top), [embeddings]
     return SennHead(), [context_network(n_concepts, n_labels)]

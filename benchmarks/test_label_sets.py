@@ -6,12 +6,20 @@ import torch
 import senn_fast as sf
 from benchmarks import models
 from benchmarks.baseline import adaptive_search, fixed_radius_search
+from benchmarks.equal_coverage import CalibratedBaseline
+from benchmarks.other_heads import Rows
 from benchmarks.timing import side_by_side
 
 TARGETS = {
     0.1: {"linear": 8000, "sigmoid_linear": 3000, "mlp": 2500, "sigmoid_mlp": 2000},
     0.02: {"linear": 2000, "sigmoid_linear": 500, "mlp": 600, "sigmoid_mlp": 300},
 }
+
+
+@pytest.fixture(scope="session")
+def baseline(model):
+    parts = (Rows(x.activations, (), x.labels) for x in (model.calibration, model.test))
+    return CalibratedBaseline(model.head, *parts)
 
 
 @pytest.mark.chart(steps=20)
@@ -37,7 +45,24 @@ def test_predict_against_torch(benchmark, report, model, calibrated, instruction
         at_least=TARGETS[alpha][model.kind] if steps == 60 else None,
         chart=f"{name} head, alpha={alpha}",
     )
-    report("share of the baseline's labels", sets.labels[reached].float().mean(), at_least=0.98)
+
+
+@pytest.mark.parametrize("alpha", TARGETS)
+def test_sets_against_the_calibrated_baseline(report, model, calibrated, baseline, alpha):
+    baseline.compare(report, calibrated(alpha=alpha).predict(model.test.activations).labels, alpha)
+
+
+@pytest.mark.parametrize("alpha", TARGETS)
+def test_a_ball_with_bounds_and_costs(benchmark, report, model, calibrated, instruction_set, alpha):
+    held, rows = model.calibration.activations, model.test.activations
+    cost = torch.linspace(0.5, 2, rows.shape[1])
+    ball = sf.Ball(bounds=(held.amin(0), held.amax(0)), cost=cost)
+    ours, default = calibrated(alpha=alpha, ball=ball), calibrated(alpha=alpha)
+    adaptive = calibrated(alpha=alpha, ball=ball, label_rule=sf.rules.Radius("adaptive"))
+    growth = ours.predict(rows).labels.sum() / adaptive.predict(rows).labels.sum()
+    report("size over the adaptive search's", growth, at_most=1.08)
+    times = side_by_side(benchmark, lambda: ours.predict(rows), lambda: default.predict(rows))
+    report("time over the default ball's", times[0] / times[1], at_most=1.5)
 
 
 def test_one_row_against_the_forward_pass(benchmark, report, model, calibrated, instruction_set):

@@ -1,5 +1,6 @@
 """Label sets of heads that are not fused: speed, size, one row, evaluations and memory."""
 
+import functools
 import statistics
 
 import pytest
@@ -9,21 +10,34 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import senn_fast as sf
 from benchmarks import other_heads
 from benchmarks.baseline import adaptive_search, fixed_radius_search
+from benchmarks.equal_coverage import CalibratedBaseline
 from benchmarks.memory import needs_glibc, reset_peak, resident_megabytes
 from benchmarks.timing import side_by_side
 
-TARGETS = {0.1: 80, 0.02: 20}
+ALPHAS = 0.1, 0.02
+TARGETS = {
+    **dict.fromkeys(other_heads.KINDS, (1000, 350)),
+    "two_layers_of_128": (700, 250),
+    "three_layers_of_256": (500, 200),
+}
+TARGETS_IN_TORCH = 80, 20
 BARS = {
-    "two_hidden_layers": "deep head, not fused",
-    "concept_embeddings": "concept embeddings, not fused",
+    "two_hidden_layers": "two hidden layers",
+    "concept_embeddings": "concept embeddings",
     "senn": "PerRowHead",
 }
-every_kind = pytest.mark.parametrize("kind", other_heads.KINDS)
+every_kind = pytest.mark.parametrize("kind", TARGETS)
+every_alpha = pytest.mark.parametrize("alpha", ALPHAS)
 
 
 @pytest.fixture(scope="session")
 def trained(one_model):
-    return {kind: other_heads.train(kind, one_model) for kind in other_heads.KINDS}
+    return functools.cache(lambda kind: other_heads.train(kind, one_model))
+
+
+@pytest.fixture(scope="session")
+def baseline(trained):
+    return functools.cache(lambda kind: CalibratedBaseline(*trained(kind)))
 
 
 def calibrate(head, rows, alpha=0.1, rule="radius"):
@@ -35,6 +49,11 @@ def predict(predictor, rows):
     return predictor.predict(rows.activations, context=rows.context)
 
 
+def untraced(head):
+    """A function is never traced, so it runs through autograd."""
+    return lambda *inputs: head(*inputs)
+
+
 def times_the_baseline(benchmark, report, predictor, head, rows, steps=60):
     few = rows.at(slice(64))  # the baseline's time per row is lowest near this batch size
     sets = predict(predictor, few)
@@ -44,22 +63,48 @@ def times_the_baseline(benchmark, report, predictor, head, rows, steps=60):
             return fixed_radius_search(head, few.activations, sets.radius, few.context)
         return adaptive_search(head, few.activations, few.context) <= sets.radius
 
-    report("share of the baseline's labels", sets.labels[theirs()].float().mean())
     seconds, baseline = side_by_side(benchmark, lambda: predict(predictor, rows), theirs, rounds=5)
     report("microseconds a row", 1e6 * seconds / len(rows.labels))
     return (baseline / len(few.labels)) / (seconds / len(rows.labels))
 
 
-@pytest.mark.parametrize("alpha", TARGETS)
+@every_alpha
 @every_kind
-def test_predict_against_torch(benchmark, report, trained, kind, alpha):
-    head, calibration, test = trained[kind]
-    ratio = times_the_baseline(benchmark, report, calibrate(head, calibration, alpha), head, test)
-    report("times 60 steps in torch", ratio, at_least=TARGETS[alpha])
+def test_predict_against_torch(benchmark, report, trained, instruction_set, kind, alpha):
+    head, calibration, test = trained(kind)
+    predictor = calibrate(head, calibration, alpha)
+    assert "head=layered" in repr(predictor)
+    ratio = times_the_baseline(benchmark, report, predictor, head, test)
+    report("times 60 steps in torch", ratio, at_least=TARGETS[kind][ALPHAS.index(alpha)])
+
+
+@every_alpha
+@every_kind
+def test_sets_against_the_calibrated_baseline(report, trained, baseline, kind, alpha):
+    head, calibration, test = trained(kind)
+    baseline(kind).compare(report, predict(calibrate(head, calibration, alpha), test).labels, alpha)
+
+
+@every_alpha
+@every_kind
+def test_sets_against_the_same_search_in_torch(report, trained, kind, alpha):
+    head, calibration, test = trained(kind)
+    ours, in_torch = (
+        predict(calibrate(own, calibration, alpha), test).labels for own in (head, untraced(head))
+    )
+    report("share of equal sets", (ours == in_torch).all(1).float().mean(), at_least=0.98)
+
+
+@every_alpha
+def test_a_head_that_is_not_traced(benchmark, report, trained, alpha):
+    head, calibration, test = trained("layer_norm_gelu")
+    predictor = calibrate(untraced(head), calibration, alpha)
+    ratio = times_the_baseline(benchmark, report, predictor, head, test)
+    report("times 60 steps in torch", ratio, at_least=TARGETS_IN_TORCH[ALPHAS.index(alpha)])
 
 
 def test_per_row_head_against_torch(benchmark, report, trained, instruction_set):
-    head, calibration, test = trained["senn"]
+    head, calibration, test = trained("senn")
     predictor = calibrate(sf.PerRowHead("sigmoid"), calibration)
     ratio = times_the_baseline(benchmark, report, predictor, head, test)
     report("times 60 steps in torch", ratio, at_least=500)
@@ -68,16 +113,17 @@ def test_per_row_head_against_torch(benchmark, report, trained, instruction_set)
 @pytest.mark.chart
 @pytest.mark.parametrize("kind", BARS)
 def test_against_the_faster_baseline(benchmark, report, trained, instruction_set, kind):
-    head, calibration, test = trained[kind]
+    head, calibration, test = trained(kind)
     predictor = calibrate(sf.PerRowHead("sigmoid") if kind == "senn" else head, calibration)
     ratio = times_the_baseline(benchmark, report, predictor, head, test, steps=20)
     report("times 20 steps in torch", ratio, chart=f"{BARS[kind]}, alpha=0.1")
 
 
-@pytest.mark.parametrize("alpha", TARGETS)
+@every_alpha
 def test_set_sizes_against_lac(report, trained, alpha):
     ratios = []
-    for kind, (head, calibration, test) in trained.items():
+    for kind in other_heads.KINDS:
+        head, calibration, test = trained(kind)
         ours, lac = (
             calibrate(head, calibration, alpha, rule)
             .evaluate(test.activations, labels=test.labels, context=test.context)
@@ -93,7 +139,7 @@ def test_set_sizes_against_lac(report, trained, alpha):
 
 @every_kind
 def test_one_row_against_the_forward_pass(benchmark, report, trained, kind):
-    head, calibration, test = trained[kind]
+    head, calibration, test = trained(kind)
     predictor = calibrate(head, calibration)
     singles = [test.at(slice(i, i + 1)) for i in range(200)]
 
@@ -106,8 +152,9 @@ def test_one_row_against_the_forward_pass(benchmark, report, trained, kind):
     alike = (torch.cat(ours()) == predict(predictor, test).labels[: len(singles)]).all(1)
     report("share of sets as in a batch", alike.float().mean(), at_least=0.999)
     seconds, theirs = side_by_side(benchmark, ours, forward, rounds=5)
-    report("milliseconds", 1e3 * seconds / len(singles))
-    report("time over the forward pass's", seconds / theirs, at_most=300)
+    report("time over the forward pass's", seconds / theirs)
+    limit = max(100, 5 * 1e6 * theirs / len(singles))
+    report("microseconds", 1e6 * seconds / len(singles), at_most=limit)
 
 
 def test_evaluations_of_gradient_boosting(report, one_model, monkeypatch):
@@ -135,7 +182,7 @@ def test_evaluations_of_gradient_boosting(report, one_model, monkeypatch):
 @pytest.mark.parametrize("kind", ["layer_norm_gelu", "concept_embeddings"])
 def test_a_million_rows(report, trained, kind):
     """All rows share one context, as a million of them would take up to 13 GB."""
-    head, _, test = trained[kind]
+    head, _, test = trained(kind)
     activations = torch.cat([test.activations] * (1_000_000 // len(test.labels)))
     context = tuple(x[:1].expand(len(activations), *x.shape[1:]) for x in test.context)
     first = head(test.activations, *(x[: len(test.labels)] for x in context))

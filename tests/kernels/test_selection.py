@@ -26,7 +26,7 @@ def test_without_the_extension_auto_takes_numba_and_native_raises(monkeypatch):
 @pytest.mark.parametrize("name", ["native", "numba"])
 def test_a_compiled_backend_refuses_a_head_that_is_not_fused(name):
     assert search("auto", lambda rows: rows.tanh()).backend == "reference"
-    with pytest.raises(ValueError, match="only fused heads"):
+    with pytest.raises(ValueError, match="no kernel for this head"):
         search(name, lambda rows: rows.tanh())
 
 

@@ -62,7 +62,7 @@ def test_abstention(report, model, max_error):
         bins = kinds[drawn := rng.integers(len(rows), size=N_CALIBRATION)]
         bins[ltt.pilot_rows(N_CALIBRATION)] = ltt.PILOT
         scores = SortedScores.of(BinnedScores(top[drawn], drawn, bins, 3), None)
-        accepted = top > ltt.lowest_threshold(scores, Level(max_error, 0.95))
+        accepted = top > ltt.lowest_threshold(scores, Level(max_error, 0.95), {})
         broken.append((is_wrong & accepted).sum() > max_error * accepted.sum())
     report("bound broken", np.mean(broken), at_most=0.05)
 

@@ -22,6 +22,16 @@ def _copies(text: str) -> int | str:
     return text if text == "auto" else int(text)
 
 
+def _label_and_alpha(text: str) -> tuple[str, float]:
+    label, _, alpha = text.rpartition("=")
+    try:
+        if label:
+            return label, float(alpha)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be written as melanoma=0.02, got {text!r}")
+
+
 def _header(text: str) -> bool | int:
     answers = {"yes": True, "no": False, "none": False}
     if text.lower() not in answers and not text.isdecimal():
@@ -114,6 +124,14 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "out": {"metavar": "PATH", "help": "what to write"},
     "work": {"metavar": "FOLDER", "help": "where to keep finished shards, to be able to resume"},
     "alpha": {"type": float, "help": "the miscoverage rate (default: 0.1, or the calibration's)"},
+    "confidence": {"type": float, "help": "the share of calibrations that must keep alpha"},
+    "alpha-by-label": {
+        "nargs": "+",
+        "action": "extend",
+        "type": _label_and_alpha,
+        "metavar": "LABEL=ALPHA",
+        "help": "labels that have a miscoverage rate of their own",
+    },
     "concept-rule": {"metavar": "RULE", "help": "recall (default), joint, per_concept, ..."},
     "label-rule": {"metavar": "RULE", "help": "radius (default), lac, aps, raps, saps, ..."},
     "class-conditional": {
@@ -156,7 +174,8 @@ _JOBS = {
         "calibrate concept sets and label sets on held-out rows",
         "activations out",
         "concepts labels concept-mask context groups weights head sigmoid relu alpha "
-        "concept-rule label-rule class-conditional concept-names label-names seed backend",
+        "confidence alpha-by-label concept-rule label-rule class-conditional concept-names "
+        "label-names seed backend",
         "--activations held/ --concepts c.npy --labels y.npy --head head.npz --out cal.safetensors",
     ),
     "predict": (

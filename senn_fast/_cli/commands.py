@@ -38,6 +38,10 @@ def _with_names(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def calibrate(**options: Any) -> _Outcome:
+    pairs = options.get("alpha_by_label", ())
+    options["alpha_by_label"] = dict(pairs)
+    if len(options["alpha_by_label"]) < len(pairs):
+        raise ValueError("--alpha-by-label names one label twice")
     report = jobs.calibrate(**_with_names(options))
     return report, f"Calibrated on {_rows(report)}"
 

@@ -75,6 +75,16 @@ def confidence(value: Any) -> float:
     return share(value, "confidence", "calibrations that keep the bound, as 0.95")
 
 
+def shares_by_label(given: Any, name: str) -> dict[Any, float]:
+    """Return a dict of labels, as users know them, to the share of each that may be missed."""
+    if given is None:
+        return {}
+    if not hasattr(given, "items"):
+        raise TypeError(f"{name} must be a dict such as {{'melanoma': 0.02}}, got {given!r:.80}")
+    meaning = "that label's rows that may be missed, as 0.02"
+    return {label: share(x, f"{name}[{label!r}]", meaning) for label, x in given.items()}
+
+
 def false_discovery_rate(fdr: Any) -> float:
     return share(fdr, "fdr", "selected concepts that may be false: for 10% pass fdr=0.1")
 

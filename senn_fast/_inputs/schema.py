@@ -1,5 +1,6 @@
 """What a calibration expects of rows, and the one place where rows are checked against that."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -214,6 +215,31 @@ class Schema:
             )
             rows = rows._replace(labels=indices)
         return rows
+
+    def by_index(self, by_label: Mapping[Any, float], argument: str) -> dict[int, float]:
+        """Return an option whose keys are names, or labels as ``labels=`` gives them, by index."""
+        found = {self._index_of(label, argument): value for label, value in by_label.items()}
+        if len(found) < len(by_label):
+            raise ValueError(f"{argument} names one label twice: {list(by_label)!r:.200}")
+        return dict(sorted(found.items()))
+
+    def _index_of(self, label: Any, argument: str) -> int:
+        names = self.label_names or ()
+        is_number = isinstance(label, str) and label not in names and label.lstrip("-").isdecimal()
+        truth = Truth(labels=[int(label) if is_number else label])
+        try:
+            rows = self.with_truth(Rows(Activations(np.zeros((1, 1)))), truth)
+        except (TypeError, ValueError):
+            known = f"{list(names)!r:.200}" if names else f"0 to {self.n_labels - 1}"
+            raise ValueError(
+                f"{argument} has {label!r}, which is not just one of the labels: {known}"
+            ) from None
+        return int(to_numpy(rows.labels)[0])
+
+    def label_at(self, index: int) -> str | int:
+        """Return a label's name, or its index if it has no name of its own."""
+        names = self.label_names
+        return names[index] if names and names.count(names[index]) == 1 else index
 
     def with_label_numbers(self, labels: Array | None, *, are_first: bool = False) -> Self:
         """Return it with ``label_numbers`` settled by these labels, unless they are settled.

@@ -63,6 +63,11 @@ class Calibration:
             self, targets={**self.targets, name: self.targets[name]._replace(scorer=scorer)}
         )
 
+    def anew_with(self, scorer: Scorer) -> Self:
+        """Return it with another scorer, whose target has no scores yet."""
+        target = Target(scorer, scorer.new_calibrator())
+        return replace(self, targets={**self.targets, scorer.rule._target: target})
+
     def fit(self, rows: Rows, backend: str) -> Self:
         """Return the calibration of these rows alone, for the targets whose truth they have."""
         targets, sums = {}, RowSums(self.schema.n_concepts)
@@ -152,8 +157,17 @@ class Calibration:
         frozen = self.at(level, backend)
         return frozen.evaluation(frozen.count(rows))
 
+    def check_can_keep(self, level: Level) -> None:
+        if level.confidence and self.schema.has_weights:
+            raise ValueError(
+                "weights give a guarantee only on average over calibrations; leave out confidence="
+            )
+        if level.confidence and self.schema.n_labels:
+            self.label_scorer().rule._check_conformal("it takes no confidence")
+
     def at(self, level: Level, backend: str) -> FrozenPredictor:
         if (frozen := self._frozen.get((level, backend))) is None:
+            self.check_can_keep(level)
             scorers, thresholds = {}, {}
             for name, (scorer, calibrator) in self.targets.items():
                 rule = scorer.rule._for_prediction(self.summary.one_per_row)
@@ -182,10 +196,11 @@ class Calibration:
             numbers["label_groups"] = np.array(pools)
         return numbers
 
-    def p_values(self, rows: Rows, backend: str) -> np.ndarray:
+    def p_values(self, rows: Rows, level: Level, backend: str) -> np.ndarray:
         """Return ``(N, M)``, or ``(N, 1)`` for the rows' own labels."""
         scorer, calibrator = self.label_scorer(backend), self.targets["labels"].calibrator
         scorer.rule._check_conformal("it has no p-values")
+        self.check_can_keep(level)
         scorer.check()
         assert isinstance(calibrator, SplitCalibrator)
         width = 1 if rows.knows("labels") else self.schema.n_labels
@@ -195,8 +210,10 @@ class Calibration:
             labels = rows.labels_of(batch) if rows.knows("labels") else None
             scores = to_numpy(scorer.scores(batch, labels)).reshape(len(batch.values), -1)
             bins = np.arange(width) if labels is None else to_numpy(labels)[:, None]
-            bins = np.broadcast_to(bins if scorer.class_conditional else 0, scores.shape)
-            result[batch.rows] = calibrator.p_values(scores, bins, rows.strata, batch.rows)
+            bins = np.broadcast_to(bins if scorer.is_by_label else 0, scores.shape)
+            result[batch.rows] = calibrator.p_values(
+                scores, bins, rows.strata, batch.rows, level.confidence
+            )
 
         scorer.run(rank, rows.activations, "p_values", n_scores=width)
         return result

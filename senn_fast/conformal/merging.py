@@ -53,6 +53,7 @@ def _settings(calibration: Calibration) -> dict[str, Any]:
     return settings | {
         "ball": labels.ball,
         "class_conditional": labels.class_conditional,
+        "alpha_by_label": labels.alpha_by_label,
         "backend": labels.backend,
         "precision": labels.dtype.name,
         "the head's kind": OpaqueForm.of(labels.head)._replace(skips_masked=False),

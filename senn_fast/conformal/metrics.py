@@ -1,5 +1,6 @@
 """How well sets did on rows whose truth is known."""
 
+import functools
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,6 +14,23 @@ Tallies: TypeAlias = dict[str, np.ndarray]
 
 _PARTS_OF_A_SHARE = 2.0**26
 """A row's share is rounded to so many parts, so that float64 sums them exactly, in any order."""
+
+_WORST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class ClassMetrics:
+    """The figures for the rows in which one label, or one concept, is true.
+
+    Attributes:
+        coverage, interval: the share of their sets that hold it, and its 95% Clopper-Pearson
+            interval.
+    """
+
+    n_rows: int
+    coverage: float
+    interval: tuple[float, float]
+    mean_size: float
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,7 @@ class Metrics:
         worst_class: the label or concept that is least often in the set when it is true; by name
             if it has one.
         worst_class_coverage: how often it is.
+        by_class: the figures of each label or concept that is ever true, likewise by name.
         precision: for ``"three_way"``, the share of all ``present`` concepts that are true.
             It is ``None`` if there are none, and under any other rule.
         false_discovery_rate: likewise the mean share of a row's ``present`` concepts that are
@@ -48,6 +67,7 @@ class Metrics:
     singleton_hit_rate: float
     worst_class: int | str
     worst_class_coverage: float
+    by_class: dict[int | str, ClassMetrics]
     precision: float | None = None
     unsure_rate: float | None = None
     false_discovery_rate: float | None = None
@@ -60,8 +80,8 @@ class Evaluation:
     Attributes:
         concepts, labels: each kind's figures, or ``None`` if its truth was not given: ``rule``,
             ``guaranteed``, ``coverage``, ``interval``, ``mean_size``, ``empty_rate``,
-            ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``, ``precision``,
-            ``false_discovery_rate`` and ``unsure_rate``.
+            ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``, ``by_class``,
+            ``precision``, ``false_discovery_rate`` and ``unsure_rate``.
         groups: an evaluation of each group's rows, if ``groups`` was given. A group without a true
             concept has no figures for concepts.
     """
@@ -97,6 +117,8 @@ class Evaluation:
                 cell = "none listed" if figure is None else f"{figure:.3f}"
                 whole.append((name, cell, "")[: len(columns)])
         parts: list[tables.Table] = [whole]
+        if self.labels:
+            parts.append(worst_labels(self.labels.by_class))
         if self.groups:
             kinds = [kind for kind in ("concepts", "labels") if getattr(self, kind)]
             titles = [f"{kind[:-1]} {what}" for kind in kinds for what in ("coverage", "set size")]
@@ -108,7 +130,15 @@ class Evaluation:
         return parts
 
 
-def _group_cells(metrics: Metrics | None) -> list[str]:
+def worst_labels(by_class: dict[int | str, ClassMetrics]) -> tables.Table:
+    """Return a table of the labels that are covered least."""
+    worst = sorted(by_class.items(), key=lambda item: item[1].coverage)[:_WORST_SHOWN]
+    title = "label" if len(worst) == len(by_class) else "worst labels"
+    lines = [(str(label), str(own.n_rows), *_group_cells(own)) for label, own in worst]
+    return [(title, "rows", "coverage", "set size"), *lines]
+
+
+def _group_cells(metrics: Metrics | ClassMetrics | None) -> list[str]:
     if metrics is None:
         return ["", ""]
     return [with_interval(metrics.coverage, metrics.interval), f"{metrics.mean_size:.2f}"]
@@ -151,8 +181,32 @@ def tallies_of_sets(
         "size": sizes,
         "empty": sizes == 0,
         "exact": ((sets if known is None else sets & known) == truth).all(axis=1),
-        "class_hits": sets & truth,
-        "class_rows": truth,
+        **tallies_by_class(truth, sets, sizes.astype(np.min_scalar_type(sets.shape[1]))),
+    }
+
+
+def tallies_by_class(truth: np.ndarray, is_in: np.ndarray, sizes: np.ndarray) -> Tallies:
+    """Return what each row adds to each of the classes that are true in it."""
+    return {"class_rows": truth, "class_hits": truth & is_in, "class_size": truth * sizes[:, None]}
+
+
+def one_hot(labels: np.ndarray, n_labels: int) -> np.ndarray:
+    return labels[:, None] == np.arange(n_labels)
+
+
+def seen_classes(totals: Tallies, names: Names, *keys: str) -> dict[int | str, list[float]]:
+    """Return some totals of each class that has rows, by its name unless another has that too."""
+    (seen,) = totals["class_rows"].nonzero()
+    titles = names if names and len(set(names)) == len(names) else range(len(totals["class_rows"]))
+    columns = zip(seen.tolist(), *(totals[key][seen].tolist() for key in keys), strict=True)
+    return {titles[index]: own for index, *own in columns}
+
+
+def by_class(totals: Tallies, names: Names) -> dict[int | str, ClassMetrics]:
+    sums = seen_classes(totals, names, "class_rows", "class_hits", "class_size")
+    return {
+        name: ClassMetrics(int(n), hits / n, clopper_pearson(hits, n - hits), size / n)
+        for name, (n, hits, size) in sums.items()
     }
 
 
@@ -162,8 +216,8 @@ def of_sets(totals: Tallies, rule: str, guaranteed: bool, names: Names) -> Metri
     if not len(seen):
         return None
     hits, trials, n_rows = (float(totals[key]) for key in ("hits", "trials", "rows"))
-    by_class = totals["class_hits"][seen] / totals["class_rows"][seen]
-    worst = int(seen[by_class.argmin()])
+    coverages = totals["class_hits"][seen] / totals["class_rows"][seen]
+    worst = int(seen[coverages.argmin()])
     return Metrics(
         rule=rule,
         guaranteed=guaranteed,
@@ -173,10 +227,12 @@ def of_sets(totals: Tallies, rule: str, guaranteed: bool, names: Names) -> Metri
         empty_rate=float(totals["empty"]) / n_rows,
         singleton_hit_rate=float(totals["exact"]) / n_rows,
         worst_class=names[worst] if names else worst,
-        worst_class_coverage=float(by_class.min()),
+        worst_class_coverage=float(coverages.min()),
+        by_class=by_class(totals, names),
     )
 
 
+@functools.lru_cache(4096)
 def clopper_pearson(hits: float, misses: float) -> tuple[float, float]:
     from scipy.special import betaincinv
 

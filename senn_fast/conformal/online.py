@@ -47,7 +47,7 @@ class OnlinePredictor:
 
     Args:
         predictor: a calibrated ``ConformalPredictor``, which is left as it is. Its sets are the
-            first that this gives.
+            first that this gives. A label in its ``alpha_by_label`` keeps its own rate.
         window: how many rows' scores each threshold keeps.
         step_size: it is at most half over the size of the largest batch.
         decay: from 0 to below 1. After ``n`` rows, the step is ``(1 + step_size * n) ** decay``
@@ -71,14 +71,21 @@ class OnlinePredictor:
         step_size = options.positive(step_size, "step_size")
         if (decay := options.non_negative(decay, "decay")) >= 1:
             raise ValueError(f"decay must be below 1, or the miss rate has no limit; got {decay}")
-        if level.rank(window) > window:
-            raise ValueError(f"window is too small: {level.too_few_rows(window)}")
+        if level.confidence:
+            raise ValueError(
+                "an online predictor keeps its rate on any stream, and not with some probability; "
+                "set the predictor's confidence to None"
+            )
         if calibration.schema.has_weights:
             raise ValueError(
                 "an online predictor follows any shift itself; calibrate without weights"
             )
+        alphas = [level.alpha]
         if calibration.schema.n_labels:
             calibration.label_scorer().rule._check_conformal("it cannot be calibrated online")
+            alphas += calibration.label_scorer().alpha_by_label.values()
+        if (strictest := Level(min(alphas))).rank(window) > window:
+            raise ValueError(f"window is too small: {strictest.too_few_rows(window)}")
         schedule, calibrators = Schedule(level.alpha, window, step_size, decay), {}
         for name, (_, split) in calibration.targets.items():
             calibrators[name] = OnlineCalibrator.starting_from(

@@ -1,7 +1,7 @@
 """Concept sets and label sets: the public face of a calibration."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, overload
 
@@ -12,10 +12,9 @@ from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._heads import describe
 from senn_fast._inputs.schema import Truth
-from senn_fast.conformal import merging, storage
+from senn_fast.conformal import faces, merging, storage
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.faces import arguments_of, as_call, as_table, calibrated
 from senn_fast.conformal.metrics import Evaluation
 from senn_fast.conformal.rules.base import ConceptScore, LabelScore
 from senn_fast.conformal.sets import PredictionSets
@@ -33,6 +32,10 @@ class ConformalPredictor:
         head: maps activations to logits: a torch module, a function on tensors or on NumPy arrays,
             a scikit-learn classifier, or a ``Head``. Concept sets need none.
         alpha: the miscoverage.
+        confidence: with it, the coverage is at least ``1 - alpha`` in this share of calibrations,
+            and not only on average over them.
+        alpha_by_label: as in ``{"melanoma": 0.02}``. Each of these labels is missed at most so
+            often, and the others together at most ``alpha`` of the time.
         concept_rule: ``"recall"``, ``"joint"``, ``"per_concept"``, ``"exclusive"``,
             ``"weighted_l1"``, ``"three_way"``, ``"interval"``, or a ``ConceptScore``, as those of
             ``senn_fast.rules`` are.
@@ -50,7 +53,8 @@ class ConformalPredictor:
         backend: ``"cuda"``, ``"native"``, ``"numba"`` or ``"reference"``. What ``"auto"`` picks
             may improve from release to release; a calibration keeps the backend that made it.
 
-    ``alpha`` and ``backend`` are read at every call, and the other arguments by ``calibrate``.
+    ``alpha``, ``confidence`` and ``backend`` are read at every call, and the other arguments by
+    ``calibrate``.
     """
 
     def __init__(
@@ -58,6 +62,8 @@ class ConformalPredictor:
         head: Any = None,
         alpha: float = 0.1,
         *,
+        confidence: float | None = None,
+        alpha_by_label: Mapping[Any, float] | None = None,
         concept_rule: str | ConceptScore = "recall",
         label_rule: str | LabelScore = "radius",
         class_conditional: bool | str | Sequence[Any] = False,
@@ -68,6 +74,8 @@ class ConformalPredictor:
         backend: str = "auto",
     ) -> None:
         self.head, self.alpha = head, options.miscoverage(alpha)
+        self.confidence = None if confidence is None else options.confidence(confidence)
+        self.alpha_by_label = alpha_by_label
         self.concept_rule, self.label_rule = concept_rule, label_rule
         self.class_conditional, self.ball = class_conditional, ball
         self.concept_names, self.label_names = concept_names, label_names
@@ -80,7 +88,8 @@ class ConformalPredictor:
         self.concept_names, self.label_names = checked.concept_names, checked.label_names
 
     def _settings(self) -> Settings:
-        return Settings.checked(self, self.label_rule, self.concept_rule, self.class_conditional)
+        rules = self.label_rule, self.concept_rule
+        return Settings.checked(self, *rules, self.class_conditional, self.alpha_by_label)
 
     def calibrate(
         self,
@@ -242,14 +251,15 @@ class ConformalPredictor:
     ) -> Array:
         """Return float64 ``(N, M)`` conformal p-values, or ``(N,)`` for the given labels.
 
-        The label set at any ``alpha`` is ``p_values > alpha``.
+        The label set at any ``alpha`` is ``p_values > alpha``, where a label of ``alpha_by_label``
+        has its own. With a ``confidence`` they are larger, so that this still holds.
         """
         calibration = self._calibrated()
         calibration.schema.check_takes({"labels"})
         rows = calibration.schema.read(activations, context, groups, weights)
         if labels is not None:
             rows = calibration.schema.with_truth(rows, Truth(labels=labels))
-        table = calibration.p_values(rows, self.backend)
+        table = calibration.p_values(rows, self._level(), self.backend)
         kind, names = rows.activations.kind, calibration.schema.label_names
         return kind.rows(table if labels is None else table[:, 0], names)
 
@@ -310,24 +320,23 @@ class ConformalPredictor:
     def _from_calibration(
         cls, calibration: Calibration, level: Level, head: Any, backend: str
     ) -> Self:
-        arguments = arguments_of(calibration, head, backend)
+        arguments = faces.arguments_of(calibration, head, backend)
         for name, (scorer, _) in calibration.targets.items():
             arguments[f"{name.removesuffix('s')}_rule"] = scorer.rule._public
-        if calibration.schema.n_labels:
-            arguments["class_conditional"] = calibration.label_scorer().class_conditional
+        arguments |= faces.risk_arguments_of(calibration, level)
         predictor = cls.__new__(cls)  # a subclass's constructor may take other arguments
-        ConformalPredictor.__init__(predictor, alpha=level.alpha, **arguments)
+        ConformalPredictor.__init__(predictor, **arguments)
         predictor._calibration = calibration
         return predictor
 
     def _calibrated(self) -> Calibration:
-        return calibrated(self._calibration)
+        return faces.calibrated(self._calibration)
 
     def _level(self, alpha: Any = None) -> Level:
-        return Level(options.miscoverage(self.alpha if alpha is None else alpha))
+        return faces.level_of(self, alpha)
 
     def _described(self) -> dict[str, str]:
-        settings = {"alpha": str(self.alpha), "concept_rule": repr(self.concept_rule)}
+        settings = faces.described_risk(self) | {"concept_rule": repr(self.concept_rule)}
         if self.head is None:
             return settings
         rule, head, backend = self.label_rule, None, self.backend
@@ -336,12 +345,14 @@ class ConformalPredictor:
             rule, head = scorer.rule._public, scorer.head.description
             backend = scorer.backend if backend == "auto" else backend
         settings["label_rule"] = repr(rule)
-        if self.class_conditional:
-            settings["class_conditional"] = f"{self.class_conditional!r:.80}"
-        return settings | {"head": head or describe(self.head), "backend": repr(backend)}
+        settings |= {"head": head or describe(self.head), "backend": repr(backend)}
+        if self._calibration:
+            ranges = faces.coverage_ranges(self._calibration, self._level())
+            settings |= {title: f"{low:.3f} to {high:.3f}" for title, (low, high) in ranges.items()}
+        return settings
 
     def __repr__(self) -> str:
-        return as_call(self, self._described(), self._calibration)
+        return faces.as_call(self, self._described(), self._calibration)
 
     def _repr_html_(self) -> str:
-        return as_table(self, self._described(), self._calibration)
+        return faces.as_table(self, self._described(), self._calibration)

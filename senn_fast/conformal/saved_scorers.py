@@ -59,6 +59,7 @@ def put_labels(scorer: LabelScorer, calibrator: Settings, arrays: Arrays) -> Set
         "dtype": scorer.dtype.name,
         "seed": scorer.seed,
         **scorer.rule._saved(),
+        **({"alpha_by_label": [*scorer.alpha_by_label.items()]} if scorer.alpha_by_label else {}),
         **({"key": scorer.key} if scorer.key else {}),
     }
 
@@ -76,6 +77,7 @@ def get_labels(settings: Settings, arrays: Arrays, given_head: Any, given_rule: 
         ball=_get_ball(settings["ball"], arrays),
         backend=settings["backend"],
         dtype=np.dtype(settings["dtype"]),
+        alpha_by_label=dict(settings.get("alpha_by_label", ())),
         key=settings.get("key"),
     )
     if given_head is not None:

@@ -1,7 +1,7 @@
 """A rule, bound to all that its scores depend on. Nothing else knows of batches or threads."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -129,7 +129,8 @@ class LabelScorer(Scorer):
     """A rule that reads a head.
 
     Attributes:
-        class_conditional: unless ``False``, each label has a bin of scores.
+        class_conditional: which labels share a threshold.
+        alpha_by_label: by index, those that have a threshold and an ``alpha`` to themselves.
         backend, dtype: what computed the calibration's scores.
         probe_logits: the head's logits on the probe.
         key: what exported programs know it by, if its probe has been replaced since they were made.
@@ -144,6 +145,7 @@ class LabelScorer(Scorer):
     ball: Ball
     backend: str
     dtype: np.dtype
+    alpha_by_label: Mapping[int, float] = field(default_factory=dict)
     key: str | None = None
     wanted_backend: str = "auto"
     _prepared: PreparedHead | None = field(default=None, init=False)
@@ -295,11 +297,17 @@ class LabelScorer(Scorer):
             passes = passes_for_sets(head, search) if n_scores is None else search.passes * n_scores
         head.for_each_batch(work, rows, passes, title, threaded=threaded and not self.rule._custom)
 
+    @property
+    def is_by_label(self) -> bool:
+        """Whether each label has a bin of scores, and a column of thresholds."""
+        return bool(self.class_conditional or self.alpha_by_label)
+
     def new_calibrator(self) -> SplitCalibrator:
-        return SplitCalibrator(pooling(self.rule, self.class_conditional, self.seed))
+        pools = self.class_conditional, self.alpha_by_label
+        return SplitCalibrator(pooling(self.rule, *pools, self.seed))
 
     def _by_class(self, scores: BinnedScores, rows: Rows, batch: Batch) -> BinnedScores:
-        if not self.class_conditional:
+        if not self.is_by_label:
             return scores
         return scores._replace(bins=to_numpy(rows.labels_of(batch)), n_bins=self.head.n_labels)
 

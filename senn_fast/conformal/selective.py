@@ -59,6 +59,8 @@ class SelectivePredictor:
     (Angelopoulos et al. 2021).
 
     Args:
+        max_miss: as in ``{"melanoma": 0.05}``. At most that share of each such label's rows are
+            accepted as another label. All bounds hold together with probability ``confidence``.
         score: what ranks the rows. ``"probability"`` is that of the head's choice, and
             ``"radius"`` that of the nearest other label. With a ``LabelScore``, it is the lowest
             score among the other labels.
@@ -73,6 +75,7 @@ class SelectivePredictor:
         max_error: float = 0.05,
         confidence: float = 0.95,
         *,
+        max_miss: Mapping[Any, float] | None = None,
         score: str | LabelScore = "probability",
         ball: Ball | None = None,
         concept_names: Sequence[str] | None = None,
@@ -81,18 +84,18 @@ class SelectivePredictor:
         backend: str = "auto",
     ) -> None:
         self.head, self.max_error, self.confidence = head, max_error, confidence
-        self.score, self.ball = score, ball
+        self.max_miss, self.score, self.ball = max_miss, score, ball
         self.concept_names, self.label_names = concept_names, label_names
         self.random_state, self.backend = random_state, backend
         self._calibration: Calibration | None = None
         checked = self._settings()
-        level = self._level()
-        self.max_error, self.confidence = level.alpha, level.confidence or confidence
+        self.max_error, self.confidence = self._level().alpha, options.confidence(confidence)
         self.concept_names, self.label_names = checked.concept_names, checked.label_names
 
     def _settings(self) -> Settings:
         if self.head is None:
             raise TypeError("a SelectivePredictor needs a head")
+        options.shares_by_label(self.max_miss, "max_miss")
         score = self.score
         if not isinstance(score, LabelScore):
             options.choice(score, "score, unless it is a LabelScore,", ("probability", "radius"))
@@ -116,11 +119,12 @@ class SelectivePredictor:
         """
         truth = Truth(labels=labels)
         unfitted, rows = self._settings().open(activations, context, groups, None, truth, logits)
-        scorer, values = unfitted.label_scorer(self.backend), _label_values(unfitted.schema, labels)
-        unfitted = unfitted.with_scorer(
-            replace(scorer, rule=scorer.rule._replaced(label_values=values))
+        schema, scorer = unfitted.schema, unfitted.label_scorer(self.backend)
+        max_miss = schema.by_index(options.shares_by_label(self.max_miss, "max_miss"), "max_miss")
+        gate = scorer.rule._replaced(
+            label_values=_label_values(schema, labels), max_miss=list(max_miss.items())
         )
-        calibration = unfitted.fit(rows, self.backend)
+        calibration = unfitted.anew_with(replace(scorer, rule=gate)).fit(rows, self.backend)
         calibration.warn_of_poor_sets(self._level(), self.backend, rows)
         self._calibration = calibration
         return self
@@ -170,9 +174,9 @@ class SelectivePredictor:
 
     def summary(self) -> str:
         """Say how many of the calibration rows it accepts, or why it accepts none."""
-        lines = []
+        lines, max_miss = [], self._gate().named_max_miss(self._calibrated().schema.label_names)
         for group, scores in self._confidences().items():
-            text = learn_then_test.summary(scores, self._level())
+            text = learn_then_test.summary(scores, self._level(), max_miss)
             lines.append(text if group is None else f"{printable_name(str(group))}: {text}")
         return "\n".join(lines)
 
@@ -216,6 +220,7 @@ class SelectivePredictor:
             **arguments_of(calibration, head, backend),
         )
         gate._calibration = calibration
+        gate.max_miss = gate._gate().named_max_miss(calibration.schema.label_names) or None
         return gate
 
     def _calibrated(self) -> Calibration:
@@ -235,6 +240,8 @@ class SelectivePredictor:
 
     def _described(self) -> dict[str, str]:
         levels = {"max_error": str(self.max_error), "confidence": str(self.confidence)}
+        if self.max_miss:
+            levels["max_miss"] = f"{self.max_miss!r:.80}"
         return levels | {"score": repr(self.score)}
 
     def __repr__(self) -> str:

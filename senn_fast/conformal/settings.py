@@ -39,6 +39,7 @@ class Settings:
     concept_rule: ConceptRule
     label_rule: LabelRule
     class_conditional: ClassConditional
+    alpha_by_label: dict[Any, float]
     ball: Ball | None
     concept_names: Names
     label_names: Names
@@ -53,6 +54,7 @@ class Settings:
         label_rule: Any,
         concept_rule: Any = "recall",
         class_conditional: Any = False,
+        alpha_by_label: Any = None,
     ) -> Self:
         """Return a predictor's attributes as they are now, with these rules."""
         if predictor.head is not None:
@@ -62,6 +64,7 @@ class Settings:
             rules.concept_rule(concept_rule),
             rules.label_rule(label_rule),
             pools.as_class_conditional(class_conditional),
+            options.shares_by_label(alpha_by_label, "alpha_by_label"),
             None if predictor.ball is None else as_ball(predictor.ball),
             as_names(predictor.concept_names, "concept_names"),
             as_names(predictor.label_names, "label_names"),
@@ -89,8 +92,16 @@ class Settings:
         strata = groups is not None, weights is not None
         unfitted = self.unfitted(first, truth.targets, *strata, checks_sigmoid=logits is None)
         schema = unfitted.schema.with_label_numbers(truth.labels, are_first=True)
-        unfitted = replace(unfitted, schema=schema)
+        unfitted = self.with_alphas(replace(unfitted, schema=schema))
         return unfitted, self.read(unfitted, first, None, groups, weights, truth, logits)
+
+    def with_alphas(self, unfitted: Calibration) -> Calibration:
+        """Return it with ``alpha_by_label``, once it knows what numbers stand for in labels."""
+        if not (self.alpha_by_label and unfitted.schema.n_labels):
+            return unfitted
+        self.label_rule._check_conformal("it takes no alpha_by_label")
+        alphas = unfitted.schema.by_index(self.alpha_by_label, "alpha_by_label")
+        return unfitted.anew_with(replace(unfitted.label_scorer(), alpha_by_label=alphas))
 
     def read(
         self,

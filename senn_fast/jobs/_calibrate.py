@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +57,8 @@ def calibrate(
     sigmoid: bool | None = None,
     relu: bool = False,
     alpha: float = 0.1,
+    confidence: float | None = None,
+    alpha_by_label: Mapping[Any, float] | None = None,
     concept_rule: Any = "recall",
     label_rule: Any = "radius",
     class_conditional: bool | str | Sequence[Any] = False,
@@ -100,6 +102,8 @@ def calibrate(
     predictor = ConformalPredictor(
         given.head,
         alpha,
+        confidence=confidence,
+        alpha_by_label=alpha_by_label,
         concept_rule=concept_rule,
         label_rule=label_rule,
         class_conditional=class_conditional,
@@ -131,6 +135,8 @@ def _run(
     n_rows, level = inputs.activations.n_rows, predictor._level()
     unfitted = _unfitted_for_job(predictor, inputs, tasks)
     unfitted, labels = _rows.with_label_numbers(unfitted, inputs, tasks, are_first=True)
+    unfitted = predictor._settings().with_alphas(unfitted)
+    unfitted.check_can_keep(level)
     survey, stride = Survey.of(inputs, tasks), math.ceil(n_rows / _MOST_ROWS_FOR_ACCURACY)
     first_rows = _rows.first_rows(inputs, unfitted.schema, survey)
 

@@ -26,7 +26,7 @@ def abstention(gate: SelectivePredictor, *, ax: Axes | None = None) -> Axes:
         shown = np.unique(np.linspace(1, len(shares) - 1, _MOST_POINTS).astype(int))
         name = "calibration rows" if group is None else shortened(group)
         (curves[name],) = ax.plot(shares[shown], errors[shown], label=name)
-        if (threshold := lowest_threshold(scores, level)) < np.inf:
+        if (threshold := lowest_threshold(scores, level, dict(gate._gate().max_miss))) < np.inf:
             place, name = curve.place_of(threshold), f"threshold at confidence {level.confidence:g}"
             (marks[name],) = ax.plot(shares[place], errors[place], "ko", label=name)
     ax.set(xlabel="share accepted", ylabel="error of the accepted", xlim=(0, 1), ylim=(0, None))

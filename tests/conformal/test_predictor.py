@@ -132,7 +132,7 @@ def test_probabilities_get_no_second_sigmoid():
 
 def test_repr_says_whether_the_head_is_fused():
     assert "head=fused, backend='auto', not calibrated" in repr(sf.ConformalPredictor(HEAD))
-    assert "head=fused, backend='native', calibrated" in repr(calibrated())
+    assert "head=fused, backend='native', coverage=0.836 to 0.951, calibrated" in repr(calibrated())
     assert "head=autograd" in repr(sf.ConformalPredictor(torch.tanh))
 
 

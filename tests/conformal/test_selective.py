@@ -44,7 +44,7 @@ def test_the_bound_holds_at_its_confidence(name, n_values):
     n_broken = n_accepting = 0
     for places in rng.integers(len(GRID), size=(200, 2000)):
         scores = binned(values[places], rng.random(2000) < errors[places])
-        if (accepted := values > ltt.lowest_threshold(scores, Level(0.05, 0.9))).any():
+        if (accepted := values > ltt.lowest_threshold(scores, Level(0.05, 0.9), {})).any():
             n_broken, n_accepting = n_broken + (errors[accepted].mean() > 0.05), n_accepting + 1
     assert n_broken <= stats.binom.ppf(0.99, 200, 0.1)
     assert n_accepting > 190 or name != "falling"
@@ -53,7 +53,7 @@ def test_the_bound_holds_at_its_confidence(name, n_values):
 def test_the_threshold_is_the_last_that_an_exact_test_passes():
     confidences = np.arange(1000.0)
     scores = binned(confidences, (confidences < 300) & (confidences % 3 == 0))
-    threshold = ltt.lowest_threshold(scores, Level(0.05, 0.95))
+    threshold = ltt.lowest_threshold(scores, Level(0.05, 0.95), {})
 
     def p_value(limit):
         right, wrong = ((scores.bin(x) > limit).sum() for x in (ltt.RIGHT, ltt.WRONG))
@@ -65,7 +65,8 @@ def test_the_threshold_is_the_last_that_an_exact_test_passes():
 def test_one_early_error_does_not_end_the_sequence():
     confidences = np.arange(3000.0)
     assert (
-        ltt.lowest_threshold(binned(confidences, confidences > 2990), Level(0.05, 0.95)) == -np.inf
+        ltt.lowest_threshold(binned(confidences, confidences > 2990), Level(0.05, 0.95), {})
+        == -np.inf
     )
 
 

@@ -83,6 +83,12 @@ def test_evaluate_counts_what_predict_returns():
     assert result.labels.singleton_hit_rate == (hits & (sizes == 1)).mean()
     assert result.labels.worst_class == "vwxyz"[np.argmin(by_class)]
     assert result.labels.worst_class_coverage == min(by_class)
+    for label, own in enumerate(result.labels.by_class.values()):
+        is_own = labels == label
+        assert (own.n_rows, own.coverage) == (is_own.sum(), by_class[label])
+        assert own.mean_size == pytest.approx(sizes[is_own].mean())
+        expected = binomtest(hits[is_own].sum(), is_own.sum()).proportion_ci()
+        assert own.interval == pytest.approx(expected)
 
     some = concepts.any(1)
     recall = (sets.concepts & concepts)[some].sum(1) / concepts[some].sum(1)
@@ -102,4 +108,7 @@ def test_an_evaluation_prints_as_a_table():
         "empty sets          0.000",
         "singleton hits      0.000",
         "worst class         0.500 (mammal)",
+        "",
+        "label    rows   coverage                 set size",
+        "mammal   2      0.500 (0.013 to 0.987)   1.50",
     ]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -26,6 +26,22 @@ class QuantileRule(Protocol):
     def _watched(self, scores: SortedScores) -> np.ndarray: ...
 
     def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str: ...
+
+
+class Rank(NamedTuple):
+    """A threshold's place among its scores, and the first bin that it serves."""
+
+    first_bin: int
+    place: int
+    n_scores: int
+
+    def coverage(self, share: float) -> float:
+        """Return what its coverage is below in this share of calibrations, if no scores tie."""
+        from scipy.special import betaincinv
+
+        if self.place > self.n_scores:
+            return 1.0
+        return float(betaincinv(self.place, self.n_scores + 1 - self.place, share))
 
 
 class Calibrator(ABC):
@@ -63,6 +79,10 @@ class Calibrator(ABC):
     @abstractmethod
     def at(self, level: Level, names: Names) -> Thresholds:
         """``names`` are those of the target's columns, for warnings."""
+
+    def ranks(self, level: Level) -> list[Rank]:
+        """Return those of all groups' thresholds, if each is one of its scores by rank."""
+        return []
 
     @abstractmethod
     def pools(self, group: Group) -> np.ndarray | None:

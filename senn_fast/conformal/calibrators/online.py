@@ -35,6 +35,7 @@ class Window:
     Attributes:
         scores, shares: the latest, oldest first, and the share of its row that each stands for.
         excess: the misses so far, less ``alpha`` of the rows.
+        own_alpha: unless 0, it takes the place of the schedule's.
     """
 
     scores: np.ndarray
@@ -43,6 +44,7 @@ class Window:
     excess: float = 0.0
     n_rows: float = 0.0
     largest_batch: float = 0.0
+    own_alpha: float = 0.0
 
     def after(
         self,
@@ -54,6 +56,7 @@ class Window:
     ) -> "Window":
         """Return it after one batch, which was served so many batches like it ago."""
         alpha, window, step_size, decay = schedule
+        alpha = self.own_alpha or alpha
         size = float(shares.sum())
         excess = self.excess + float(shares[missed].sum()) - alpha * size
         if self.threshold <= self.scores.min(initial=np.inf):
@@ -68,7 +71,8 @@ class Window:
         scores, shares = scores[-n_kept:].copy(), shares[-n_kept:].copy()
         # The level falls geometrically, so that a sudden drift seldom makes sets full.
         level = alpha * math.exp(-step * excess / alpha) if excess > 0 else alpha - step * excess
-        return Window(scores, shares, _quantile(scores, shares, level), excess, n_rows, largest)
+        threshold = _quantile(scores, shares, level)
+        return Window(scores, shares, threshold, excess, n_rows, largest, self.own_alpha)
 
 
 def _quantile(scores: np.ndarray, shares: np.ndarray, level: float) -> float:
@@ -130,7 +134,8 @@ class OnlineCalibrator(Calibrator):
                 # The scores are sorted. In this order, any run of them is spread over their range.
                 order = (np.arange(len(places)) * _GOLDEN_RATIO % 1).argsort()
                 order = order[shares[order].cumsum() <= schedule.window][::-1]
-                windows.append(Window(scores.values[places[order]], shares[order], by_code[code]))
+                start = scores.values[places[order]], shares[order], by_code[code]
+                windows.append(Window(*start, own_alpha=scores.alphas.get(code, 0.0)))
             by_group[group] = GroupWindows(tuple(windows), codes)
         recent = np.random.default_rng(0).permutation(split.exchangeable_scores())[
             : schedule.window
@@ -207,7 +212,8 @@ class OnlineCalibrator(Calibrator):
         if group in self.by_group:
             return self.by_group[group]
         windows, codes = next(iter(self.by_group.values()))
-        return GroupWindows((Window(np.empty(0, self.dtype), np.empty(0)),) * len(windows), codes)
+        none = np.empty(0, self.dtype), np.empty(0)
+        return GroupWindows(tuple(Window(*none, own_alpha=x.own_alpha) for x in windows), codes)
 
     def pools(self, group: Group) -> np.ndarray | None:
         return self._of_group(group).codes

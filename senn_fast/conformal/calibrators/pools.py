@@ -1,10 +1,13 @@
 """Labels that share a threshold: groups that users give, and clusters (Ding et al. 2023).
 
+A label with an ``alpha`` of its own leaves its pool, and has a threshold to itself.
+
 Scores are kept by label, and pooled when they are read. So calibrations still merge exactly.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,15 +53,18 @@ def check_label_groups(value: ClassConditional, n_labels: int, names: Names) -> 
         check_columns(entry_names(value), expected, "class_conditional", "the labels")
 
 
-def pooling(rule: QuantileRule, value: ClassConditional, seed: int) -> QuantileRule:
+def pooling(
+    rule: QuantileRule, value: ClassConditional, alphas: Mapping[int, float], seed: int
+) -> QuantileRule:
     """Return what a calibrator needs to give a label rule these thresholds."""
-    return rule if isinstance(value, bool) else _Pooling(rule, value, seed)
+    return rule if isinstance(value, bool) and not alphas else _Pooling(rule, value, alphas, seed)
 
 
 @dataclass(frozen=True)
 class _Pooling:
     rule: QuantileRule
-    groups: str | tuple[Any, ...]
+    groups: ClassConditional
+    alphas: Mapping[int, float]
     seed: int
 
     def _sorted(self, scores: BinnedScores, weights: np.ndarray | None) -> SortedScores:
@@ -75,13 +81,22 @@ class _Pooling:
 
     def _pooled(self, scores: SortedScores) -> SortedScores:
         labels, values = np.arange(scores.n_bins).repeat(scores.sizes()), np.asarray(scores.values)
-        if isinstance(self.groups, str):
+        kept: np.ndarray | slice = slice(None)
+        if isinstance(self.groups, bool):
+            codes = np.arange(scores.n_bins) if self.groups else np.zeros(scores.n_bins, np.int64)
+        elif isinstance(self.groups, str):
             codes, kept = _clusters(values, labels, scores.n_bins, self.seed)
         else:
-            codes, kept = categories.group_codes(self.groups, scores.n_bins), slice(None)
+            codes = categories.group_codes(self.groups, scores.n_bins)
+        if named := list(self.alphas):
+            apart = np.isin(np.arange(scores.n_bins), named)
+            codes = np.where(apart, -1 - np.arange(scores.n_bins), codes)
+            codes = np.unique(codes, return_inverse=True)[1]
+            kept = kept if isinstance(kept, slice) else kept | apart[labels]
         binned = BinnedScores(values, labels, codes[labels], codes.max() + 1).at(kept)
         pooled = SortedScores.of(binned, None if scores.weights is None else scores.weights[kept])
-        return _PooledScores(scores, pooled, codes)
+        alphas = {int(codes[label]): alpha for label, alpha in self.alphas.items()}
+        return _PooledScores(scores, replace(pooled, alphas=alphas), codes)
 
 
 def _clusters(
@@ -132,6 +147,12 @@ class _PooledScores(SortedScores):
         return self._pooled.p_values(scores, self._codes[bins], weights)
 
     def rare_bins(self, level: Level, plural: str, names: Names, effect: str) -> str:
-        firsts = np.unique(self._codes, return_index=True)[1]
-        own = tuple(f"that of {names[x] if names else x}" for x in firsts)
-        return self._pooled.rare_bins(level, f"groups of {plural}", own, effect)
+        _, firsts, sizes = np.unique(self._codes, return_index=True, return_counts=True)
+        labels = [names[x] if names else str(x) for x in firsts]
+        if not self._pooled.alphas:
+            own = tuple(f"that of {label}" for label in labels)
+            return self._pooled.rare_bins(level, f"groups of {plural}", own, effect)
+        own = tuple(
+            x if n == 1 else f"the group of {x}" for x, n in zip(labels, sizes, strict=True)
+        )
+        return self._pooled.rare_bins(level, plural, own, effect)

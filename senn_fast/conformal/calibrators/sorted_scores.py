@@ -1,8 +1,8 @@
 """Calibration scores, sorted so that any ``alpha`` can be looked up later."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -35,11 +35,15 @@ class SortedScores:
     """Scores in numbered bins: bin ``b`` is ``values[offsets[b] : offsets[b + 1]]``, sorted.
 
     A bin is whatever has a threshold of its own, such as a concept or a class.
+
+    Attributes:
+        alphas: those of the bins that have one of their own.
     """
 
     values: np.ndarray
     offsets: np.ndarray
     weights: np.ndarray | None = None
+    alphas: Mapping[int, float] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def of(cls, scores: BinnedScores, weights: np.ndarray | None) -> "SortedScores":
@@ -98,18 +102,22 @@ class SortedScores:
     def filled_bins(self) -> list[int]:
         return np.flatnonzero(self.sizes()).tolist()
 
+    def level_of(self, bin_: int, level: Level) -> Level:
+        return level._replace(alpha=self.alphas[bin_]) if bin_ in self.alphas else level
+
     def thresholds(self, level: Level) -> np.ndarray:
         """Return each bin's conformal quantile, which is ``inf`` if it has too few scores."""
         thresholds = np.full(self.n_bins, np.inf, self.values.dtype)
         for bin_ in self.filled_bins():
             values = self.bin(bin_)
-            if (place := level.rank(len(values))) <= len(values):
+            if (place := self.level_of(bin_, level).rank(len(values))) <= len(values):
                 thresholds[bin_] = values[place - 1]
         return thresholds
 
     def rare_bins(self, level: Level, plural: str, names: Names, effect: str) -> str:
         """Say which bins have too few scores; nothing if none has."""
-        rare = [b for b, size in enumerate(self.sizes().tolist()) if level.rank(size) > size]
+        sizes = self.sizes().tolist()
+        rare = [b for b, size in enumerate(sizes) if self.level_of(b, level).rank(size) > size]
         if not rare:
             return ""
         listed = ", ".join(names[b] if names else str(b) for b in rare[:5])
@@ -117,7 +125,7 @@ class SortedScores:
             listed += ", ..."
         return (
             f"{len(rare)} rare {plural} ({listed}) {effect}: "
-            f"{level.too_few_rows(len(self.bin(rare[0])))} with the first of them"
+            f"{self.level_of(rare[0], level).too_few_rows(sizes[rare[0]])} with the first of them"
         )
 
     def weighted_thresholds(self, alpha: float, weights: np.ndarray) -> np.ndarray:
@@ -129,11 +137,24 @@ class SortedScores:
         thresholds = np.full((len(weights), self.n_bins), np.inf, self.values.dtype)
         for bin_ in self.filled_bins():
             tails, values = self._tails[bin_], self.bin(bin_)
-            allowed = (alpha + 0.5 * 10.0**-_DECIMALS) * (tails[-1] + weights) - weights
+            share = self.alphas.get(bin_, alpha) + 0.5 * 10.0**-_DECIMALS
+            allowed = share * (tails[-1] + weights) - weights
             n_above = np.searchsorted(tails[:-1], allowed, "right") - 1
             if tails[-1] > 0:
                 thresholds[:, bin_] = np.where(n_above < 0, np.inf, values[~n_above])
         return thresholds
+
+    def with_confidence(
+        self, p_values: np.ndarray, bins: np.ndarray, confidence: float
+    ) -> np.ndarray:
+        """Return the least ``alpha`` that leaves each score out at a confidence, given p-values."""
+        from scipy.special import betaincinv
+
+        pooled, codes = self.pools()
+        sizes = pooled.sizes()[bins if codes is None else codes[bins]]
+        n_above = np.rint(p_values * (sizes + 1)) - 1
+        least = betaincinv(n_above + 1, np.maximum(sizes - n_above, 1), confidence)
+        return np.where(n_above < sizes, least, 1.0)
 
     def p_values(
         self, scores: np.ndarray, bins: np.ndarray, weights: np.ndarray | None

@@ -9,7 +9,7 @@ import numpy as np
 from senn_fast._core.columns import Names
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
 from senn_fast.conformal.calibrators import on_disk
-from senn_fast.conformal.calibrators.base import Calibrator, QuantileRule
+from senn_fast.conformal.calibrators.base import Calibrator, QuantileRule, Rank
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
 from senn_fast.conformal.calibrators.thresholds import (
@@ -61,6 +61,15 @@ class SplitCalibrator(Calibrator):
     def pools(self, group: Group) -> np.ndarray | None:
         return self.of_group(group).pools()[1]
 
+    def ranks(self, level: Level) -> list[Rank]:
+        found = []
+        for group in () if self.is_weighted else self.groups:
+            scores, codes = self.of_group(group).pools()
+            firsts = range(scores.n_bins) if codes is None else np.unique_all(codes).indices
+            for bin_, size in enumerate(scores.sizes().tolist()):
+                found.append(Rank(int(firsts[bin_]), scores.level_of(bin_, level).rank(size), size))
+        return found
+
     def exchangeable_scores(self) -> np.ndarray:
         return np.concatenate([self.rule._watched(own) for own in self.scores.values()])
 
@@ -78,13 +87,20 @@ class SplitCalibrator(Calibrator):
         return GroupThresholds(find, self.is_grouped)
 
     def p_values(
-        self, scores: np.ndarray, bins: np.ndarray, strata: GroupsAndWeights, rows: slice
+        self,
+        scores: np.ndarray,
+        bins: np.ndarray,
+        strata: GroupsAndWeights,
+        rows: slice,
+        confidence: float | None,
     ) -> np.ndarray:
         """Return one for each of a batch's ``(rows, columns)`` scores."""
         result = np.empty(scores.shape)
         for group, members in strata.split(rows):
-            weights = strata.weights_of(rows, members)
-            result[members] = self.of_group(group).p_values(scores[members], bins[members], weights)
+            own, weights = self.of_group(group), strata.weights_of(rows, members)
+            result[members] = own.p_values(scores[members], bins[members], weights)
+            if confidence:
+                result[members] = own.with_confidence(result[members], bins[members], confidence)
         return result
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

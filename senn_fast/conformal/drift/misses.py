@@ -14,7 +14,6 @@ from senn_fast._inputs.targets import are_given
 from senn_fast.conformal import storage
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.split import SplitCalibrator
 from senn_fast.conformal.drift.activations import LEAST_ROWS
 from senn_fast.conformal.drift.bag import Bag
 from senn_fast.conformal.drift.martingales import Martingales
@@ -197,15 +196,8 @@ class MissWatch:
 
 def _highest_miss_rate(calibration: Calibration, level: Level, risk: float) -> float:
     """Return a rate that, but for this share of calibrations, no group's dialogues exceed."""
-    from scipy.special import betaincinv
-
-    calibrator, rate = calibration.targets["labels"].calibrator, level.alpha
-    assert isinstance(calibrator, SplitCalibrator)
-    for scores in calibrator.scores.values():
-        n_rows = len(scores.values)
-        if (rank := level.rank(n_rows)) <= n_rows:
-            rate = max(rate, betaincinv(n_rows + 1 - rank, rank, 1 - risk / len(calibrator.scores)))
-    return rate
+    ranks = calibration.targets["labels"].calibrator.ranks(level)
+    return max(level.alpha, *(1 - rank.coverage(risk / len(ranks)) for rank in ranks))
 
 
 def _filled(labels: Array, rows: Activations) -> tuple[Array, np.ndarray]:

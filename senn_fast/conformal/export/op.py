@@ -46,7 +46,7 @@ class HeadByOps(torch.nn.Module):
 @custom_op("label_sets")
 def _label_sets(activations: Tensor, context: list[Tensor], thresholds: Tensor, key: str) -> Tensor:
     scorer, limits = _scorer_of(key), to_numpy(thresholds)[None]
-    limits = limits if scorer.class_conditional else limits[:, :1]
+    limits = limits if scorer.is_by_label else limits[:, :1]
 
     def within(batch: Batch) -> Values:
         return scorer.rule._within(scorer.batch(batch), limits)

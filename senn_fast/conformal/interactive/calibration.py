@@ -1,7 +1,7 @@
 """A calibration of dialogues: how they are held, and the scores of the rows that it has seen."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.base import Calibrator
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
-from senn_fast.conformal.calibrators.thresholds import RowThresholds
+from senn_fast.conformal.calibrators.thresholds import RowThresholds, Table
 from senn_fast.conformal.interactive import learning
 from senn_fast.conformal.interactive.answers import answers_of
 from senn_fast.conformal.interactive.interviewer import Interviewer
@@ -58,12 +58,28 @@ class InteractiveCalibration:
         return interviewer
 
     def thresholds(self, level: Level, rows: Rows) -> tuple[RowThresholds, Values]:
-        """Return the rows' thresholds, and the same as ``(N,)`` on the rows' device."""
-        thresholds = self.base.at(level, "auto").thresholds["labels"].of(rows.strata)
+        """Return the rows' thresholds, and the same as ``(N,)`` on the rows' device.
+
+        When a dialogue stops depends on every label's threshold, so labels cannot be calibrated
+        apart. All take the highest, since a row stays covered at any threshold above its score.
+        """
+        table = Table(np.full((1, 1), np.inf), None)
+        if not self.is_interview:
+            table = cast(Table, self.base.at(level, "auto").thresholds["labels"].of(rows.strata))
+            table = table._replace(by_group=table.by_group.max(-1, keepdims=True, initial=0))
         activations, limits = rows.activations, np.empty(0)
         if activations.n_rows:
-            limits = np.full(activations.n_rows, thresholds.at(slice(None))[:, 0])
-        return thresholds, to_device(limits, activations.device)
+            limits = np.full(activations.n_rows, table.at(slice(None))[:, 0])
+        return table, to_device(limits, activations.device)
+
+    @property
+    def is_interview(self) -> bool:
+        """Whether it has no scores yet, so that its dialogues go on to their last question."""
+        return not self.base.targets["labels"].calibrator.groups
+
+    def with_seed(self, seed: int) -> Self:
+        scorer = replace(self.base.label_scorer(), seed=seed)
+        return replace(self, base=self.base.anew_with(scorer))
 
     def with_probed_policy(self, backend: str) -> Self:
         """Return it with what a user's policy gives the probe, by which that is recognised."""
@@ -109,6 +125,8 @@ class InteractiveCalibration:
             labels = to_device_of(rows.labels_of(batch), places)[places]
             scores = to_numpy(calibration_scores(interviewer.replay(state, codes), labels))
             binned = BinnedScores.one_per_row(scores)._replace(rows=counted)
+            if interviewer.scorer.is_by_label:
+                binned = binned._replace(bins=to_numpy(labels), n_bins=interviewer.head.n_labels)
             parts.append(empty.of_batch(binned, rows.strata, batch.rows))
 
         interviewer.run(score, rows.activations, "calibrate dialogues")

@@ -1,7 +1,7 @@
 """The public face of dialogues: checks what users pass, and hands on the work."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,11 +11,12 @@ from senn_fast._ball import Ball
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._core.columns import check_columns, entry_names
-from senn_fast._inputs.schema import Truth
-from senn_fast.conformal import storage
+from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.schema import Rows, Truth
+from senn_fast.conformal import faces, storage
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.faces import arguments_of, as_call, as_table, calibrated
+from senn_fast.conformal.interactive import interview
 from senn_fast.conformal.interactive.answers import RecordedAnswers
 from senn_fast.conformal.interactive.calibration import InteractiveCalibration
 from senn_fast.conformal.interactive.dialogue import Dialogue
@@ -23,7 +24,7 @@ from senn_fast.conformal.interactive.interviewer import STOPS
 from senn_fast.conformal.interactive.policies import POLICIES, CustomPolicy
 from senn_fast.conformal.interactive.questions import Questions
 from senn_fast.conformal.interactive.simulation import Simulation, simulate
-from senn_fast.conformal.interactive.storage import from_file, load_dialogue, parts
+from senn_fast.conformal.interactive.storage import SavedDialogue, from_file, parts
 from senn_fast.conformal.rules.base import LabelScore
 from senn_fast.conformal.settings import Settings
 
@@ -39,6 +40,8 @@ class InteractivePredictor:
     Args:
         head: as in ``ConformalPredictor``.
         alpha: the miscoverage.
+        confidence, alpha_by_label, class_conditional: as in ``ConformalPredictor``. All labels take
+            the highest threshold that any needs, so the others are covered more often.
         max_questions: the most that a row is asked.
         policy: which concept to ask about next. ``"uncertain"`` takes the activation nearest 0,
             and ``"random"`` any. ``"margin"`` and ``"expected_change"`` take the concept whose
@@ -60,7 +63,8 @@ class InteractivePredictor:
             and drives ``"random"`` and ``batch.uniform``.
         ball, concept_names, label_names, backend: as in ``ConformalPredictor``.
 
-    ``alpha`` and ``backend`` are read at every call, and the other arguments by ``calibrate``.
+    ``alpha``, ``confidence`` and ``backend`` are read at every call, and the other arguments by
+    ``calibrate``.
     """
 
     def __init__(
@@ -68,6 +72,9 @@ class InteractivePredictor:
         head: Any,
         alpha: float = 0.1,
         *,
+        confidence: float | None = None,
+        alpha_by_label: Mapping[Any, float] | None = None,
+        class_conditional: bool | str | Sequence[Any] = False,
         max_questions: int = 10,
         policy: str | Callable[[Any], Array] = "auto",
         stop: str = "single",
@@ -83,12 +90,14 @@ class InteractivePredictor:
         backend: str = "auto",
     ) -> None:
         self.head, self.alpha, self.max_questions = head, options.miscoverage(alpha), max_questions
+        self.confidence = None if confidence is None else options.confidence(confidence)
+        self.alpha_by_label, self.class_conditional = alpha_by_label, class_conditional
         self.policy, self.stop, self.cost, self.concept_groups = policy, stop, cost, concept_groups
         self.present, self.absent, self.label_rule, self.ball = present, absent, label_rule, ball
         self.concept_names, self.label_names = concept_names, label_names
         self.random_state, self.backend = random_state, backend
         self._calibration: InteractiveCalibration | None = None
-        self._settings()
+        self.class_conditional = self._settings().class_conditional
 
     def _settings(self) -> Settings:
         if self.head is None:
@@ -97,7 +106,8 @@ class InteractivePredictor:
         options.choice(self.stop, "stop", STOPS)
         if not callable(self.policy):
             options.choice(self.policy, "policy, unless it is a function,", ["auto", *POLICIES])
-        settings = Settings.checked(self, self.label_rule)
+        by_label = self.class_conditional, self.alpha_by_label
+        settings = Settings.checked(self, self.label_rule, "recall", *by_label)
         if not settings.label_rule._leader_scores_0:
             raise ValueError(
                 "a dialogue needs a label_rule whose leading label scores 0: 'logit_gap', 'radius' "
@@ -109,7 +119,7 @@ class InteractivePredictor:
         self,
         activations: Array,
         *,
-        concepts: Array,
+        concepts: Array | Dialogue,
         labels: Array,
         context: Array | None = None,
         logits: Array | None = None,
@@ -123,23 +133,50 @@ class InteractivePredictor:
         Args:
             concepts: what the expert would answer, errors included: ``(N, C)`` of 1, 0 and NaN for
                 "cannot tell", or ``(N,)`` with the one concept that is present. Where there is
-                no 0, -1 is absent.
+                no 0, -1 is absent. Or what ``interview`` returned, once it is done.
             activations, labels, context, logits, groups: as in ``ConformalPredictor.calibrate``.
         """
-        truth, level = _both(concepts, labels), self._level()
+        held = concepts if isinstance(concepts, Dialogue) else None
+        truth, level = _both(concepts if held is None else held.answers, labels), self._level()
         base, rows = self._settings().open(activations, context, groups, None, truth, logits)
-        policy = CustomPolicy(self.policy) if callable(self.policy) else self.policy
-        unfitted = InteractiveCalibration(base, self._questions(base), policy, self.stop)
+        unfitted = self._unfitted(base)
+        if held is None:
+            interview.check_not_from_dialogues(rows, unfitted.questions)
+        else:
+            unfitted = interview.asking_as(held, unfitted, rows)
         calibration = unfitted.fit(rows, level, self.backend)
         calibration.base.warn_of_poor_sets(level, self.backend, rows, is_first=False)
         self._calibration = calibration
         return self
 
-    def _questions(self, base: Calibration) -> Questions:
+    def _unfitted(self, base: Calibration) -> InteractiveCalibration:
         schema, settings = base.schema, [getattr(self, name) for name in _PER_CONCEPT]
         for name, given in zip(_PER_CONCEPT, settings, strict=True):
             check_columns(entry_names(given), schema.concept_names, name, "the concepts' names")
-        return Questions.checked(schema.n_concepts, int(self.max_questions), *settings)
+        questions = Questions.checked(schema.n_concepts, int(self.max_questions), *settings)
+        policy = CustomPolicy(self.policy) if callable(self.policy) else self.policy
+        return InteractiveCalibration(base, questions, policy, self.stop)
+
+    def interview(self, activations: Array, *, context: Array | None = None) -> Dialogue:
+        """Return dialogues that ask about held-out rows just what ``calibrate`` reads.
+
+        Each row gets ``max_questions`` questions, and its set stays full. Once all are answered,
+        pass the result to ``calibrate`` as ``concepts``, and no row is set aside.
+
+        The questions depend on ``present``, ``absent`` and ``policy``. Any that is not given is
+        taken from this predictor's calibration, which must have been made on other rows.
+        """
+        calibration, rows = self._for_interview(activations, context)
+        return Dialogue(calibration, rows, self._level(), self.backend)
+
+    def _for_interview(
+        self, activations: Array, context: Array | None
+    ) -> tuple[InteractiveCalibration, Rows]:
+        settings = self._settings()
+        first = Activations(activations, context, settings.expected_columns)
+        unfitted = self._unfitted(settings.unfitted(first, {"labels"}, False, False))
+        calibration = interview.settled(unfitted, self._calibration, self.backend)
+        return calibration, calibration.base.schema.read(first)
 
     def start(
         self,
@@ -158,10 +195,18 @@ class InteractivePredictor:
 
         Args:
             activations: those that it started from, for results of their kind, on their device
-                and with their index. Without them, results are NumPy arrays.
+                and with their index. Without them, results are NumPy arrays. An interview needs
+                them, and a predictor like the one that started it.
         """
-        rows, level, progress = load_dialogue(path, self._dialogues(), activations)
-        return Dialogue(self._dialogues(), rows, level, self.backend, progress)
+        saved = SavedDialogue.read(path)
+        if (seed := saved.settings.get("interview_seed")) is None:
+            calibration = self._dialogues()
+        elif activations is None:
+            raise ValueError(f"{path} is an interview; pass the activations that it started from")
+        else:
+            calibration = self._for_interview(activations, saved.context or None)[0].with_seed(seed)
+        rows, level, progress = saved.opened_by(calibration, activations)
+        return Dialogue(calibration, rows, level, self.backend, progress)
 
     def simulate(
         self,
@@ -212,7 +257,6 @@ class InteractivePredictor:
     ) -> Self:
         questions, interviewer = calibration.questions, calibration.interviewer(backend)
         predictor = cls(
-            alpha=level.alpha,
             max_questions=questions.max_questions,
             policy=getattr(calibration.policy, "function", calibration.policy_name),
             stop=calibration.stop,
@@ -221,36 +265,39 @@ class InteractivePredictor:
             present=np.array(questions.present),
             absent=np.array(questions.absent),
             label_rule=interviewer.scorer.rule._public,
-            **arguments_of(calibration.base, head, backend),
+            **faces.risk_arguments_of(calibration.base, level),
+            **faces.arguments_of(calibration.base, head, backend),
         )
         predictor._calibration = calibration
         return predictor
 
     def _dialogues(self) -> InteractiveCalibration:
-        return calibrated(self._calibration)
+        return faces.calibrated(self._calibration)
 
     def _calibrated(self) -> Calibration:
         return self._dialogues().base
 
     def _level(self, alpha: float | None = None) -> Level:
-        return Level(options.miscoverage(self.alpha if alpha is None else alpha))
+        return faces.level_of(self, alpha)
 
     def _described(self) -> dict[str, str]:
         own = self._calibration
+        ranges = faces.coverage_ranges(own.base, self._level()) if own else {}
         return {
-            "alpha": str(self.alpha),
+            **faces.described_risk(self),
             "max_questions": str(own.questions.max_questions if own else self.max_questions),
             "policy": repr(own.policy_name if own else self.policy),
             "stop": repr(own.stop if own else self.stop),
             "label_rule": repr(own.base.label_scorer().rule._public if own else self.label_rule),
+            **{title: f"{low:.3f} or more" for title, (low, _) in ranges.items()},
         }
 
     def __repr__(self) -> str:
-        return as_call(self, self._described(), self._calibration)
+        return faces.as_call(self, self._described(), self._calibration)
 
     def _repr_html_(self) -> str:
         own = self._calibration
-        return as_table(self, self._described(), own.base if own else None)
+        return faces.as_table(self, self._described(), own.base if own else None)
 
 
 def _both(concepts: Array, labels: Array) -> Truth:

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core import tables
+from senn_fast._core.columns import Names
 from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows
+from senn_fast.conformal import metrics
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.counts import RunningCounts
 from senn_fast.conformal.interactive.answers import answers_of
 from senn_fast.conformal.interactive.calibration import InteractiveCalibration
 from senn_fast.conformal.interactive.interviewer import Interviewer
-from senn_fast.conformal.metrics import Tallies, clopper_pearson, with_interval
+from senn_fast.conformal.metrics import ClassMetrics, Tallies, clopper_pearson, with_interval
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +33,7 @@ class Simulation:
         coverage_by_questions, size_by_questions: entry ``t`` is the coverage, or the mean size, if
             every dialogue is cut off after ``t`` questions. With ``stop="single"``, only the last
             entry has the guarantee.
+        by_class: each true label's ``n_rows``, ``coverage``, ``interval`` and ``mean_size``.
         groups: a simulation of each group's rows, if ``groups`` was given.
     """
 
@@ -47,6 +50,7 @@ class Simulation:
     empty_rate: float
     coverage_by_questions: tuple[float, ...]
     size_by_questions: tuple[float, ...]
+    by_class: dict[str | int, ClassMetrics]
     groups: "dict[str | int, Simulation] | None" = None
 
     def __repr__(self) -> str:
@@ -56,14 +60,15 @@ class Simulation:
         return "".join(map(tables.as_html, self._tables()))
 
     def _tables(self) -> list[tables.Table]:
+        parts = [self._table(), metrics.worst_labels(self.by_class)]
         if not self.groups:
-            return [self._table()]
+            return parts
         lines = [("group", "rows", "coverage", "questions a row", "mean size")]
         for group, own in self.groups.items():
             figures = f"{own.mean_questions:.2f}", f"{own.mean_size:.2f}"
             coverage = with_interval(own.coverage, own.interval)
             lines.append((str(group), str(own.n_rows), coverage, *figures))
-        return [self._table(), lines]
+        return [*parts, lines]
 
     def _table(self) -> tables.Table:
         has_costs = self.mean_cost != self.mean_questions
@@ -90,10 +95,14 @@ def simulate(
     running = RunningCounts(rows.strata)
 
     def add(batch: Batch) -> None:
-        running.add(tallies(interviewer, batch, rows, limits[batch.rows]), batch.rows)
+        own = tallies(interviewer, batch, rows, limits[batch.rows])
+        truth = metrics.one_hot(to_numpy(rows.labels_of(batch)), interviewer.head.n_labels)
+        own |= metrics.tallies_by_class(truth, ~own["missed"][:, None], own["size"].sum(1))
+        running.add(own, batch.rows)
 
     interviewer.run(add, rows.activations, "simulate")
-    counts, settings = running.result(), (level.alpha, calibration.policy_name, calibration.stop)
+    counts, names = running.result(), calibration.base.schema.label_names
+    settings = names, level.alpha, calibration.policy_name, calibration.stop
     groups = {group: _figures(totals, *settings) for group, totals in counts.by_group()}
     return _figures(counts.total(), *settings, groups or None)
 
@@ -124,6 +133,7 @@ def tallies(interviewer: Interviewer, batch: Batch, rows: Rows, limits: Values) 
 
 def _figures(
     totals: Tallies,
+    names: Names,
     alpha: float,
     policy: str,
     stop: str,
@@ -144,5 +154,6 @@ def _figures(
         empty_rate=float(totals["empty"] / n_rows),
         coverage_by_questions=tuple((hits / n_rows).tolist()),
         size_by_questions=tuple((sizes / n_rows).tolist()),
+        by_class=metrics.by_class(totals, names),
         groups=groups,
     )

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ _OF_PROGRESS = "activations", "answers", "scores", "questions", "n_questions"
 
 def parts(calibration: InteractiveCalibration, level: Level) -> tuple[Settings, Arrays]:
     if calibration.base.holds_users_rows:
-        base, signature = storage.shareable(calibration.base), _signature(calibration)
+        base, signature = storage.shareable(calibration.base), signature_of(calibration)
         calibration = replace(calibration, base=base, signature=signature).with_probed_policy(
             "auto"
         )
@@ -88,7 +88,7 @@ def _get_policy(name: str, probe_priorities: np.ndarray | None, given: Any) -> s
     return name
 
 
-def _signature(calibration: InteractiveCalibration) -> str:
+def signature_of(calibration: InteractiveCalibration) -> str:
     """Return a hash by which a dialogue knows its calibration. It must never change."""
     if calibration.signature:
         return calibration.signature
@@ -110,39 +110,55 @@ def save_dialogue(
 ) -> None:
     arrays = dict(zip(_OF_PROGRESS, map(to_numpy, progress[:-1]), strict=True))
     arrays |= {f"context{index}": values for index, values in enumerate(progress.context)}
-    settings = {"calibration": _signature(calibration), **storage.put_level(level)}
+    settings = {"calibration": signature_of(calibration), **storage.put_level(level)}
+    if calibration.is_interview:
+        settings["interview_seed"] = calibration.base.label_scorer().seed
     if strata.codes is not None:
         settings["groups"], arrays["groups"] = strata.groups, strata.codes
     files.write(Path(path), DIALOGUE, DIALOGUE_VERSION, settings, arrays)
 
 
-def load_dialogue(
-    path: str | os.PathLike[str], calibration: InteractiveCalibration, activations: Array | None
-) -> tuple[Rows, Level, Progress]:
-    settings, arrays = files.read(Path(path), DIALOGUE, DIALOGUE_VERSION)
-    if settings["calibration"] != _signature(calibration):
-        raise ValueError(
-            f"the dialogue in {path} was started by another calibration, whose guarantee this one "
-            "cannot keep. Load the calibration that started it"
-        )
-    n_arrays = sum(name.startswith("context") for name in arrays)
-    context = tuple(arrays[f"context{index}"] for index in range(n_arrays))
-    given = arrays["activations"] if activations is None else activations
-    rows = Activations(given, None, calibration.base.schema.expected_columns)
-    if activations is not None and not _are_the_same(rows, arrays):
-        raise ValueError(
-            f"the dialogue in {path} was started on other activations than these, or on these in "
-            "another order"
-        )
-    strata = GroupsAndWeights(settings.get("groups", (None,)), arrays.get("groups"))
-    tables = (to_device(arrays[name], rows.device) for name in _OF_PROGRESS)
-    return Rows(rows, strata), storage.get_level(settings), Progress._make([*tables, context])
+class SavedDialogue(NamedTuple):
+    path: str | os.PathLike[str]
+    settings: Settings
+    arrays: Arrays
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "SavedDialogue":
+        return cls(path, *files.read(Path(path), DIALOGUE, DIALOGUE_VERSION))
+
+    @property
+    def context(self) -> tuple[np.ndarray, ...]:
+        n_arrays = sum(name.startswith("context") for name in self.arrays)
+        return tuple(self.arrays[f"context{index}"] for index in range(n_arrays))
+
+    def opened_by(
+        self, calibration: InteractiveCalibration, activations: Array | None
+    ) -> tuple[Rows, Level, Progress]:
+        path, settings, arrays = self
+        given = arrays["activations"] if activations is None else activations
+        rows = Activations(given, None, calibration.base.schema.expected_columns)
+        answered = arrays["activations"], arrays["answers"]
+        if activations is not None and not are_the_same(rows, *answered):
+            raise ValueError(
+                f"the dialogue in {path} was started on other activations than these, or on these "
+                "in another order"
+            )
+        if settings["calibration"] != signature_of(calibration):
+            raise ValueError(
+                f"the dialogue in {path} was started by another calibration, whose guarantee this "
+                "one cannot keep. Load the calibration that started it"
+            )
+        strata = GroupsAndWeights(settings.get("groups", (None,)), arrays.get("groups"))
+        tables = (to_device(arrays[name], rows.device) for name in _OF_PROGRESS)
+        progress = Progress._make([*tables, self.context])
+        return Rows(rows, strata), storage.get_level(settings), progress
 
 
-def _are_the_same(rows: Activations, arrays: dict[str, np.ndarray]) -> bool:
-    saved = arrays["activations"]
-    if (rows.n_rows, rows.n_concepts) != saved.shape:
+def are_the_same(rows: Activations, answered: np.ndarray, answers: np.ndarray) -> bool:
+    """Whether these are the rows that a dialogue has put its answers into."""
+    if (rows.n_rows, rows.n_concepts) != answered.shape:
         return False
     given = to_numpy(rows.read(slice(0, rows.n_rows)).values)
-    is_equal = given.astype(np.float32) == saved.astype(np.float32)
-    return bool((is_equal | is_known(arrays["answers"])).all())
+    is_equal = given.astype(np.float32) == answered.astype(np.float32)
+    return bool((is_equal | is_known(answers)).all())

@@ -310,7 +310,7 @@ class LabelRule(Rule, LabelScore):
 
     def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
         sets = to_numpy(self._within(batch, thresholds))
-        truth = to_numpy(rows.labels_of(batch._rows))[:, None] == np.arange(sets.shape[1])
+        truth = metrics.one_hot(to_numpy(rows.labels_of(batch._rows)), sets.shape[1])
         return metrics.tallies_of_sets(sets, truth, sets[truth], np.ones(len(sets), bool))
 
     def _graph(self, batch: GraphBatch, constants: Constants) -> tuple[torch.Tensor, ...]:

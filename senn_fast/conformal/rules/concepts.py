@@ -14,7 +14,6 @@ from senn_fast._core import categories
 from senn_fast._core.columns import Names, PerColumn, check_columns, entry_names
 from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
-from senn_fast._core.quantile import as_fraction
 from senn_fast._inputs.schema import Rows
 from senn_fast._inputs.targets import Concepts
 from senn_fast.conformal import metrics
@@ -148,7 +147,7 @@ def least_threshold(
         bins: sorted scores, after the loss that each of them stands for. A row's add up to 1.
     """
     n_rows = sum(loss * len(own) for loss, own in bins)
-    allowed = as_fraction(level.alpha) * (n_rows + 1) - 1
+    allowed = level.allowed_loss(int(n_rows), is_binary=all(loss == 1 for loss, _ in bins))
 
     def loses_little_enough(threshold: float) -> bool:
         counts = ((len(own) - int(own.searchsorted(threshold, "right")), x) for x, own in bins)

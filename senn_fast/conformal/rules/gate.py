@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,11 +19,28 @@ from senn_fast._inputs.schema import Rows
 from senn_fast._kernels.table import Backend
 from senn_fast.conformal import metrics
 from senn_fast.conformal.calibrators import learn_then_test
-from senn_fast.conformal.calibrators.learn_then_test import PILOT, RIGHT, WRONG
+from senn_fast.conformal.calibrators.learn_then_test import FIRST_LABEL, PILOT, RIGHT, WRONG
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
 from senn_fast.conformal.rules.base import GRAPH_SLACK, Constants, LabelRule, Output
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
+
+_WORST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class GateClass:
+    """The figures for the rows of one label.
+
+    Attributes:
+        miss_rate, interval: the share of them that are accepted as another label, which is what
+            ``max_miss`` bounds, and its 95% Clopper-Pearson interval.
+    """
+
+    n_rows: int
+    accepted_rate: float
+    miss_rate: float
+    interval: tuple[float, float]
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +52,7 @@ class GateEvaluation:
         error, interval: the share of those whose label is wrong, and its 95% Clopper-Pearson
             interval. The share is ``None`` if no row is accepted.
         error_of_all: the share of all rows whose label is wrong.
+        by_class: each true label's ``n_rows``, ``accepted_rate``, ``miss_rate`` and ``interval``.
         groups: an evaluation of each group's rows, if ``groups`` was given.
     """
 
@@ -45,13 +64,23 @@ class GateEvaluation:
     error: float | None
     interval: tuple[float, float]
     error_of_all: float
+    by_class: dict[str | int, GateClass]
     groups: dict[str | int, GateEvaluation] | None = None
 
     def __repr__(self) -> str:
-        return tables.as_text(self._table())
+        return "\n\n".join(map(tables.as_text, [self._table(), self._worst_labels()]))
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self._table())
+        return "".join(map(tables.as_html, [self._table(), self._worst_labels()]))
+
+    def _worst_labels(self) -> tables.Table:
+        worst = sorted(self.by_class.items(), key=lambda item: -item[1].miss_rate)[:_WORST_SHOWN]
+        title = "label" if len(worst) == len(self.by_class) else "worst labels"
+        lines = [(title, "rows", "accepted", "accepted as another")]
+        for label, own in worst:
+            missed = metrics.with_interval(own.miss_rate, own.interval)
+            lines.append((str(label), str(own.n_rows), f"{own.accepted_rate:.3f}", missed))
+        return lines
 
     def _table(self) -> tables.Table:
         titles = "rows", "accepted", "error of the accepted", "error of all"
@@ -70,6 +99,7 @@ class Gate(LabelRule):
     Attributes:
         by_probability: whether it is the log odds of the head's choice instead.
         label_values: what stands for each label in a result, if not its index.
+        max_miss: pairs of a label's index, and the share of its rows that may be accepted wrongly.
     """
 
     _outputs = Output("label", "label"), Output("accepted", "flag")
@@ -77,6 +107,7 @@ class Gate(LabelRule):
     rule: LabelRule
     by_probability: bool
     label_values: list[Any] | None = None
+    max_miss: Sequence[tuple[int, float]] = ()
 
     def __post_init__(self) -> None:
         if not self.rule._guaranteed:
@@ -99,7 +130,12 @@ class Gate(LabelRule):
         return self.label_values
 
     def _saved(self) -> dict[str, Any]:
-        return {"gate": {"by_probability": self.by_probability, "label_values": self.label_values}}
+        own = {"by_probability": self.by_probability, "label_values": self.label_values}
+        return {"gate": own | ({"max_miss": self.max_miss} if self.max_miss else {})}
+
+    def named_max_miss(self, names: Names) -> dict[str | int, float]:
+        are_distinct = names and len(set(names)) == len(names)
+        return {names[x] if names and are_distinct else x: share for x, share in self.max_miss}
 
     def _resolved(self, head: BaseHead, ball: Ball, backend: Backend) -> Self:
         return replace(self, rule=self.rule._resolved(head, ball, backend))
@@ -119,9 +155,19 @@ class Gate(LabelRule):
 
     def _binned(self, batch: ScoreBatch, rows: Rows) -> BinnedScores:
         logits = to_numpy(batch._head.logits(batch._rows))
-        is_right = logits.argmax(1) == to_numpy(rows.labels_of(batch._rows))
+        labels, confidences = (
+            to_numpy(rows.labels_of(batch._rows)),
+            self._confidences(batch, logits),
+        )
+        is_right = logits.argmax(1) == labels
         bins = np.where(self._is_pilot[batch._rows.rows], PILOT, np.where(is_right, RIGHT, WRONG))
-        return BinnedScores(self._confidences(batch, logits), np.arange(len(bins)), bins, 3)
+        parts = [(confidences, np.arange(len(bins)), bins)]
+        for bin_, (label, _) in enumerate(self.max_miss, FIRST_LABEL):
+            own = np.flatnonzero(labels == label)
+            if_wrong = np.where(is_right[own], -np.inf, confidences[own])
+            parts.append((if_wrong, own, np.full(len(own), bin_)))
+        values, places, bins = map(np.concatenate, zip(*parts, strict=True))
+        return BinnedScores(values, places, bins, FIRST_LABEL + len(self.max_miss))
 
     def _confidences(self, batch: ScoreBatch, logits: np.ndarray) -> np.ndarray:
         if self.by_probability:
@@ -154,10 +200,10 @@ class Gate(LabelRule):
         return np.append(np.full(len(scores.bin(RIGHT)), -np.inf), scores.bin(WRONG))
 
     def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray:
-        return np.array([learn_then_test.lowest_threshold(scores, level)])
+        return np.array([learn_then_test.lowest_threshold(scores, level, dict(self.max_miss))])
 
     def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
-        return learn_then_test.summary(scores, level)
+        return learn_then_test.summary(scores, level, self.named_max_miss(names))
 
     def _predict(self, batch: ScoreBatch, thresholds: np.ndarray) -> tuple[Values, ...]:
         logits = to_numpy(batch._head.logits(batch._rows))
@@ -171,18 +217,32 @@ class Gate(LabelRule):
 
     def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
         labels, accepted = map(to_numpy, self._predict(batch, thresholds))
-        is_wrong = labels != to_numpy(rows.labels_of(batch._rows))
-        return {"trials": accepted, "hits": accepted & ~is_wrong, "wrong": is_wrong}
+        true = to_numpy(rows.labels_of(batch._rows))
+        is_wrong, truth = labels != true, metrics.one_hot(true, batch._head.n_labels)
+        return {
+            "accepted": accepted,
+            "missed": accepted & is_wrong,
+            "wrong": is_wrong,
+            "class_rows": truth,
+            "class_accepted": truth & accepted[:, None],
+            "class_missed": truth & (accepted & is_wrong)[:, None],
+        }
 
     def _metrics(self, totals: metrics.Tallies, names: Names) -> Any:
-        return totals
+        sums = metrics.seen_classes(totals, names, "class_rows", "class_accepted", "class_missed")
+        by_class = {
+            name: GateClass(
+                int(n), taken / n, missed / n, metrics.clopper_pearson(missed, n - missed)
+            )
+            for name, (n, taken, missed) in sums.items()
+        }
+        return totals, by_class
 
     def _evaluation(
         self, level: Level, n_rows: int, figures: dict[str, Any], groups: dict[Any, Any] | None
     ) -> GateEvaluation:
-        n_accepted, n_right, n_wrong = (
-            int(figures["labels"][x]) for x in ("trials", "hits", "wrong")
-        )
+        totals, by_class = figures["labels"]
+        n_accepted, n_missed, n_wrong = (int(totals[x]) for x in ("accepted", "missed", "wrong"))
         assert level.confidence is not None
         return GateEvaluation(
             max_error=level.alpha,
@@ -190,9 +250,10 @@ class Gate(LabelRule):
             n_rows=n_rows,
             n_accepted=n_accepted,
             accepted_rate=n_accepted / n_rows,
-            error=1 - n_right / n_accepted if n_accepted else None,
-            interval=metrics.clopper_pearson(n_accepted - n_right, n_right),
+            error=n_missed / n_accepted if n_accepted else None,
+            interval=metrics.clopper_pearson(n_missed, n_accepted - n_missed),
             error_of_all=n_wrong / n_rows,
+            by_class=by_class,
             groups=groups,
         )
 

@@ -103,11 +103,11 @@ class Interval(ConceptRule):
         hits, trials = inside.sum(axis=1), known.sum(axis=1)
         if self.joint:
             hits, trials = (hits == trials) & (trials > 0), trials > 0
-        never = np.zeros(len(truth), bool)
-        return {
-            **{"hits": hits, "trials": trials, "size": (high - low).mean(axis=1)},
-            **{"empty": never, "exact": never, "class_hits": inside, "class_rows": known},
-        }
+        never, widths = np.zeros(len(truth), bool), high - low
+        counts = {"hits": hits, "trials": trials, "empty": never, "exact": never}
+        by_class = {"class_rows": known, "class_hits": inside}
+        sizes = {"size": widths.mean(axis=1), "class_size": np.where(known, widths, 0)}
+        return counts | by_class | sizes
 
     def _graph(self, batch: GraphBatch, constants: Constants) -> tuple[torch.Tensor, ...]:
         centres, half = batch._rows.values.double(), constants["thresholds"]

@@ -1,5 +1,7 @@
 """Holding a dialogue: its options, the heads and rules that it takes, and bad input."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -277,7 +279,9 @@ def test_one_concept_a_row_and_labels_from_1():
         HELD._replace(concepts=present, labels=HELD.labels + 1),
     )
     first, second = (calibrated(task).simulate(task.rows, **task.truth) for task in tasks)
-    assert first == second
+    assert list(first.by_class.values()) == list(second.by_class.values())
+    assert list(second.by_class) == ["1", "2", "3", "4", "5"]
+    assert dataclasses.replace(first, by_class=second.by_class) == second
 
 
 @pytest.mark.parametrize(

@@ -164,9 +164,9 @@ def test_no_rows():
     assert sf.label_search(make_module("mlp"), make_rows(0), 1).found.shape == (0, M)
 
 
-def test_probabilities_warn_only_where_a_sigmoid_is_applied():
+def test_probabilities_are_refused_only_where_a_sigmoid_is_applied():
     sf.label_search(make_module("mlp"), expit(make_rows(9)), 1)
-    with pytest.warns(UserWarning, match="like probabilities"):
+    with pytest.raises(ValueError, match="like probabilities"):
         sf.label_search(make_module("sigmoid_mlp"), expit(make_rows(9)), 1)
 
 

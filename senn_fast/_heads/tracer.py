@@ -113,7 +113,9 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         call = _Call(func, args, kwargs or {})
         self._n_calls += 1
-        storages = [*filter(None, map(self._storage_of, operands_of(args, call.kwargs)))]
+        # These two take only the dtype and the device of their other operand.
+        read = args[:1] if call.name in ("to", "type_as") else operands_of(args, call.kwargs)
+        storages = [*filter(None, map(self._storage_of, map(unwrapped, read)))]
         result = func(*args, **call.kwargs)
         if storages and not self._error:
             try:
@@ -213,8 +215,8 @@ class Tracer(TorchFunctionMode):
 
     def _value_of(self, tensor: Tensor) -> Folded:
         owner, places, folded = self._storages[tensor.untyped_storage().data_ptr()]
-        if folded is None or places is None:
-            raise UntraceableError("it takes the type of its context from its activations")
+        assert folded is not None
+        assert places is not None
         if tensor.dtype != owner.dtype:
             raise UntraceableError("it reads its numbers as another type")
         return folded.selected(_columns(_view(places, tensor), folded.width))

@@ -119,7 +119,7 @@ WITH_CONTEXT = {
 """For each, a function for ``Forward``, its parts, and the shape of a row of its context."""
 
 COMPUTING_ON_CONTEXT = {
-    "sine": (lambda p, a, x: p[0](torch.cat([a, x.sin()], 1)), [_top(C + 3)], (3,)),
+    "sine": (lambda p, a, x: p[0](torch.cat([a, x.sin().to(a)], 1)), [_top(C + 3)], (3,)),
     "attention": (lambda p, a, t: (a[:, None] @ t.softmax(1))[:, 0] + t.amax(1), [], (C, M)),
     "table": (
         lambda p, a, x: p[0](a + p[1]((x[:, 0] > 0).long())),

@@ -19,7 +19,19 @@ from senn_fast.conformal.rules.weighted_l1 import WeightedL1
 
 LABEL_RULES: dict[str, type[LabelRule]] = {
     rule._name: rule
-    for rule in (Auto, Radius, NonEmptyLAC, LAC, APS, RAPS, SAPS, LogitGap, Naive, Transfer, Prototype)
+    for rule in (
+        Auto,
+        Radius,
+        NonEmptyLAC,
+        LAC,
+        APS,
+        RAPS,
+        SAPS,
+        LogitGap,
+        Naive,
+        Transfer,
+        Prototype,
+    )
 }
 
 CONCEPT_RULES: dict[str, type[ConceptRule]] = {

@@ -105,7 +105,7 @@ def phrases(request):
 def calibrated(model):
     def calibrate(**options):
         rows = model.calibration
-        predictor = sf.ConformalPredictor(model.head, **options)
+        predictor = sf.ConformalPredictor(model.head, **{"label_rule": "radius"} | options)
         return predictor.calibrate(rows.activations, concepts=rows.concepts, labels=rows.labels)
 
     return calibrate

@@ -131,7 +131,9 @@ def test_drift(report, one_model, kind):
 def test_online(report, model):
     (rows, labels), rng = arrays(model), np.random.default_rng(0)
     noisy, held = drifted(rows, "noise", rng)[0], slice(N_CALIBRATION)
-    cp = sf.ConformalPredictor(model.head).calibrate(rows[held], labels=labels[held])
+    cp = sf.ConformalPredictor(model.head, label_rule="radius").calibrate(
+        rows[held], labels=labels[held]
+    )
     online, sets = sf.OnlinePredictor(cp), []
     for first in range(N_CALIBRATION, N_CALIBRATION + 4000, 50):
         own = slice(first, first + 50)
@@ -180,7 +182,7 @@ def streaming(request, model):
     if not model.kind.endswith("mlp"):
         pytest.skip("the target is for MLP heads")
     rows, labels = arrays(model.calibration)
-    cp = sf.ConformalPredictor(model.head)
+    cp = sf.ConformalPredictor(model.head, label_rule="radius")
     cp.calibrate(rows, concepts=model.calibration.concepts, labels=labels)
     if request.param == "online":
         return cp, sf.OnlinePredictor(cp), lambda own, x, y: own.update(x, labels=y)

@@ -106,7 +106,7 @@ def test_label_sets_of_a_head_that_is_not_fused(report, one_model, kind):
 
 def calibrated_on_gpu(head, rows):
     head = copy.deepcopy(head).cuda()
-    predictor = sf.ConformalPredictor(head, alpha=0.1)
+    predictor = sf.ConformalPredictor(head, alpha=0.1, label_rule="radius")
     return predictor.calibrate(rows.activations.cuda(), labels=rows.labels.cuda()), head
 
 

@@ -29,7 +29,9 @@ def model_on_gpu(request, model, monkeypatch):
 
 def test_main_job(report, model_on_gpu, tmp_path):
     held_out, new = model_on_gpu.calibration, model_on_gpu.test
-    predictor = sf.ConformalPredictor(copy.deepcopy(held_out.head).cuda(), ALPHA)
+    predictor = sf.ConformalPredictor(
+        copy.deepcopy(held_out.head).cuda(), ALPHA, label_rule="radius"
+    )
     truth = {"concepts": held_out.concepts.cuda(), "labels": held_out.labels.cuda()}
     sets = predictor.calibrate(held_out.activations.cuda(), **truth).predict(new.activations.cuda())
     assert sets.backend == "cuda"
@@ -60,7 +62,12 @@ def labels_from_files(held_out, new, folder, n_labels):
         np.save(paths[name], values.numpy())
     saved, options = folder / "from files", {"alpha": ALPHA, "backend": "cuda"}
     sf.jobs.calibrate(
-        paths["held_out"], labels=paths["labels"], head=held_out.head, out=saved, **options
+        paths["held_out"],
+        labels=paths["labels"],
+        head=held_out.head,
+        label_rule="radius",
+        out=saved,
+        **options,
     )
     done = sf.jobs.predict(paths["new"], calibration=saved, out=folder / "sets")
     assert done["backend"] == "cuda"

@@ -52,7 +52,9 @@ def test_calibrate_and_predict(benchmark, report, imagenet, instruction_set):
     head, rows, labels = imagenet
 
     def run():
-        predictor = sf.ConformalPredictor(head).calibrate(rows[:N_ROWS], labels=labels[:N_ROWS])
+        predictor = sf.ConformalPredictor(head, label_rule="radius").calibrate(
+            rows[:N_ROWS], labels=labels[:N_ROWS]
+        )
         return predictor.predict(rows[N_ROWS:]).labels
 
     before = reset_peak()

@@ -55,7 +55,9 @@ def calls(model, paths, folder, **options):
         sf.jobs.predict(paths["activations"], calibration=saved, out=folder / "sets", **options)
 
     return {
-        "calibrate": lambda: sf.jobs.calibrate(**paths, head=model.head, out=saved, **options),
+        "calibrate": lambda: sf.jobs.calibrate(
+            **paths, head=model.head, label_rule="radius", out=saved, **options
+        ),
         "predict": predict,
     }
 
@@ -68,7 +70,8 @@ def test_memory_of_twenty_million_rows(report, model, write_rows, tmp_path):
     np.savez(tmp_path / "head.npz", W0=head.weights[0], b0=head.biases[0])
     saved = "--calibration=cal.safetensors"
     commands = {
-        "calibrate": "--concepts=concepts --labels=labels --head=head.npz --out=cal.safetensors",
+        "calibrate": "--concepts=concepts --labels=labels --head=head.npz --label-rule=radius "
+        "--out=cal.safetensors",
         "predict": f"{saved} --out=sets",
         "evaluate": f"{saved} --concepts=concepts --labels=labels",
     }
@@ -90,7 +93,7 @@ def test_memory_of_twenty_million_rows(report, model, write_rows, tmp_path):
 
 @pytest.mark.parametrize("name", ["calibrate", "predict"])
 def test_streaming_against_memory(benchmark, report, model, write_rows, tmp_path, name):
-    paths, predictor = write_rows(1_000_000), sf.ConformalPredictor(model.head)
+    paths, predictor = write_rows(1_000_000), sf.ConformalPredictor(model.head, label_rule="radius")
     rows, concepts, labels = (
         np.concatenate([np.load(path) for path in sorted(folder.iterdir())])
         for folder in paths.values()

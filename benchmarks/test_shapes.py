@@ -76,7 +76,9 @@ def test_tenfold(report, shape):
     head, rows, labels = make_task(*shape)
 
     def run():
-        predictor = sf.ConformalPredictor(head).calibrate(rows[::2], labels=labels[::2])
+        predictor = sf.ConformalPredictor(head, label_rule="radius").calibrate(
+            rows[::2], labels=labels[::2]
+        )
         return predictor.predict(rows[1::2]).labels
 
     assert run()[range(len(rows) // 2), labels[1::2]].mean() > 0.88

@@ -30,7 +30,9 @@ def test_a_new_version_of_a_search_serves_new_calibrations_and_old_files_keep_th
     monkeypatch, tmp_path
 ):
     def saved(name):
-        predictor = sf.ConformalPredictor(HEAD, 0.3).calibrate(ROWS, labels=LABELS)
+        predictor = sf.ConformalPredictor(HEAD, 0.3, label_rule="radius").calibrate(
+            ROWS, labels=LABELS
+        )
         predictor.save(tmp_path / name)
         return predictor.predict(ROWS[:9]).radius
 

@@ -98,7 +98,7 @@ def _predicting(head: Any, labels: Array, held: Array, *context: Array) -> Calla
 
     @cache
     def calibrated(backend: str) -> sf.ConformalPredictor:
-        predictor = sf.ConformalPredictor(head, 0.1, backend=backend)
+        predictor = sf.ConformalPredictor(head, 0.1, backend=backend, label_rule="radius")
         return predictor.calibrate(held, labels=labels, context=context)
 
     def run(rows: Array, *context: Array, backend: str) -> Array:

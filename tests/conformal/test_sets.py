@@ -13,7 +13,9 @@ NAMES = {"concept_names": ["trout", "dolphin"], "label_names": ["fish", "mammal"
 
 def aquarium(link="sigmoid", **options):
     """Each label follows one concept, and the calibrated radius is about 2."""
-    predictor = sf.ConformalPredictor(sf.Head([np.eye(2)], [None], link=link), **options)
+    predictor = sf.ConformalPredictor(
+        sf.Head([np.eye(2)], [None], link=link), **{"label_rule": "radius"} | options
+    )
     return predictor.calibrate([[1.0, -1.0]] * 9, concepts=[0] * 9, labels=[1] * 9)
 
 

@@ -24,7 +24,7 @@ def path(tmp_path):
 
 
 def saved(path, head=HEAD, rows=ROWS, **options):
-    predictor = sf.ConformalPredictor(head, 0.2, **options)
+    predictor = sf.ConformalPredictor(head, 0.2, **{"label_rule": "radius"} | options)
     predictor.calibrate(rows, concepts=CONCEPTS, labels=LABELS).save(path)
     return predictor
 
@@ -33,6 +33,7 @@ def saved(path, head=HEAD, rows=ROWS, **options):
     "options",
     [
         {},
+        {"label_rule": "auto"},
         {"head": make_module("linear"), "concept_rule": "joint", "ball": BALLS["bounds"]},
         {"concept_rule": "per_concept", "ball": BALLS["all"], "backend": "numba"},
         {"concept_rule": sf.rules.WeightedL1(2, 0.1), "label_rule": sf.rules.Transfer(steps=7)},

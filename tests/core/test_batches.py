@@ -132,7 +132,9 @@ def test_memory_grows_with_the_sum_of_the_rows_and_not_their_product(set_threads
     set_threads(2)
     module, rows = make_module("linear", 60), make_rows(100_000, 60).astype(np.float16)
     labels = np.arange(100_000) % 5
-    predictor = sf.ConformalPredictor(module).calibrate(rows[:50], labels=labels[:50])
+    predictor = sf.ConformalPredictor(module, label_rule="radius").calibrate(
+        rows[:50], labels=labels[:50]
+    )
     tracemalloc.start()
     try:
         predictor.calibrate(rows, concepts=labels, labels=labels).p_values(rows, labels)

@@ -85,7 +85,7 @@ def test_the_check_tries_the_binaries_that_are_about_to_run_and_no_other(gpu, mo
 
 
 def test_a_linear_head_is_calibrated_with_the_greedy_search(gpu):
-    predictor = sf.ConformalPredictor(make_module("linear", 32))
+    predictor = sf.ConformalPredictor(make_module("linear", 32), label_rule="radius")
     predictor.calibrate(torch.tensor(make_rows(20, 32), device="cuda"), labels=np.arange(20) % 5)
     assert "Radius(method='greedy', patience=3)" in repr(predictor)
 

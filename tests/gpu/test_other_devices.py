@@ -58,9 +58,9 @@ HEADS = {
 
 @pytest.mark.parametrize("kind", HEADS)
 def test_a_head_and_its_rows_give_the_hosts_sets(kind):
-    ours = sf.ConformalPredictor(head := HEADS[kind]("mps"), 0.3)
+    ours = sf.ConformalPredictor(head := HEADS[kind]("mps"), 0.3, label_rule="radius")
     ours.calibrate(up(ROWS), concepts=up(CONCEPTS), labels=up(LABELS))
-    hosts = sf.ConformalPredictor(HEADS[kind]("cpu"), 0.3)
+    hosts = sf.ConformalPredictor(HEADS[kind]("cpu"), 0.3, label_rule="radius")
     hosts.calibrate(ROWS, concepts=CONCEPTS, labels=LABELS)
     sets, expected = ours.predict(up(ROWS[:9])), hosts.predict(ROWS[:9])
     assert repr(ours) == repr(hosts)

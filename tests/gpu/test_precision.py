@@ -60,7 +60,9 @@ def task(kind, device):
 
 
 def results(module, rows, labels):
-    cp = sf.ConformalPredictor(module, 0.3).calibrate(rows[:200], labels=labels[:200])
+    cp = sf.ConformalPredictor(module, 0.3, label_rule="radius").calibrate(
+        rows[:200], labels=labels[:200]
+    )
     sets = cp.predict(rows[200:])
     assert sets.labels.device == rows.device
     return repr(cp), sets.radius, sets.labels.tolist(), sets.explain(0)

@@ -40,6 +40,7 @@ def assert_stayed(gpu, size):
     [
         ("recall", "radius"),
         ("joint", "lac"),
+        ("joint", "auto"),
         ("per_concept", "aps"),
         (sf.rules.WeightedL1(3, 0.1), sf.rules.Transfer(steps=3, step_size=0.01)),
         ("weighted_l1", "naive"),
@@ -110,14 +111,16 @@ def test_other_backends_take_gpu_arrays_too(gpu, backend_name):
 @pytest.mark.parametrize("is_fused", [True, False])
 def test_context_stays(gpu, is_fused):
     head, (theta, _) = sf.PerRowHead("sigmoid") if is_fused else HiddenSigmoid(), make_theta(60)
-    predictor = sf.ConformalPredictor(head, 0.3)
+    predictor = sf.ConformalPredictor(head, 0.3, label_rule="radius")
     predictor.calibrate(up(ROWS), labels=up(LABELS), context=up(theta))
     if gpu:
         gpu.downloads.clear()  # of the rows by which a head is recognised and timed
     sets = predictor.predict(up(ROWS), context=up(theta))
     assert_stayed(gpu, ROWS.size)
     assert sets.backend == ("cuda" if is_fused else "reference")
-    expected = sf.ConformalPredictor(head, 0.3).calibrate(ROWS, labels=LABELS, context=theta)
+    expected = sf.ConformalPredictor(head, 0.3, label_rule="radius").calibrate(
+        ROWS, labels=LABELS, context=theta
+    )
     assert (down(sets.labels) == expected.predict(ROWS, context=theta).labels).mean() > 0.98
     assert sets.explain(0)
     theta[41, 2, 3] = np.inf

@@ -33,7 +33,9 @@ STEPS = {
 @pytest.mark.parametrize("ball", [None, sf.Ball(max_changes=1)], ids=["free", "one_change"])
 def test_a_search_stays_where_the_pipeline_answers(name, ball, tmp_path):
     model = make_pipeline(*STEPS[name], LogisticRegression()).fit(X[TRAIN], Y[TRAIN])
-    predictor = sf.ConformalPredictor(model, ball=ball).calibrate(X[HELD], labels=Y[HELD])
+    predictor = sf.ConformalPredictor(model, ball=ball, label_rule="radius").calibrate(
+        X[HELD], labels=Y[HELD]
+    )
     predictor.save(tmp_path / "saved")
     sets = sf.ConformalPredictor.load(tmp_path / "saved", model).predict(X[NEW])
     assert (sets.labels == predictor.predict(X[NEW]).labels).all()

@@ -49,7 +49,9 @@ def test_a_head_is_always_called_at_full_precision(low_precision):
             return super().forward(rows)
 
     for module in MODULE, make_deep_module("gelu"), make_deep_module("mish"):
-        cp = sf.ConformalPredictor(Watched(module)).calibrate(ROWS, labels=LABELS)
+        cp = sf.ConformalPredictor(Watched(module), label_rule="radius").calibrate(
+            ROWS, labels=LABELS
+        )
         cp.predict(ROWS[:3]).explain(0)
     assert seen == {("highest", False)}
     assert settings() == before
@@ -90,7 +92,7 @@ def test_the_default_device_changes_nothing(head, options):
     rows = torch.tensor(ROWS)
 
     def results():
-        cp = sf.ConformalPredictor(head, 0.3, **options)
+        cp = sf.ConformalPredictor(head, 0.3, **{"label_rule": "radius"} | options)
         sets = cp.calibrate(rows, concepts=CONCEPTS, labels=LABELS).predict(rows[:5])
         return repr(cp), sets.radius, sets.labels.tolist(), sets.concepts.tolist(), sets.explain(0)
 

@@ -60,7 +60,9 @@ def test_every_rule_gives_the_modules_own_sets(kind):
 
 @pytest.mark.parametrize("kind", HEADS)
 def test_it_comes_back_to_a_saved_calibration(kind, tmp_path):
-    predictor = sf.ConformalPredictor(HEADS[kind](), 0.3).calibrate(ROWS, labels=LABELS)
+    predictor = sf.ConformalPredictor(HEADS[kind](), 0.3, label_rule="radius").calibrate(
+        ROWS, labels=LABELS
+    )
     predictor.save(tmp_path / "file")
     loaded = sf.ConformalPredictor.load(tmp_path / "file", HEADS[kind]())
     assert (loaded.p_values(NEW) == predictor.p_values(NEW)).all()
@@ -110,7 +112,7 @@ def test_a_head_on_hard_concepts_is_searched_without_gradients(harden):
 
 def test_a_module_that_starts_with_a_sigmoid_is_explained_in_probabilities(tmp_path):
     head = make_deep_module("sigmoid_mish")
-    predictor = sf.ConformalPredictor(head, 0.3)
+    predictor = sf.ConformalPredictor(head, 0.3, label_rule="radius")
     sets = predictor.calibrate(ROWS, labels=noisy_labels(logits_of(head, ROWS))).predict(NEW)
     words = " ".join(map(sets.explain, range(10))).split()
     values = [
@@ -148,7 +150,9 @@ def nan_once_changed(rows):
 )
 def test_a_head_that_cannot_be_searched_says_why(head, context, message):
     with pytest.raises(ValueError, match=message):
-        sf.ConformalPredictor(head).calibrate(ROWS, labels=LABELS, context=context)
+        sf.ConformalPredictor(head, label_rule="radius").calibrate(
+            ROWS, labels=LABELS, context=context
+        )
     with pytest.raises(ValueError, match=message):
         sf.label_radius(head, ROWS, context=context)
 
@@ -168,7 +172,7 @@ def test_a_calibration_that_will_be_slow_says_so_with_the_rate(monkeypatch):
         return MODULE(rows)
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    predictor = sf.ConformalPredictor(head, 0.3)
+    predictor = sf.ConformalPredictor(head, 0.3, label_rule="radius")
     with pytest.warns(UserWarning, match=r"will be slow: about \d+ ms a row") as caught:
         predictor.calibrate(ROWS, labels=LABELS)
     clock[0] = 0
@@ -176,4 +180,4 @@ def test_a_calibration_that_will_be_slow_says_so_with_the_rate(monkeypatch):
     told = float(str(caught[0].message).split("about ")[1].split()[0])
     assert told == pytest.approx(1e3 * clock[0] / len(ROWS), rel=0.3)
     sf.ConformalPredictor(head, label_rule="lac").calibrate(ROWS, labels=LABELS)
-    sf.ConformalPredictor(MODULE, 0.3).calibrate(ROWS, labels=LABELS)
+    sf.ConformalPredictor(MODULE, 0.3, label_rule="radius").calibrate(ROWS, labels=LABELS)

@@ -140,7 +140,9 @@ def test_sets_agree_with_those_of_the_search_in_torch(trained, ball):
     head, rows, labels = trained
     sets = {}
     for backend in "native", "reference":
-        predictor = sf.ConformalPredictor(head, 0.05, ball=ball, backend=backend)
+        predictor = sf.ConformalPredictor(
+            head, 0.05, ball=ball, backend=backend, label_rule="radius"
+        )
         sets[backend] = predictor.calibrate(rows[:300], labels=labels[:300]).predict(rows[300:])
         assert sets[backend].backend == backend
     assert 1.1 < sets["native"].labels.sum(1).float().mean() < 6
@@ -149,7 +151,9 @@ def test_sets_agree_with_those_of_the_search_in_torch(trained, ball):
 
 def test_a_row_has_one_result_in_any_batch(instruction_set, trained):
     head, rows, labels = trained
-    predictor = sf.ConformalPredictor(head, 0.05).calibrate(rows[:300], labels=labels[:300])
+    predictor = sf.ConformalPredictor(head, 0.05, label_rule="radius").calibrate(
+        rows[:300], labels=labels[:300]
+    )
     rows, order = rows[300:400], torch.randperm(100)
     p_values, sets = predictor.p_values(rows), predictor.predict(rows).labels
     assert torch.equal(sets, p_values > 0.05)
@@ -159,7 +163,7 @@ def test_a_row_has_one_result_in_any_batch(instruction_set, trained):
 
 def test_what_stands_in_the_way_is_named():
     head = nn.Sequential(nn.Linear(6, 8), Forward(lambda _, x: x.sin()), nn.Linear(8, 3))
-    predictor, rows = sf.ConformalPredictor(head), torch.randn(50, 6)
+    predictor, rows = sf.ConformalPredictor(head, label_rule="radius"), torch.randn(50, 6)
     assert "head=autograd (it calls sin)" in repr(predictor)
     predictor.calibrate(rows, labels=head(rows).argmax(1))
     assert "head=autograd (it calls sin)" in repr(predictor)
@@ -227,7 +231,9 @@ def test_a_program_whose_shapes_do_not_fit_never_reaches_the_kernel(fields):
 def test_a_saved_calibration_holds_the_head(tmp_path, name):
     head, rows, context = with_context(name)
     labels = head(rows + torch.randn(rows.shape), *context).argmax(1)
-    predictor = sf.ConformalPredictor(head).calibrate(rows, labels=labels, context=context)
+    predictor = sf.ConformalPredictor(head, label_rule="radius").calibrate(
+        rows, labels=labels, context=context
+    )
     predictor.save(tmp_path / "head.safetensors")
     for given in None, head:
         loaded = sf.ConformalPredictor.load(tmp_path / "head.safetensors", head=given)
@@ -237,7 +243,9 @@ def test_a_saved_calibration_holds_the_head(tmp_path, name):
 def test_a_head_that_computes_on_its_context_is_passed_back(tmp_path):
     head, rows, context = with_context("sine")
     labels = head(rows + torch.randn(rows.shape), *context).argmax(1)
-    predictor = sf.ConformalPredictor(head).calibrate(rows, labels=labels, context=context)
+    predictor = sf.ConformalPredictor(head, label_rule="radius").calibrate(
+        rows, labels=labels, context=context
+    )
     predictor.save(tmp_path / "head.safetensors")
     with pytest.raises(ValueError, match="not stored"):
         sf.ConformalPredictor.load(tmp_path / "head.safetensors")
@@ -250,7 +258,9 @@ def test_a_loaded_head_predicts_and_explains_without_torch(tmp_path):
     head, n_concepts = random_head(2)
     rows = torch.randn(60, n_concepts)
     labels = own_logits(head, rows + torch.randn(rows.shape)).argmax(1)
-    sf.ConformalPredictor(head).calibrate(rows, labels=labels).save(tmp_path / "head.safetensors")
+    sf.ConformalPredictor(head, label_rule="radius").calibrate(rows, labels=labels).save(
+        tmp_path / "head.safetensors"
+    )
     program = f"""
 import sys, numpy, senn_fast
 predictor = senn_fast.ConformalPredictor.load(sys.argv[1])

@@ -94,7 +94,7 @@ def test_a_calibration_keeps_whether_it_counted_masked_labels(monkeypatch, tmp_p
     for skips_masked in False, True:
         with monkeypatch.context() as patch:
             patch.setattr("senn_fast._heads.base.BaseHead.skips_masked", skips_masked)
-            predictor = sf.ConformalPredictor(sf.PerRowHead("sigmoid"), 0.4)
+            predictor = sf.ConformalPredictor(sf.PerRowHead("sigmoid"), 0.4, label_rule="radius")
             predictor.calibrate(ROWS, labels=labels, context=context).save(tmp_path / "file")
             expected = predictor.p_values(ROWS + 1, context=context)
         loaded.append(sf.ConformalPredictor.load(tmp_path / "file"))
@@ -135,7 +135,7 @@ def test_one_logit_is_two_labels(per_row_backend):
 def test_a_calibration_runs_natively_shows_probabilities_and_stores_the_head(tmp_path):
     head, rows, context = sf.PerRowHead("sigmoid"), make_rows(200), make_theta(200)
     logits = head(*map(torch.tensor, (rows, *context))).numpy()
-    predictor = sf.ConformalPredictor(head, 0.2)
+    predictor = sf.ConformalPredictor(head, 0.2, label_rule="radius")
     predictor.calibrate(rows, labels=noisy_labels(logits), context=context, logits=logits)
     predictor.save(tmp_path / "file")
     loaded = sf.ConformalPredictor.load(tmp_path / "file")

@@ -71,7 +71,9 @@ def test_the_first_label_and_every_witness_follow_predict(name, tmp_path):
     own = model.predict(X[NEW])
     assert (model.classes_[scores(X[NEW]).argmax(1)] != own).any()
 
-    predictor = sf.ConformalPredictor(model).calibrate(X[HELD], labels=labels[HELD])
+    predictor = sf.ConformalPredictor(model, label_rule="radius").calibrate(
+        X[HELD], labels=labels[HELD]
+    )
     assert ("head=fused" in repr(predictor)) == (name in FUSED)
     predictor.save(tmp_path / "saved")
     loaded = sf.ConformalPredictor.load(tmp_path / "saved", model)

@@ -44,7 +44,7 @@ OTHERS = {
 @pytest.mark.parametrize("name", FUSED | OTHERS)
 def test_every_label_of_a_set_has_a_witness_that_the_classifier_prefers(name):
     model = (FUSED | OTHERS)[name].fit(X[TRAIN], Y[TRAIN])
-    predictor = sf.ConformalPredictor(model).calibrate(X[HELD], labels=Y[HELD])
+    predictor = sf.ConformalPredictor(model, label_rule="radius").calibrate(X[HELD], labels=Y[HELD])
     sets = predictor.predict(X[NEW])
     assert sets.backend == ("native" if name in (*FUSED, "deep_mlp") else "reference")
     assert 1 < sets.labels.sum(1).mean() < 2.7
@@ -80,7 +80,9 @@ def test_a_scaler_is_folded_so_that_radii_are_in_the_users_units():
 def test_classes_name_the_labels_and_are_never_read_as_indices(name, classes, tmp_path):
     def calibrated(labels):
         model = (FUSED | OTHERS)[name].fit(X[TRAIN], labels[TRAIN])
-        return sf.ConformalPredictor(model).calibrate(X[HELD], labels=labels[HELD])
+        return sf.ConformalPredictor(model, label_rule="radius").calibrate(
+            X[HELD], labels=labels[HELD]
+        )
 
     expected, labels = calibrated(Y).p_values(X[NEW], Y[NEW]), np.array(classes)[Y]
     predictor = calibrated(labels)
@@ -88,7 +90,9 @@ def test_classes_name_the_labels_and_are_never_read_as_indices(name, classes, tm
     loaded = sf.ConformalPredictor.load(
         tmp_path / "file", None if name in FUSED else predictor.head
     )
-    again = sf.ConformalPredictor(loaded.head).calibrate(X[HELD], labels=labels[HELD])
+    again = sf.ConformalPredictor(loaded.head, label_rule="radius").calibrate(
+        X[HELD], labels=labels[HELD]
+    )
     for own in predictor, loaded, again:
         assert (own.p_values(X[NEW], labels[NEW]) == expected).all()
         assert own.predict(pd.DataFrame(X[NEW])).labels.columns.tolist() == list(map(str, classes))
@@ -112,7 +116,7 @@ def test_a_bound_method_keeps_the_classes_and_a_later_fit_changes_nothing():
 def test_the_columns_that_fitted_it_are_checked_and_name_the_concepts(first):
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = make_pipeline(first, LogisticRegression()).fit(frame[TRAIN], Y[TRAIN])
-    predictor = sf.ConformalPredictor(model).calibrate(X[HELD], labels=Y[HELD])
+    predictor = sf.ConformalPredictor(model, label_rule="radius").calibrate(X[HELD], labels=Y[HELD])
     assert "concept " not in " ".join(map(predictor.predict(frame[NEW]).explain, range(20)))
     reversed_columns = frame[NEW].iloc[:, ::-1]
     assert predictor.predict(reversed_columns).labels.equals(predictor.predict(frame[NEW]).labels)
@@ -140,7 +144,7 @@ def test_what_is_no_classifier_of_these_rows_is_refused(make, message):
 def test_label_names_in_another_order_than_the_classes_are_refused():
     labels = np.array(["cat", "dog", "eel"])[Y]
     predictor = sf.ConformalPredictor(
-        LogisticRegression().fit(X, labels), label_names=["dog", "cat", "eel"]
+        LogisticRegression().fit(X, labels), label_names=["dog", "cat", "eel"], label_rule="radius"
     )
     with pytest.raises(ValueError, match="'dog' in place of 'cat'"):
         predictor.calibrate(X, labels=labels)

@@ -121,7 +121,7 @@ LAYERED = {
 @pytest.mark.parametrize("function", LAYERED.values(), ids=LAYERED)
 def test_a_module_with_other_layers_is_layered(function):
     module, rows = randomise(Own(function)).eval(), make_rows(9)
-    predictor = sf.ConformalPredictor(module, 0.5)
+    predictor = sf.ConformalPredictor(module, 0.5, label_rule="radius")
     predictor.calibrate(rows, labels=np.arange(9) % M, logits=logits_of(module, rows))
     assert "head=layered" in repr(predictor)
     assert predictor.predict(rows).backend == "native"

@@ -23,7 +23,9 @@ def conformalized(estimator, labels=LABELS, **options):
 
 def assert_gives_our_sets(classifier, head, rows, labels, ball=None):
     _, sets = classifier.predict_set(ROWS[400:500])
-    ours = sf.ConformalPredictor(head, ball=ball).calibrate(rows[:400], labels=labels[:400])
+    ours = sf.ConformalPredictor(head, ball=ball, label_rule="radius").calibrate(
+        rows[:400], labels=labels[:400]
+    )
     for place, alpha in enumerate([0.1, 0.3]):
         assert (sets[..., place] == ours.predict(rows[400:500], alpha=alpha).labels).all()
 

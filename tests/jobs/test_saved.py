@@ -69,7 +69,9 @@ def test_todays_sets_with_ids_and_names_are_written_as_those_of_format_2(tmp_pat
 
 def write_named_sets(folder, out):
     names = {"concept_names": ["fur", "tail"], "label_names": ["cat", "dog"]}
-    predictor = sf.ConformalPredictor(sf.Head([np.array([[2.0, 0], [0, 1]])], [None]), **names)
+    predictor = sf.ConformalPredictor(
+        sf.Head([np.array([[2.0, 0], [0, 1]])], [None]), label_rule="radius", **names
+    )
     rows, truth = np.tile([[3.0, -3.0], [-3.0, 3.0], [2, 1]], (10, 1)), np.tile([0, 1, 1], 10)
     predictor.calibrate(rows, concepts=truth, labels=truth).save(saved := folder / "cal")
     (path := folder / "rows.csv").write_text("image,fur,tail\na.jpg,1.5,1\nb.jpg,-3,3\n")

@@ -22,7 +22,9 @@ LABELS = np.where(np.arange(40) % 4, (ROWS @ WEIGHTS.T).argmax(1), np.arange(40)
 
 def calibrate(out="cal", labels="labels.npy"):
     head, truth = sf.Head([WEIGHTS], [None]), {"labels": labels, "concepts": "concepts.npy"}
-    return sf.jobs.calibrate("rows.npy", **truth, head=head, out=out, backend="reference")
+    return sf.jobs.calibrate(
+        "rows.npy", **truth, head=head, label_rule="radius", out=out, backend="reference"
+    )
 
 
 def write_inputs():

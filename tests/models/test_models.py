@@ -72,7 +72,7 @@ def test_each_model_learns_and_goes_straight_into_the_library(build):
     activations = model.activations(INPUTS.numpy())
     torch.testing.assert_close(activations, model.h(INPUTS))
     assert "head=fused" in repr(
-        sf.ConformalPredictor(model.g).calibrate(activations, labels=LABELS)
+        sf.ConformalPredictor(model.g, label_rule="radius").calibrate(activations, labels=LABELS)
     )
 
 

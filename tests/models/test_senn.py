@@ -108,7 +108,7 @@ def test_it_learns_and_goes_straight_into_the_library(link):
     held = sf.collect(model, [(INPUTS[500:700], LABELS[500:700])], head=model.g)
     torch.testing.assert_close(held.activations, model.activations(INPUTS[500:700]))
     torch.testing.assert_close(held.context, (model.relevances(INPUTS[500:700].numpy()),))
-    predictor = sf.ConformalPredictor(model.g, alpha=0.05)
+    predictor = sf.ConformalPredictor(model.g, alpha=0.05, label_rule="radius")
     predictor.calibrate(
         held.activations, labels=held.labels, context=held.context, logits=held.logits
     )

@@ -184,7 +184,9 @@ def test_labels_and_concepts_keep_their_names(classes, tmp_path):
     head = pickle.loads(pickle.dumps(sparse_head(frame, labels, concepts_per_label=3)))
     assert head.classes == tuple(sorted(classes))
     assert (np.array(head.classes)[head(X).argmax(1)] == labels).mean() > 0.5
-    sf.ConformalPredictor(head).calibrate(frame, labels=labels).save(tmp_path / "saved.npz")
+    sf.ConformalPredictor(head, label_rule="radius").calibrate(frame, labels=labels).save(
+        tmp_path / "saved.npz"
+    )
     sets = sf.ConformalPredictor.load(tmp_path / "saved.npz").predict(frame)
     assert np.asarray(sets.labels)[np.arange(300), np.unique_inverse(labels)[1]].mean() >= 0.9
     with pytest.raises(ValueError, match="the columns of activations differ"):

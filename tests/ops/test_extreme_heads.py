@@ -40,12 +40,16 @@ def test_a_calibration_that_counted_masked_labels_keeps_its_sets(monkeypatch, tm
     labels = np.arange(len(ROWS)) % 4
     with monkeypatch.context() as patch:
         patch.setattr("senn_fast._heads.base.BaseHead.skips_masked", False)
-        before = sf.ConformalPredictor(module, 0.4).calibrate(ROWS, labels=labels)
+        before = sf.ConformalPredictor(module, 0.4, label_rule="radius").calibrate(
+            ROWS, labels=labels
+        )
         expected = before.p_values(ROWS + 1)
         before.save(path)
     loaded = sf.ConformalPredictor.load(path)
     assert (loaded.p_values(ROWS + 1) == expected).all()
-    today = sf.ConformalPredictor(module, 0.4).calibrate(ROWS + 1, labels=labels)
+    today = sf.ConformalPredictor(module, 0.4, label_rule="radius").calibrate(
+        ROWS + 1, labels=labels
+    )
     assert today.predict(ROWS).radius < loaded.predict(ROWS).radius / 10
     with pytest.raises(ValueError, match="differ in the room for masked labels"):
         loaded.merge(today)

@@ -60,7 +60,9 @@ def test_bounds_on_the_gradient_change_no_radius(density, sigmoid, probability, 
 def test_sets_are_the_scores_within_the_threshold_and_have_witnesses(ball):
     module, rows = make_module("linear", n_labels=130), make_rows(12)
     labels = module[0].weight.numpy().dot(rows.T).argsort(0)[-3]
-    predictor = sf.ConformalPredictor(module, 0.5, ball=BALLS[ball]).calibrate(rows, labels=labels)
+    predictor = sf.ConformalPredictor(module, 0.5, ball=BALLS[ball], label_rule="radius").calibrate(
+        rows, labels=labels
+    )
     sets, radius = predictor.predict(rows[:3]), predictor.thresholds()["labels"][0]
     np.testing.assert_array_equal(sets.labels, predictor.p_values(rows[:3]) > 0.5)
     for row, label in np.argwhere(sets.labels):

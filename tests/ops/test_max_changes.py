@@ -87,7 +87,9 @@ def test_it_is_near_the_least_radius_over_all_supports():
 @pytest.mark.parametrize("class_conditional", [False, True])
 def test_a_calibration_keeps_it(tmp_path, class_conditional):
     head, rows, _, labels = make_task(100)
-    predictor = sf.ConformalPredictor(head, 0.4, ball=BALL, class_conditional=class_conditional)
+    predictor = sf.ConformalPredictor(
+        head, 0.4, ball=BALL, class_conditional=class_conditional, label_rule="radius"
+    )
     predictor.calibrate(rows, labels=labels).save(tmp_path / "file")
     loaded = sf.ConformalPredictor.load(tmp_path / "file")
     assert loaded.ball == BALL

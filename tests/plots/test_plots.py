@@ -28,7 +28,9 @@ def ax():
 
 @pytest.fixture(scope="module")
 def predictor():
-    return sf.ConformalPredictor(HEAD, label_names=AWKWARD).calibrate(FRAME, **TRUTH)
+    return sf.ConformalPredictor(HEAD, label_names=AWKWARD, label_rule="radius").calibrate(
+        FRAME, **TRUTH
+    )
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +139,7 @@ def test_a_path_names_concepts_as_they_enter(path, ax):
 
 def test_names_stay_text_in_a_notebook(selector):
     groups = np.array(AWKWARD)[np.arange(400) % 2]
-    predictor = sf.ConformalPredictor(HEAD, label_names=AWKWARD).calibrate(
+    predictor = sf.ConformalPredictor(HEAD, label_names=AWKWARD, label_rule="radius").calibrate(
         FRAME, **TRUTH, groups=groups
     )
     results = (

@@ -37,7 +37,7 @@ def prepared(kind):
 def test_sets_cover_and_the_users_own_head_accepts_their_witnesses(kind):
     model, held, new = prepared(kind)
     bounds = {"bottleneck": (0, 1), "ProtoPNet": (0, None), "prototypes": (0, None)}.get(kind)
-    predictor = sf.ConformalPredictor(model.head, ball=sf.Ball(bounds=bounds))
+    predictor = sf.ConformalPredictor(model.head, ball=sf.Ball(bounds=bounds), label_rule="radius")
     predictor.calibrate(
         held.activations, labels=held.labels, context=held.context, logits=held.logits
     )
@@ -57,7 +57,9 @@ def test_a_head_that_is_not_the_models_is_named_as_that():
     whole, raw = nn.Sequential(nn.Sigmoid(), model.head), model.h(INPUTS[HELD])
 
     def calibrate(head, activations, logits=held.logits):
-        return sf.ConformalPredictor(head).calibrate(activations, labels=held.labels, logits=logits)
+        return sf.ConformalPredictor(head, label_rule="radius").calibrate(
+            activations, labels=held.labels, logits=logits
+        )
 
     assert "head=fused" in repr(calibrate(whole, raw))
     for logits in held.logits.softmax(1), held.logits.log_softmax(1), held.logits.bfloat16():
@@ -121,7 +123,7 @@ def test_every_search_holds_each_rows_own_context():
 
 def test_context_is_saved_for_the_check_and_kept_for_witnesses(tmp_path, monkeypatch):
     model, held, _ = prepared("post-hoc hybrid")
-    predictor = sf.ConformalPredictor(model.head)
+    predictor = sf.ConformalPredictor(model.head, label_rule="radius")
     predictor.calibrate(
         held.activations[:50], labels=held.labels[:50], context=held.context[0][:50]
     )

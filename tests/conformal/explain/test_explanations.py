@@ -123,7 +123,9 @@ def test_why_not_in_words():
     names = {"concept_names": ["trout", "dolphin"], "label_names": ["fish", "mammal"]}
 
     def why_not(row, label, **options):
-        predictor = sf.ConformalPredictor(sf.Head([np.eye(2)], [None]), **names, **options)
+        predictor = sf.ConformalPredictor(
+            sf.Head([np.eye(2)], [None]), **names, **{"label_rule": "radius"} | options
+        )
         predictor.calibrate([[1.0, -1.0]] * 9, labels=[options.get("label_rule") != "lac"] * 9)
         return predictor.predict([row]).why_not(0, label)
 
@@ -174,7 +176,7 @@ def test_to_frame_keeps_rows_whose_set_is_empty():
         == np.flatnonzero(~sets.labels.any(1)).tolist()
         != []
     )
-    predictor = sf.ConformalPredictor(HEAD).calibrate(ROWS, labels=LABELS)
+    predictor = sf.ConformalPredictor(HEAD, label_rule="radius").calibrate(ROWS, labels=LABELS)
     assert predictor.predict(ROWS[:0]).to_frame().shape == (0, 6)
     with pytest.raises(ValueError, match="labels were not calibrated"):
         sf.ConformalPredictor().calibrate(ROWS, concepts=CONCEPTS).predict(ROWS).to_frame()
@@ -198,7 +200,12 @@ def test_why_not_says_when_patience_keeps_a_label_out():
 @pytest.mark.parametrize("kind", ["linear", "sigmoid_linear", "mlp", "sigmoid_mlp"])
 def test_a_change_gives_its_label_as_it_is_printed(kind):
     head, rows, _, labels = make_task(300, kind)
-    frame = sf.ConformalPredictor(head).calibrate(rows, labels=labels).predict(rows).to_frame()
+    frame = (
+        sf.ConformalPredictor(head, label_rule="radius")
+        .calibrate(rows, labels=labels)
+        .predict(rows)
+        .to_frame()
+    )
     frame = frame[frame["changes"] != ""]
     changed = rows[frame["id"]].astype(np.float64)
     for row, text in zip(changed, frame["changes"], strict=True):

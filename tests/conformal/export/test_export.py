@@ -51,6 +51,7 @@ def tied_labels():
 
 
 IN_ONNX = {
+    "default": {"head": tied_labels(), "alpha": 0.6},
     "lac": {"label_rule": "lac", "class_conditional": True},
     "raps": {"head": tied_labels(), "label_rule": sf.rules.RAPS(k=1), "concept_rule": EXCLUSIVE},
     "deep": {
@@ -61,8 +62,12 @@ IN_ONNX = {
     "per_row": {"head": sf.PerRowHead(), "label_rule": "logit_gap", "concept_rule": "interval"},
 }
 WITH_THE_OP = {
-    "radius": {"concept_rule": "three_way"},
-    "autograd": {"head": HiddenSigmoid(), "class_conditional": [0, 0, 1, 1, 1]},
+    "radius": {"label_rule": "radius", "concept_rule": "three_way"},
+    "autograd": {
+        "label_rule": "radius",
+        "head": HiddenSigmoid(),
+        "class_conditional": [0, 0, 1, 1, 1],
+    },
 }
 OTHERS = {
     "own": {"label_rule": Noisy(), "concept_rule": Squashed()},
@@ -159,7 +164,10 @@ def test_onnx_runtime(all_cases):
 
 
 def test_a_saved_program_runs_once_its_calibration_is_loaded(tmp_path, monkeypatch):
-    cp, rows = sf.ConformalPredictor(HEAD).calibrate(ROWS, labels=LABELS), inputs(NEW)[0]
+    cp, rows = (
+        sf.ConformalPredictor(HEAD, label_rule="radius").calibrate(ROWS, labels=LABELS),
+        inputs(NEW)[0],
+    )
     cp.save(tmp_path / "saved")
     program = torch.export.export(cp.as_module(), (rows[:5],), dynamic_shapes=[{0: ANY_ROWS}])
     torch.export.save(program, stored := io.BytesIO())

@@ -92,7 +92,7 @@ def test_coverage_is_exact(on_arrays):
     module, rows = make_deep_module("gelu"), make_rows(3000)
     labels = noisy_labels(logits_of(module, rows))
     head = (lambda a: logits_of(module, np.asarray(a))) if on_arrays else module
-    predictor, covered = sf.ConformalPredictor(head, 0.2), []
+    predictor, covered = sf.ConformalPredictor(head, 0.2, label_rule="radius"), []
     for first in range(0, 3000, 75):
         held, new = slice(first, first + 16), slice(first + 16, first + 75)
         predictor.calibrate(rows[held], labels=labels[held])
@@ -117,7 +117,8 @@ def test_coverage_is_exact(on_arrays):
 )
 def test_a_calibration_keeps_what_auto_chose(n_concepts, wrapped, options, chosen):
     module = make_module("mlp", n_concepts, N_LABELS)
-    predictor = sf.ConformalPredictor((lambda rows: module(rows)) if wrapped else module, **options)
+    head = (lambda rows: module(rows)) if wrapped else module
+    predictor = sf.ConformalPredictor(head, label_rule="radius", **options)
     predictor.calibrate(make_rows(20, n_concepts), labels=LABELS[:20])
     assert f"Radius(method={chosen})" in repr(predictor)
 
@@ -135,14 +136,18 @@ def test_behind_a_sigmoid_greedy_needs_bounds_that_let_concepts_turn_on(high, me
     [(512, 127, "exact"), (511, 128, "exact"), (512, 128, "greedy")],
 )
 def test_a_linear_head_keeps_the_exact_search_unless_it_is_large(n_concepts, n_labels, chosen):
-    predictor = sf.ConformalPredictor(make_module("linear", n_concepts, n_labels))
+    predictor = sf.ConformalPredictor(
+        make_module("linear", n_concepts, n_labels), label_rule="radius"
+    )
     predictor.calibrate(make_rows(20, n_concepts), labels=LABELS[:20])
     assert f"Radius(method={chosen!r}" in repr(predictor)
 
 
 def test_a_greedy_calibration_runs_in_torch_where_there_is_no_compiler(tmp_path):
     module, rows = make_module("mlp", 32, N_LABELS), make_rows(60, 32)
-    predictor = sf.ConformalPredictor(module, 0.5).calibrate(rows[:30], labels=LABELS[:30])
+    predictor = sf.ConformalPredictor(module, 0.5, label_rule="radius").calibrate(
+        rows[:30], labels=LABELS[:30]
+    )
     predictor.save(tmp_path / "file")
     with pytest.warns(UserWarning, match="its search has no kernel there"):
         sets = sf.ConformalPredictor.load(tmp_path / "file", backend="numba").predict(rows[30:])

@@ -148,7 +148,7 @@ def test_annotated_tensors_name_the_columns_of_a_users_own_module(pyc):
     model = nn.Sequential(Naming(zoo.D, 3), Naming(3, 3))
     held = sf.collect(model, [(zoo.INPUTS, np.arange(500) % 3)], head=model[1])
     assert held.concept_names == tuple(names)
-    predictor = sf.ConformalPredictor(model[1])
+    predictor = sf.ConformalPredictor(model[1], label_rule="radius")
     predictor.calibrate(model[0](zoo.INPUTS), labels=held.labels, logits=held.logits)
     assert "head=fused" in repr(predictor)
     assert any(f" if {name} " in predictor.predict(model[0](X)).explain(0) for name in names)

@@ -175,6 +175,7 @@ def test_sets_cover_and_the_model_accepts_their_witnesses(pyc, kind, concepts, t
         concept_rule=sf.rules.Exclusive(held.concept_groups),
         concept_names=held.concept_names,
         label_names=held.label_names,
+        label_rule="radius",
     )
     given = {"concepts": held.concepts, "labels": held.labels, "logits": held.logits}
     predictor.calibrate(held.activations, context=held.context, **given).save(tmp_path / "file")
@@ -196,7 +197,9 @@ def test_sets_cover_and_the_model_accepts_their_witnesses(pyc, kind, concepts, t
 def test_explanations_show_probabilities(pyc, kind, concepts):
     model = build(pyc, kind, concepts)
     found = collect(model, [(INPUTS, zoo.truth(model, ["animal"], INPUTS))])
-    predictor = sf.ConformalPredictor(found.head, concept_names=found.concept_names)
+    predictor = sf.ConformalPredictor(
+        found.head, concept_names=found.concept_names, label_rule="radius"
+    )
     predictor.calibrate(found.activations, labels=found.labels, context=found.context)
     sets = predictor.predict(found.activations, context=found.context)
     text = " ".join(sets.explain(row) for row in range(30))

@@ -133,7 +133,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "labels that have a miscoverage rate of their own",
     },
     "concept-rule": {"metavar": "RULE", "help": "recall (default), joint, per_concept, ..."},
-    "label-rule": {"metavar": "RULE", "help": "radius (default), lac, aps, raps, saps, ..."},
+    "label-rule": {"metavar": "RULE", "help": "auto (default), radius, lac, aps, raps, ..."},
     "class-conditional": {
         "nargs": "?",
         "const": True,

@@ -43,7 +43,12 @@ def run() -> None:
 
     def calibrated(backend: str) -> ConformalPredictor:
         predictor = ConformalPredictor(
-            head, _ALPHA, concept_names=DIGITS, label_names=RANGES, backend=backend
+            head,
+            _ALPHA,
+            label_rule="radius",
+            concept_names=DIGITS,
+            label_names=RANGES,
+            backend=backend,
         )
         return predictor.calibrate(
             held_out, concepts=calibration.concepts, labels=calibration.labels

@@ -39,8 +39,9 @@ class ConformalPredictor:
         concept_rule: ``"recall"``, ``"joint"``, ``"per_concept"``, ``"exclusive"``,
             ``"weighted_l1"``, ``"three_way"``, ``"interval"``, or a ``ConceptScore``, as those of
             ``senn_fast.rules`` are.
-        label_rule: ``"radius"``, ``"lac"``, ``"aps"``, ``"raps"``, ``"saps"``, ``"logit_gap"``,
-            ``"transfer"``, ``"prototype"``, ``"naive"``, or a ``LabelScore``.
+        label_rule: ``"radius"``, ``"nonempty_lac"``, ``"lac"``, ``"aps"``, ``"raps"``, ``"saps"``,
+            ``"logit_gap"``, ``"transfer"``, ``"prototype"``, ``"naive"``, or a ``LabelScore``.
+            ``"auto"`` picks one of the first two, by the head and the ball.
         class_conditional: whether each label has a threshold of its own, so that the guarantee
             holds within each class. Rare classes can share one, with the guarantee within each
             group: list each label's group, or pass ``"clustered"`` to have them found.
@@ -65,7 +66,7 @@ class ConformalPredictor:
         confidence: float | None = None,
         alpha_by_label: Mapping[Any, float] | None = None,
         concept_rule: str | ConceptScore = "recall",
-        label_rule: str | LabelScore = "radius",
+        label_rule: str | LabelScore = "auto",
         class_conditional: bool | str | Sequence[Any] = False,
         ball: Ball | None = None,
         concept_names: Sequence[str] | None = None,

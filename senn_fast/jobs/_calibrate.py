@@ -60,7 +60,7 @@ def calibrate(
     confidence: float | None = None,
     alpha_by_label: Mapping[Any, float] | None = None,
     concept_rule: Any = "recall",
-    label_rule: Any = "radius",
+    label_rule: Any = "auto",
     class_conditional: bool | str | Sequence[Any] = False,
     ball: Ball | None = None,
     concept_names: Sequence[str] | None = None,

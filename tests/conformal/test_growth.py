@@ -63,7 +63,9 @@ def test_calibrations_with_other_seeds_keep_the_guarantee_when_merged():
 
 
 def other(head=HEAD, extras=None, **options):
-    return sf.ConformalPredictor(head, **options).calibrate(**given(PARTS[2], **extras or {}))
+    return sf.ConformalPredictor(head, **{"label_rule": "radius"} | options).calibrate(
+        **given(PARTS[2], **extras or {})
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def other(head=HEAD, extras=None, **options):
     ],
 )
 def test_a_refusal_leaves_the_calibration_as_it_was(call, message, tmp_path):
-    predictor = sf.ConformalPredictor(HEAD).calibrate(**given(PARTS[0]))
+    predictor = sf.ConformalPredictor(HEAD, label_rule="radius").calibrate(**given(PARTS[0]))
     before = scores_of(predictor, tmp_path)
     with pytest.raises((ValueError, TypeError), match=message):
         call(predictor)

@@ -41,7 +41,7 @@ FORMS = {
 
 def results(form):
     rows, truth = form(ROWS), {"concepts": form(CONCEPTS), "labels": LABELS}
-    cp = sf.ConformalPredictor(HEAD, 0.3)
+    cp = sf.ConformalPredictor(HEAD, 0.3, label_rule="radius")
     cp.calibrate(rows, **truth, concept_mask=form(ROWS < 4), logits=HEAD(ROWS))
     sets, report = cp.predict(rows), cp.evaluate(rows, **truth)
     row, label = np.argwhere(np.asarray(sets.labels) & (HEAD(ROWS) < 0))[-1]
@@ -99,7 +99,9 @@ def test_collect_keeps_sparse_activations_sparse():
     held = sf.collect(model, batches, head=MODULE)
     assert held.activations.is_sparse
     assert (held.activations.to_dense().numpy() == ROWS).all()
-    sf.ConformalPredictor(MODULE).calibrate(held.activations, labels=LABELS, logits=held.logits)
+    sf.ConformalPredictor(MODULE, label_rule="radius").calibrate(
+        held.activations, labels=LABELS, logits=held.logits
+    )
 
 
 @pytest.mark.gpu

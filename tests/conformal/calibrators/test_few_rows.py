@@ -12,7 +12,7 @@ NEW = make_rows(40, seed=1)
 
 
 def warmed_up(**options):
-    predictor = sf.ConformalPredictor(HEAD, **options)
+    predictor = sf.ConformalPredictor(HEAD, **{"label_rule": "radius"} | options)
     predictor.calibrate(ROWS, concepts=CONCEPTS, labels=LABELS)
     return predictor, predictor.predict(NEW)
 

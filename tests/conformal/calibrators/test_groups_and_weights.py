@@ -29,7 +29,7 @@ CONCEPT_RULES = (
 def calibrated(rows=HELD, *, groups=None, weights=None, head=HEAD, **options):
     extras = {"groups": groups, "weights": weights}
     extras = {name: values[rows] for name, values in extras.items() if values is not None}
-    predictor = sf.ConformalPredictor(head, random_state=0, **options)
+    predictor = sf.ConformalPredictor(head, random_state=0, **{"label_rule": "radius"} | options)
     return predictor.calibrate(ROWS[rows], concepts=CONCEPTS[rows], labels=LABELS[rows], **extras)
 
 
@@ -59,7 +59,12 @@ def test_radii_that_differ_by_row_and_label_give_exactly_their_sets(backend, kin
     module, rows, _, labels = make_task(46, kind)
     weights, new = np.geomspace(0.01, 3, 6), rows[40:]
     predictor = sf.ConformalPredictor(
-        module, 0.4, class_conditional=True, ball=BALLS["top_k"], backend=backend
+        module,
+        0.4,
+        class_conditional=True,
+        ball=BALLS["top_k"],
+        backend=backend,
+        label_rule="radius",
     )
     with pytest.warns(UserWarning, match="thresholds are inf"):
         predictor.calibrate(rows[:40], labels=labels[:40], weights=np.geomspace(0.1, 3, 40))

@@ -162,7 +162,7 @@ def test_it_is_passed_back_to_load_and_checked(tmp_path):
 
 
 def test_load_takes_back_one_of_our_rules_only_if_it_is_the_stored_one(tmp_path):
-    calibrated().save(tmp_path / "file")
+    calibrated(label_rule="radius").save(tmp_path / "file")
     loaded = sf.ConformalPredictor.load(tmp_path / "file", label_rule=sf.rules.Radius())
     assert loaded.label_rule == sf.rules.Radius("adaptive")
     for rule in Gap(), sf.rules.LAC(), sf.rules.Radius("greedy"):

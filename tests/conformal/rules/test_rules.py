@@ -84,7 +84,9 @@ def test_weighted_l1_keeps_a_row_that_ties_with_the_threshold():
 def test_radius_sets_are_the_radii_within_their_quantile(backend, kind):
     head, rows, _, labels = make_task(60, kind)
     threshold = sf.conformal_quantile(sf.label_radius(head, rows, labels, backend=backend), 0.2)
-    predictor = sf.ConformalPredictor(head, 0.2, backend=backend).calibrate(rows, labels=labels)
+    predictor = sf.ConformalPredictor(head, 0.2, backend=backend, label_rule="radius").calibrate(
+        rows, labels=labels
+    )
     sets = predictor.predict(rows)
     assert (sets.radius, sets.backend, sets.guaranteed) == (threshold, backend, True)
     assert (sets.labels == (sf.label_radius(head, rows, backend=backend) <= threshold)).all()
@@ -161,7 +163,9 @@ def test_sets_are_nested_and_are_the_p_values_above_alpha(rule):
 
 def test_p_values_of_known_scores():
     head = sf.Head([[[1.0]]], [None])  # label 0 has radius max(a, 0)
-    predictor = sf.ConformalPredictor(head).calibrate(np.arange(1, 10)[:, None], labels=[0] * 9)
+    predictor = sf.ConformalPredictor(head, label_rule="radius").calibrate(
+        np.arange(1, 10)[:, None], labels=[0] * 9
+    )
     assert predictor.p_values([[0], [5], [10]], [0, 0, 0]).tolist() == [1, 0.6, 0.1]
 
 

@@ -227,6 +227,11 @@ struct HeadSums;
 class Lasso;
 class Regression;
 
+// These are in quantile_fit.h.
+struct BitRows;
+struct QuantileFit;
+struct QuantileProblem;
+
 // The kernels of one instruction set.
 struct Kernels {
     void (*widen_halves)(const std::uint16_t* halves, Index size, float* out);
@@ -255,6 +260,9 @@ struct Kernels {
     std::unique_ptr<Lasso> (*make_lasso)(const Gram&, int tasks);
     std::unique_ptr<Regression> (*make_regression)(const Glm&);
     void (*head_pass)(const HeadPass&, const HeadSums&);
+    bool (*quantile_fit)(const QuantileProblem&, QuantileFit&);
+    void (*quantile_thresholds)(const QuantileFit&, const BitRows&, double dual,
+                                double* thresholds);
 };
 
 // One for each isa_*.cpp. The last two exist on x86-64 only.

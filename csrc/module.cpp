@@ -6,6 +6,7 @@
 #include "kernels.h"
 #include "model_bindings.h"
 #include "path_bindings.h"
+#include "quantile_bindings.h"
 
 using namespace senn;
 
@@ -256,4 +257,5 @@ PYBIND11_MODULE(_native, module) {
         .def("exact", &exact);
     module.def("supported_kernels", &supported_kernels);
     bind_paths(module);
+    bind_quantile_fit(module);
 }

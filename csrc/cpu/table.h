@@ -9,6 +9,7 @@
 #include "pgd.h"
 #include "prototype.h"
 #include "prune_labels.h"
+#include "quantile_thresholds.h"
 #include "reading.h"
 #include "regression.h"
 #include "score.h"
@@ -16,9 +17,10 @@
 
 namespace senn::SENN_ISA {
 
-const Kernels kernels{widen_halves, largest_size, keyed_sums,      rounded_sums, softmax_scores,
-                      softmax_sets, topk_score,   logits,          gradient,     prune_labels,
-                      adaptive,     greedy,       greedy_sets,     pgd,          prototype,
-                      exact,        make_lasso,   make_regression, head_pass};
+const Kernels kernels{
+    widen_halves, largest_size, keyed_sums,         rounded_sums, softmax_scores, softmax_sets,
+    topk_score,   logits,       gradient,           prune_labels, adaptive,       greedy,
+    greedy_sets,  pgd,          prototype,          exact,        make_lasso,     make_regression,
+    head_pass,    quantile_fit, quantile_thresholds};
 
 }  // namespace senn::SENN_ISA

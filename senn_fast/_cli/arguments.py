@@ -86,7 +86,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "PATH",
         "help": "an array that the head takes after the activations; repeat the flag for each",
     },
-    "groups": {"nargs": "+", "metavar": "PATH", "help": "one per row: names or whole numbers"},
+    "groups": {
+        "nargs": "+",
+        "metavar": "PATH",
+        "help": "a name or a whole number per row, or a column of 0 and 1 per group",
+    },
     "weights": {"nargs": "+", "metavar": "PATH", "help": "one per row, for covariate shift"},
     "head": {
         "metavar": "HEAD",

@@ -10,6 +10,7 @@ from senn_fast._core.arrays import Array, flattened, real_array
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.memberships import Memberships, columns_of
 
 Group: TypeAlias = str | int | None
 """``None`` is the group of all rows, where none are given."""
@@ -25,11 +26,13 @@ class GroupsAndWeights(NamedTuple):
         groups: the distinct groups, sorted.
         codes: each row's place in ``groups``.
         weights: float64.
+        memberships: in place of the first two, if groups may overlap.
     """
 
     groups: Sequence[Group] = (None,)
     codes: np.ndarray | None = None
     weights: np.ndarray | None = None
+    memberships: Memberships | None = None
 
     @classmethod
     def of(
@@ -40,6 +43,8 @@ class GroupsAndWeights(NamedTuple):
         if groups is None:
             return cls(weights=checked)
         check_same_rows(rows.kind, groups, "groups")
+        if columns := columns_of(groups):
+            return cls(weights=checked, memberships=Memberships.of(groups, columns, rows.n_rows))
         values = categories.labels(groups, "groups", rows.n_rows, "row")
         distinct, codes = np.unique(values, return_inverse=True)
         if categories.has_fractions(distinct) or len(distinct) > MOST_GROUPS:
@@ -49,6 +54,17 @@ class GroupsAndWeights(NamedTuple):
             )
         dtype = {"f": np.int64, "S": str}.get(distinct.dtype.kind, distinct.dtype)
         return cls(distinct.astype(dtype).tolist(), codes, checked)
+
+    @property
+    def has_groups(self) -> bool:
+        return self.codes is not None or self.memberships is not None
+
+    def for_warnings(self) -> "GroupsAndWeights":
+        """Return rows that draw the same warnings. Of groups that overlap, the first will do."""
+        if self.memberships is None:
+            return self
+        first = self.memberships._replace(members=self.memberships.members[:1])
+        return GroupsAndWeights(memberships=first)
 
     def without_groups(self) -> "GroupsAndWeights":
         """Return the weights alone: rows may be reported by groups that no calibration had."""

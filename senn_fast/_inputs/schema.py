@@ -13,6 +13,7 @@ from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.groups_and_weights import NO_STRATA, GroupsAndWeights
 from senn_fast._inputs.label_numbers import LabelNumbers, label_numbers, numbers_in
+from senn_fast._inputs.memberships import GroupColumns, selected
 from senn_fast._inputs.targets import Concepts, label_indices
 
 _EARLIER = "those at calibrate"
@@ -76,6 +77,7 @@ class Schema:
         classes: a classifier's own names for its labels.
         label_numbers: what numbers in ``labels=`` stand for, once labels have shown it.
         context: the side inputs, by the target whose scores read them.
+        group_columns: those of ``groups``, if it was a matrix.
     """
 
     n_concepts: int
@@ -93,6 +95,7 @@ class Schema:
     context: dict[str, tuple[ContextForm, ...]]
     has_groups: bool
     has_weights: bool
+    group_columns: GroupColumns | None = None
 
     @cached_property
     def expected_columns(self) -> Names:
@@ -166,8 +169,17 @@ class Schema:
     ) -> GroupsAndWeights:
         strata = groups
         if not isinstance(strata, GroupsAndWeights):
-            strata = GroupsAndWeights.of(rows, groups, weights)
-        self.check_strata(strata.codes is not None, strata.weights is not None, reports_groups)
+            strata = GroupsAndWeights.of(rows, selected(groups, self.group_columns), weights)
+        self.check_strata(strata.has_groups, strata.weights is not None, reports_groups)
+        if self.group_columns:
+            if strata.memberships is None:
+                raise ValueError(
+                    f"the calibration's groups overlap, so pass groups= as its "
+                    f"{len(self.group_columns)} columns of 0 and 1"
+                )
+            return strata._replace(memberships=strata.memberships.matched_to(self.group_columns))
+        if self.has_groups and strata.memberships is not None:
+            raise ValueError("the calibration had one group for each row, so pass no matrix")
         return strata
 
     def check_strata(self, has_groups: bool, has_weights: bool, reports_groups: bool) -> None:
@@ -185,6 +197,11 @@ class Schema:
 
     def one_stratum(self, group: Any, weight: float | None) -> GroupsAndWeights:
         """Return the group and the weight of the rows that a server is to get."""
+        if self.group_columns:
+            raise ValueError(
+                "where groups overlap, each row's thresholds take a quantile regression, so there "
+                "are none to list or export. Use predict, or calibrate with one group for each row"
+            )
         for name, value, had in (
             ("group", group, self.has_groups),
             ("weight", weight, self.has_weights),

@@ -81,6 +81,18 @@ def softmax_sets(
     return _kernels.softmax_sets(_native.SoftmaxRule(*rule), logits, uniform, thresholds)
 
 
+def quantile_fit(
+    bits: np.ndarray, n_columns: int, scores: np.ndarray, untied: np.ndarray, alpha: float
+) -> Any:
+    """Return ``None`` if rounding keeps the simplex from an optimum."""
+    return _native.quantile_fit(_kernels, bits, n_columns, scores, untied, alpha)
+
+
+def quantile_thresholds(fit: Any, bits: np.ndarray, dual: float) -> np.ndarray:
+    """Return NaN for a row whose optimum rounding keeps the simplex from."""
+    return _native.quantile_thresholds(_kernels, fit, bits, dual)
+
+
 def topk_score(
     activations: np.ndarray, concepts: np.ndarray | None, k: int, tail_weight: float
 ) -> np.ndarray:

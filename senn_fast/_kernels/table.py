@@ -18,6 +18,8 @@ KERNELS: dict[str, dict[str, str]] = {
     "checked_topk_score": {"cuda": "cuda"},
     "softmax_scores": {"native": "native"},
     "softmax_sets": {"native": "native"},
+    "quantile_fit": {"native": "native"},
+    "quantile_thresholds": {"native": "native"},
     "prepare": _EVERYWHERE,
     "prepare_per_row": {"native": "native", "cuda": "cuda"},
     "prepare_layered": {"native": "native"},

@@ -2,6 +2,7 @@
 
 A whole number is one group however it is stored: ``1``, ``1.0`` or the text ``01``. A CSV file
 has no types and may have been typed, so its names are matched whatever their case and spaces.
+Several columns are groups that may overlap.
 """
 
 import math
@@ -11,8 +12,11 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from senn_fast._core.warn import warn
 from senn_fast._tables.formats.cells import MISSING, folded, tidied
+from senn_fast._tables.formats.cells import number as number_in
 
 Value: TypeAlias = str | int
 Describe: TypeAlias = Callable[[Value], str]
@@ -28,6 +32,17 @@ def as_value(cell: Any) -> Value | None:
     if isinstance(cell, float):
         return int(cell) if math.isfinite(cell) and cell.is_integer() else None
     return cell if isinstance(cell, str | int) else None
+
+
+def as_memberships(cells: np.ndarray) -> np.ndarray:
+    """Return the cells of several columns as numbers, with NaN for each that is none."""
+    if cells.dtype.kind in "biuf":
+        return cells
+    import pandas as pd
+
+    codes, distinct = pd.factorize(cells.ravel().astype(object), use_na_sentinel=False)
+    numbers = [number_in(str(cell).strip().replace(",", "."), ".") for cell in distinct]
+    return np.array(numbers, np.float32)[codes].reshape(cells.shape)
 
 
 def resolve(

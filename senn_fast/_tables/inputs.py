@@ -16,6 +16,7 @@ from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.schema import ContextForm
 from senn_fast._tables.formats.options import ReadOptions
 from senn_fast._tables.formats.table import Stamp, Table, reading, rows_per_chunk
+from senn_fast._tables.groups import as_memberships
 from senn_fast._tables.ids import Keys, RowIds
 from senn_fast._tables.pairing import Pairing, check_same_order
 from senn_fast._tables.report import LOGGER, describe
@@ -240,14 +241,22 @@ def _dtype_of(name: str, table: Table) -> np.dtype:
 
 def _check_one_column(source: Source) -> None:
     if source.name in ("labels", "groups", "weights") and source.n_rows and source.width != 1:
+        if source.name == "groups" and _opens_with_memberships(source):
+            return
         noun = source.name.removesuffix("s")
         message = (
             f"{source.locate(0)[0]} has {source.width} columns. Pass one {noun} for each row, "
             f"name its column {noun!r}, or choose one with PATH:NAME"
         )
+        if source.name == "groups":
+            message += ". Groups that overlap are columns of 0 and 1 alone"
         if source.tables[0].is_text:
             message += f". If each line is one {noun}, pass --sep {source.name}=none"
         raise ValueError(message)
+
+
+def _opens_with_memberships(groups: Source) -> bool:
+    return bool(np.isin(as_memberships(next(groups.chunks(0, 1))), (0, 1)).all())
 
 
 def _check_has_no_gap(activations: Source) -> None:

@@ -78,7 +78,8 @@ class Scanner:
         activations = self.sources["activations"]
         first = activations.tables[0]
         shared_keys = [key.name for key in first.keys]
-        names, columns = self._names.get(name), None
+        names = self._names.get(name)
+        columns = self._names.get("group_columns") if name == "groups" else None
         if name in _BY_CONCEPT:
             columns = unless_positions(activations.columns) or self._names.get("concepts")
             names = self._names.get("concepts") or columns or names

@@ -136,7 +136,8 @@ class Calibration:
         """Warn if rows like those that it has just seen would get large sets, or slowly."""
         frozen = self.at(level, backend)
         grown = (name for name, (x, _) in self.targets.items() if rows.knows(x.rule._calibrated_on))
-        thresholds = {name: frozen.thresholds[name].of(rows.strata) for name in grown}
+        strata = rows.strata.for_warnings()
+        thresholds = {name: frozen.thresholds[name].of(strata) for name in grown}
         if is_first:
             frozen.warn_if_slow(rows.activations, thresholds)
         if rows.knows("labels"):
@@ -161,6 +162,11 @@ class Calibration:
         if level.confidence and self.schema.has_weights:
             raise ValueError(
                 "weights give a guarantee only on average over calibrations; leave out confidence="
+            )
+        if level.confidence and self.schema.group_columns:
+            raise ValueError(
+                "groups that overlap are covered only on average over calibrations; leave out "
+                "confidence=, or pass one group for each row"
             )
         if level.confidence and self.schema.n_labels:
             self.label_scorer().rule._check_conformal("it takes no confidence")
@@ -200,6 +206,11 @@ class Calibration:
         """Return ``(N, M)``, or ``(N, 1)`` for the rows' own labels."""
         scorer, calibrator = self.label_scorer(backend), self.targets["labels"].calibrator
         scorer.rule._check_conformal("it has no p-values")
+        if self.schema.group_columns:
+            raise ValueError(
+                "where groups overlap, a set at one alpha need not lie inside that at a smaller "
+                "one, so no p-value gives them all. Use predict with a list of alphas"
+            )
         self.check_can_keep(level)
         scorer.check()
         assert isinstance(calibrator, SplitCalibrator)

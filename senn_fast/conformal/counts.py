@@ -11,7 +11,10 @@ from senn_fast.conformal.metrics import Tallies
 
 
 class Counts(NamedTuple):
-    """Each of ``sums`` has a line for each of ``groups``. That of ``"rows"`` counts them."""
+    """Each of ``sums`` has a line for each of ``groups``. That of ``"rows"`` counts them.
+
+    The group ``None`` has all the rows, so any others beside it may overlap.
+    """
 
     groups: Sequence[Group]
     sums: Tallies
@@ -21,7 +24,7 @@ class Counts(NamedTuple):
         """A group that is a number beside others that are names becomes a name too."""
         parts = list(parts)
         are_named = any(isinstance(group, str) for part in parts for group in part.groups)
-        groups = [[str(x) if are_named else x for x in part.groups] for part in parts]
+        groups = [_as_names(part.groups) if are_named else part.groups for part in parts]
         distinct = list(dict.fromkeys(group for own in groups for group in own))
         places, sums = {group: place for place, group in enumerate(distinct)}, Tallies()
         for own, part in zip(groups, parts, strict=True):
@@ -29,7 +32,8 @@ class Counts(NamedTuple):
         return cls(distinct, sums)
 
     def total(self) -> Tallies:
-        return {key: values.sum(axis=0) for key, values in self.sums.items()}
+        lines = [self.groups.index(None)] if None in self.groups else slice(None)
+        return {key: values[lines].sum(axis=0) for key, values in self.sums.items()}
 
     def by_group(self) -> Iterator[tuple[Group, Tallies]]:
         """Yield the sums of each group that has rows, in order; of none if rows have no groups."""
@@ -43,10 +47,19 @@ class RunningCounts:
 
     def __init__(self, strata: GroupsAndWeights) -> None:
         self._strata, self._sums, self._lock = strata, Tallies(), threading.Lock()
+        self._groups = strata.groups
+        if strata.memberships is not None:
+            self._groups = [None, *strata.memberships.columns]
 
     def add(self, tallies: Tallies, rows: slice) -> None:
         """Each of ``tallies`` has a line for each of the rows."""
-        if self._strata.codes is None:
+        if self._strata.memberships is not None:
+            parts = [slice(None), *self._strata.memberships.members[rows].T]
+            places = np.arange(len(parts))
+            sums = {
+                key: np.array([x[part].sum(axis=0) for part in parts]) for key, x in tallies.items()
+            }
+        elif self._strata.codes is None:
             places, sums = (
                 np.zeros(1, int),
                 {key: x.sum(axis=0)[None] for key, x in tallies.items()},
@@ -56,10 +69,14 @@ class RunningCounts:
             places, starts = np.unique(codes[order], return_index=True)
             sums = {key: np.add.reduceat(x[order], starts) for key, x in tallies.items()}
         with self._lock:
-            _add(self._sums, len(self._strata.groups), places, sums)
+            _add(self._sums, len(self._groups), places, sums)
 
     def result(self) -> Counts:
-        return Counts(self._strata.groups, self._sums)
+        return Counts(self._groups, self._sums)
+
+
+def _as_names(groups: Sequence[Group]) -> Sequence[Group]:
+    return [None if group is None else str(group) for group in groups]
 
 
 def _add(sums: Tallies, n_groups: int, places: Sequence[int] | np.ndarray, more: Tallies) -> None:

@@ -41,6 +41,7 @@ def _settings(calibration: Calibration) -> dict[str, Any]:
         "concept_rule": None,
         "label_rule": None,
         "having groups": schema.has_groups,
+        "the columns of groups": schema.group_columns,
         "having weights": schema.has_weights,
     }
     for name, (scorer, _) in calibration.targets.items():

@@ -80,6 +80,11 @@ class OnlinePredictor:
             raise ValueError(
                 "an online predictor follows any shift itself; calibrate without weights"
             )
+        if calibration.schema.group_columns:
+            raise ValueError(
+                "an online predictor moves each group's threshold by that group's own misses, so "
+                "its groups cannot overlap; calibrate with one group for each row"
+            )
         alphas = [level.alpha]
         if calibration.schema.n_labels:
             calibration.label_scorer().rule._check_conformal("it cannot be calibrated online")

@@ -117,7 +117,8 @@ class ConformalPredictor:
             logits: the model's own logits or probabilities. It is an error if the head does not
                 reproduce them.
             concept_mask: ``(N, C)``, true where ``concepts`` is known. The guarantee covers those.
-            groups: ``(N,)`` names or numbers. The guarantee then holds within each group.
+            groups: ``(N,)`` names or numbers or, for up to 500 that overlap, a bool column for
+                each. The guarantee then holds within each group.
             weights: ``(N,)``, for covariate shift: how much likelier each row's input is among
                 new rows than among calibration rows, up to a constant factor.
 

@@ -13,6 +13,7 @@ from senn_fast._core.columns import Names, check_columns
 from senn_fast._heads import check_head
 from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.memberships import GroupColumns, columns_of
 from senn_fast._inputs.scale import unit_share
 from senn_fast._inputs.schema import Rows, Truth, check_has_rows
 from senn_fast._inputs.targets import Concepts, as_names
@@ -20,6 +21,7 @@ from senn_fast._search.call import capture_for, prepare
 from senn_fast.conformal import rules
 from senn_fast.conformal.calibration import Calibration, Target, schema_of
 from senn_fast.conformal.calibrators import pools
+from senn_fast.conformal.calibrators.overlapping import OverlappingCalibrator
 from senn_fast.conformal.calibrators.pools import ClassConditional
 from senn_fast.conformal.head_checks import check_logits
 from senn_fast.conformal.rules.base import LabelRule
@@ -93,6 +95,7 @@ class Settings:
         unfitted = self.unfitted(first, truth.targets, *strata, checks_sigmoid=logits is None)
         schema = unfitted.schema.with_label_numbers(truth.labels, are_first=True)
         unfitted = self.with_alphas(replace(unfitted, schema=schema))
+        unfitted = self.with_group_columns(unfitted, columns_of(groups))
         return unfitted, self.read(unfitted, first, None, groups, weights, truth, logits)
 
     def with_alphas(self, unfitted: Calibration) -> Calibration:
@@ -102,6 +105,33 @@ class Settings:
         self.label_rule._check_conformal("it takes no alpha_by_label")
         alphas = unfitted.schema.by_index(self.alpha_by_label, "alpha_by_label")
         return unfitted.anew_with(replace(unfitted.label_scorer(), alpha_by_label=alphas))
+
+    def with_group_columns(
+        self, unfitted: Calibration, columns: GroupColumns | None
+    ) -> Calibration:
+        """Return it for groups that overlap, if they are these columns."""
+        if columns is None:
+            return unfitted
+        schema = unfitted.schema
+        if self.answers:
+            raise ValueError(
+                "a dialogue cannot be calibrated within groups that overlap; pass one for each row"
+            )
+        if schema.has_weights:
+            raise ValueError(
+                "the regression on groups that overlap counts each row once; leave out weights="
+            )
+        if schema.n_labels and unfitted.label_scorer().is_by_label:
+            raise ValueError(
+                "where groups overlap, all of a row's labels share one threshold; leave out "
+                "class_conditional and alpha_by_label, or pass one group for each row"
+            )
+        calibrators = {}
+        for name, (scorer, _) in unfitted.targets.items():
+            scorer.rule._check_takes_overlapping_groups()
+            calibrators[name] = OverlappingCalibrator(scorer.rule, columns)
+        unfitted = unfitted.with_calibrators(calibrators)
+        return replace(unfitted, schema=replace(schema, group_columns=columns))
 
     def read(
         self,

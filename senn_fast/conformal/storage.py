@@ -18,6 +18,7 @@ from senn_fast.conformal.calibrators import on_disk
 from senn_fast.conformal.calibrators.base import Calibrator
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.online import OnlineCalibrator
+from senn_fast.conformal.calibrators.overlapping import OverlappingCalibrator
 from senn_fast.conformal.calibrators.split import SplitCalibrator
 from senn_fast.conformal.frozen import FrozenPredictor
 from senn_fast.conformal.saved_scorers import NO_SCORES, Arrays, Settings
@@ -28,7 +29,9 @@ SETS, GATE, ONLINE = "calibration", "selective_predictor", "online_predictor"
 DIALOGUES, MONITOR = "interactive_calibration", "drift_monitor"
 VERSIONS = {SETS: 4, GATE: 2, ONLINE: 2, DIALOGUES: 2, MONITOR: 2}
 
-_CALIBRATORS = {kind.name: kind for kind in (SplitCalibrator, OnlineCalibrator)}
+_CALIBRATORS = {
+    kind.name: kind for kind in (SplitCalibrator, OnlineCalibrator, OverlappingCalibrator)
+}
 _SINCE_FORMAT_3 = "context_columns", "label_numbers", "skips_masked"
 
 
@@ -78,6 +81,7 @@ class SavedFile(NamedTuple):
             label_numbers=settings["label_numbers"] and tuple(settings["label_numbers"]),
             has_groups=calibrator.is_grouped,
             has_weights=calibrator.is_weighted,
+            group_columns=calibrator.group_columns,
         )
         summary = get_summary(settings, arrays, not concepts or concepts["one_per_row"])
         level = get_level(settings)
@@ -204,8 +208,9 @@ def put_scores(calibration: Calibration) -> tuple[Settings, Arrays]:
     settings, arrays = Settings(one_per_row=calibration.summary.one_per_row), Arrays()
     put_summary(calibration.summary, settings, arrays)
     for name, (_, calibrator) in calibration.targets.items():
-        assert isinstance(calibrator, SplitCalibrator)
-        if calibrator.scores:  # a shard may have no true concept in any group
+        if not isinstance(calibrator, SplitCalibrator):
+            settings[name] = put_calibrator(calibrator, name, arrays)
+        elif calibrator.scores:  # a shard may have no true concept in any group
             settings[name] = calibrator.groups
             end_to_end = on_disk.concatenated(calibrator.scores)
             for key, values in zip(("scores", "offsets", "weights"), end_to_end, strict=True):
@@ -219,8 +224,12 @@ def merged_on_disk(
 ) -> Calibration:
     """Return the calibration of all parts, whose scores are mapped from new files in a folder.
 
-    The parts' own scores must be mapped from files too.
+    The parts' own scores must be mapped from files too. Those of groups that overlap are merged
+    in memory, where their regression needs them.
     """
+    if unfitted.schema.group_columns:
+        first, *others = (_with_scores(unfitted, *part) for part in parts)
+        return first.merged(others)
     runs: dict[str, list[on_disk.Binned]] = {name: [] for name in unfitted.targets}
     summaries = []
     for settings, arrays in parts:
@@ -236,6 +245,16 @@ def merged_on_disk(
         for name, (_, empty) in unfitted.targets.items()
     }
     return replace(unfitted.with_calibrators(calibrators), summary=RowSummary.merged(summaries))
+
+
+def _with_scores(unfitted: Calibration, settings: Settings, arrays: Arrays) -> Calibration:
+    """Return the calibration that ``put_scores`` was given."""
+    calibrators = {
+        name: _get_calibrator(scorer, settings[name], name, arrays)
+        for name, (scorer, _) in unfitted.targets.items()
+    }
+    summary = get_summary(settings, arrays, settings["one_per_row"])
+    return replace(unfitted.with_calibrators(calibrators), summary=summary)
 
 
 def _of_calibration(settings: Settings) -> Settings:

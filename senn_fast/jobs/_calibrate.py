@@ -79,7 +79,7 @@ def calibrate(
 
     Args:
         context: one input, or a tuple of them, whose rows may have any shape.
-        groups, weights: one for each row.
+        groups, weights: one for each row. Groups that overlap are columns of 0 and 1.
         head: a file with ``W0, b0[, W1, b1]``, ``sigmoid`` and any ``concept_names`` and
             ``label_names``, or with the ``state_dict`` of linear layers; or
             ``"package.module:factory"``, a function without arguments that returns a head, which
@@ -136,8 +136,9 @@ def _run(
     unfitted = _unfitted_for_job(predictor, inputs, tasks)
     unfitted, labels = _rows.with_label_numbers(unfitted, inputs, tasks, are_first=True)
     unfitted = predictor._settings().with_alphas(unfitted)
-    unfitted.check_can_keep(level)
     survey, stride = Survey.of(inputs, tasks), math.ceil(n_rows / _MOST_ROWS_FOR_ACCURACY)
+    unfitted = predictor._settings().with_group_columns(unfitted, survey.group_columns)
+    unfitted.check_can_keep(level)
     first_rows = _rows.first_rows(inputs, unfitted.schema, survey)
 
     settings = {"head, rules or names": storage.digest_of_settings(unfitted)}

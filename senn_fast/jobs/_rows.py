@@ -7,6 +7,7 @@ import numpy as np
 
 from senn_fast._core.arrays import NamedArray
 from senn_fast._core.columns import Names
+from senn_fast._inputs.memberships import names_among
 from senn_fast._inputs.schema import Rows, Schema, Truth
 from senn_fast._inputs.targets import Concepts
 from senn_fast._tables.inputs import Inputs
@@ -20,8 +21,11 @@ from senn_fast.jobs._survey import Survey
 def expected_names(calibration: Calibration) -> dict[str, Names]:
     """Return those of the activations' columns, and those that the other inputs' values may use."""
     schema = calibration.schema
+    names = _names_in_truth(schema) | {"activations": schema.expected_columns}
+    if schema.group_columns:
+        return names | {"group_columns": names_among(schema.group_columns)}
     groups = tuple(group for group in calibration.groups if isinstance(group, str))
-    return _names_in_truth(schema) | {"activations": schema.expected_columns, "groups": groups}
+    return names | {"groups": groups}
 
 
 def _names_in_truth(schema: Schema) -> dict[str, Names]:

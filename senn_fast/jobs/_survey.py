@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from senn_fast._core.arrays import NamedArray, unless_positions
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.groups_and_weights import (
     MOST_GROUPS,
@@ -14,8 +15,9 @@ from senn_fast._inputs.groups_and_weights import (
     GroupsAndWeights,
     checked_weights,
 )
+from senn_fast._inputs.memberships import GroupColumns, checked_columns, names_among
 from senn_fast._tables.formats.table import rows_per_chunk
-from senn_fast._tables.groups import Value, as_value, not_a_group, resolve
+from senn_fast._tables.groups import Value, as_memberships, as_value, not_a_group, resolve
 from senn_fast._tables.inputs import Inputs
 from senn_fast._tables.shards import Chunk, Shard, shard_ranges
 from senn_fast._tables.source import Source
@@ -38,10 +40,12 @@ class Survey:
     Attributes:
         overview: one row for each group, with the largest weight in that group.
         codes: for each value in the files, its group's index in ``overview.groups``.
+        group_columns: those of groups that overlap, which are checked as they are read.
     """
 
     overview: GroupsAndWeights
     codes: Mapping[Value, int]
+    group_columns: GroupColumns | None = None
 
     @classmethod
     def of(cls, inputs: Inputs, tasks: Runner, known: Iterable[Group] = ()) -> "Survey":
@@ -50,6 +54,9 @@ class Survey:
         if not names:
             return cls(NO_STRATA, {})
         source = inputs.sources[names[0]]
+        if source.name == "groups" and source.width > 1:
+            columns = checked_columns(unless_positions(source.columns), source.width)
+            return cls(NO_STRATA, {}, columns)
         shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(shard_ranges(source, 1))]
         seen, typed, text = dict[Any, _GroupStats](), set[Value](), set[Value]()
         for shard, found in tasks.map(_survey_shard, None, shards):
@@ -83,6 +90,9 @@ class Survey:
         self, rows: Activations, groups: np.ndarray | None, weights: np.ndarray | None
     ) -> GroupsAndWeights:
         """Return the groups and weights of some rows, given their cells."""
+        if self.group_columns and groups is not None:
+            matrix = NamedArray(as_memberships(groups), names_among(self.group_columns))
+            return GroupsAndWeights.of(rows, matrix, weights)
         codes, max_weight = None, self.overview.weights
         if groups is not None:
             cells, indices = _distinct(groups)

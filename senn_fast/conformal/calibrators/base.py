@@ -8,6 +8,7 @@ import numpy as np
 
 from senn_fast._core.columns import Names
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
+from senn_fast._inputs.memberships import GroupColumns
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
 from senn_fast.conformal.calibrators.thresholds import Thresholds
@@ -50,10 +51,12 @@ class Calibrator(ABC):
     Attributes:
         name: its name in saved files.
         groups: the groups of its rows; ``[None]`` if they have none, and empty without rows.
+        group_columns: the same, if they are columns that may overlap.
     """
 
     name: ClassVar[str]
     groups: Sequence[Group]
+    group_columns: GroupColumns | None = None
     is_weighted: bool
     n_scores: int
 

@@ -138,6 +138,16 @@ class Rule(Score):
     def _check_rows(self, rows: Rows) -> None:
         """Raise unless it can be calibrated, or evaluated, on rows like these."""
 
+    def _check_takes_overlapping_groups(self) -> None:
+        """Raise unless a row has one score, and its set is what lies within one threshold."""
+
+    def _to_additive_scale(self, scores: np.ndarray) -> np.ndarray:
+        """Return float64 scores on the scale on which groups that overlap add their effects."""
+        return scores
+
+    def _from_additive_scale(self, thresholds: np.ndarray) -> np.ndarray:
+        return thresholds
+
     def _for_calibration(self, rows: Rows) -> Self:
         """Return it with whatever ``_binned`` must know of all the rows."""
         return self
@@ -288,6 +298,12 @@ class LabelRule(Rule, LabelScore):
 
     def _binned(self, batch: ScoreBatch, rows: Rows) -> BinnedScores:
         return BinnedScores.one_per_row(to_numpy(self._scores(batch, rows.labels_of(batch._rows))))
+
+    def _from_additive_scale(self, thresholds: np.ndarray) -> np.ndarray:
+        """A sum of effects may be below 0, but a rule that keeps the head's choice still does."""
+        if self._leader_scores_0 and not self._custom:
+            return np.maximum(thresholds, 0)
+        return thresholds
 
     def _watched_scores(self, batch: ScoreBatch, labels: Values) -> np.ndarray:
         """Return, for a monitor, the score that lies above a row's threshold if it is missed."""

@@ -42,6 +42,17 @@ class ConceptRule(Rule, ConceptScore):
     _why_no_scores: ClassVar[str | None] = None
     _custom: CustomScore | None = None
 
+    @property
+    def _has_one_threshold(self) -> bool:
+        return True
+
+    def _check_takes_overlapping_groups(self) -> None:
+        if not self._has_one_threshold:
+            raise ValueError(
+                f"where groups overlap, a row has one threshold, but concept_rule={self._name!r} "
+                "has several. Use 'joint' or Interval(joint=True), or leave out concepts="
+            )
+
     def scores(self, batch: ScoreBatch) -> torch.Tensor:
         """Return the ``(N, C)`` scores."""
         if self._why_no_scores:
@@ -185,7 +196,7 @@ class PerConcept(ConceptRule):
     Each has a threshold of its own. One with too few calibration rows is in every set.
     """
 
-    _name = "per_concept"
+    _name, _has_one_threshold = "per_concept", False
 
     def _of_truth(self, scores: Values, truth: Values) -> BinnedScores:
         rows, concepts = map(to_numpy, namespace(truth).where(truth))
@@ -219,6 +230,10 @@ class Exclusive(ConceptRule):
                 raise TypeError(f"groups must list each concept's group, got {self.groups!r:.80}")
             groups = categories.labels(self.groups, "groups", len(self.groups), "concept")
             object.__setattr__(self, "groups", PerColumn.of(groups.tolist(), self.groups))
+
+    @property
+    def _has_one_threshold(self) -> bool:
+        return len(set(self.groups or ())) <= 1
 
     def _check_names(self, names: Names, source: str) -> None:
         check_columns(entry_names(self.groups), names, "the rule's groups", source, may_rename=True)

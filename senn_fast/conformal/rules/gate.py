@@ -146,6 +146,12 @@ class Gate(LabelRule):
     def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
         return self.rule._within(batch, thresholds)
 
+    def _check_takes_overlapping_groups(self) -> None:
+        raise ValueError(
+            "each group's threshold for abstaining is tested on that group's own rows, so groups "
+            "cannot overlap; pass one for each row"
+        )
+
     def _for_calibration(self, rows: Rows) -> Self:
         is_pilot = np.zeros(rows.activations.n_rows, bool)
         for _, members in rows.strata.split(slice(None)):

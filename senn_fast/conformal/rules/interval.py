@@ -54,6 +54,10 @@ class Interval(ConceptRule):
                 )
             object.__setattr__(self, "scale", PerColumn.of(scale.tolist(), self.scale))
 
+    @property
+    def _has_one_threshold(self) -> bool:
+        return self.joint
+
     def _check_names(self, names: Names, source: str) -> None:
         check_columns(entry_names(self.scale), names, "the rule's scale", source, may_rename=True)
 

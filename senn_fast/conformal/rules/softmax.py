@@ -135,6 +135,14 @@ class LAC(SoftmaxRule):
     def _score(self) -> SoftmaxScore:
         return SoftmaxScore(is_ranked=False)
 
+    def _to_additive_scale(self, scores: np.ndarray) -> np.ndarray:
+        """Return ``-log p``. On ``1 - p``, a sum of effects soon passes 1, and fills the set."""
+        with np.errstate(divide="ignore"):
+            return -np.log1p(-scores)
+
+    def _from_additive_scale(self, thresholds: np.ndarray) -> np.ndarray:
+        return super()._from_additive_scale(-np.expm1(-np.maximum(thresholds, -1)))
+
 
 @dataclass(frozen=True)
 class NonEmptyLAC(LAC):

@@ -33,6 +33,7 @@ class ThreeWay(Recall):
     """
 
     _name, _outputs = "three_way", (Output("concepts", "set"), Output("present", "set"))
+    _has_one_threshold = False
 
     # The bins of Recall come first. Bin k after them holds the negated scores at which a row's
     # loss rises by k + 1 parts; with weights, one bin holds them all. A last rise at -inf brings

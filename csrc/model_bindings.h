@@ -8,7 +8,7 @@ namespace senn::model_bindings {
 
 using Floats = Input<float>;
 
-// Problem.limits in senn_fast/_kernels/problem.py.
+// What _limits returns, in senn_fast/_kernels/native.py.
 using Limits = std::tuple<bool, bool, Floats, Floats, float, float>;
 
 // The operation, the width, the source, the addend, the factor, three arrays and the number.

@@ -125,7 +125,7 @@ class PreparedHead:
             model = self._kernel_named(head.prepare_kernel)(self._problem(region))
             if not (head.is_fused and region.context):  # else its weights come with the rows
                 self._model = model
-        if head.is_fused or not region.context:
+        if head.is_fused or not model.problem.program.context:
             return model
         sides = head.side_inputs(region.activations, region.context)
         return self._kernel_named("with_context")(model, [*map(to_numpy, sides)])

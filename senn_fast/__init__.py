@@ -6,7 +6,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__, _, _NAMES = lazy_loader.attach_stub(__name__, __file__)
 __all__ = [name for name in _NAMES if name != "plots"]  # which needs an extra

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted(ROOT.glob("examples/[!_]*.py"))
 MOVED = {
     "README.md": "index.md",
+    "CHANGELOG.md": "changelog.md",
     "LICENSE": "LICENSE.md",
     "CITATION.cff": "CITATION.md",
     "benchmarks/README.md": "benchmarks.md",

@@ -143,12 +143,12 @@ class Activations:
         return copy.deepcopy(self.read(slice(0, min(self.n_rows, _ROWS_IN_SAMPLE))).on_host())
 
     def sampled(self, rows: slice) -> "Activations":
-        """Return every so many of the rows, on the host. They must have been checked before."""
+        """Return every so many of the rows. They must have been checked before."""
         places = range(self.n_rows)[rows]
         if self.is_sparse or any(isinstance(x, SparseRows) for x in self.context.arrays):
             rows = slice(places.start, places.start + len(places))  # only runs are cheap to read
-        values, _, context = self.read(rows).on_host()
-        return Activations(values, tuple(map(np.ascontiguousarray, context)))
+        values, _, context = self.read(rows)
+        return Activations(values, tuple(np.ascontiguousarray(to_numpy(x)) for x in context))
 
     def new(self, width: int | None, dtype: Any) -> Values:
         """Return an empty result on the activations' device: ``(N, width)``, or ``(N,)``."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from senn_fast._core.arrays import Array, check_real, header, sliceable
 from senn_fast._core.columns import Names, check_columns
-from senn_fast._core.devices import to_numpy
+from senn_fast._core.devices import namespace, to_device_of, to_numpy
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._core.warn import warn
 from senn_fast._heads.agreement import LEAST_ROWS, agrees
@@ -99,15 +99,17 @@ class Accuracy(NamedTuple):
 
     @classmethod
     def of(cls, head: PreparedHead, rows: Rows, taken: slice) -> "Accuracy":
-        true, sample = to_numpy(rows.labels)[taken], rows.activations.sampled(taken)
-        predicted = np.empty_like(true)
+        assert rows.labels is not None
+        true, sample = rows.labels[taken], rows.activations.sampled(taken)
+        xp = namespace(true)
+        predicted = xp.empty_like(true)
 
         def choose(batch: Batch) -> None:
-            predicted[batch.rows] = to_numpy(head.logits(batch)).argmax(1)
+            predicted[batch.rows] = to_device_of(head.logits(batch).argmax(1), true)
 
         head.for_each_batch(choose, sample, 1, "accuracy")
         n_right, n_right_less_1 = (int((predicted + shift == true).sum()) for shift in (0, 1))
-        counts = (np.bincount(labels, minlength=head.n_labels) for labels in (predicted, true))
+        counts = (to_numpy(xp.bincount(x, minlength=head.n_labels)) for x in (predicted, true))
         return cls(n_right, n_right_less_1, *counts)
 
     @classmethod

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from senn_fast._core.devices import to_numpy
+from senn_fast._core.devices import to_device_of, to_numpy
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows
 from senn_fast.conformal.interactive.answers import answers_of, is_known
@@ -71,8 +71,9 @@ def check_not_from_dialogues(rows: Rows, questions: Questions) -> None:
     def count(batch: Batch) -> None:
         nonlocal most, ever
         if most <= n_steps:
-            known = to_numpy(is_known(answers.codes(batch)))[:, questions.members].any(2)
-            most, ever = max(most, known.sum(1).max()), ever | known.any(0)
+            known = is_known(answers.codes(batch))
+            known = known[:, to_device_of(questions.members, known)].any(2)
+            most, ever = max(most, int(known.sum(1).max())), ever | to_numpy(known.any(0))
 
     count(rows.activations.read(slice(0, 1)))
     if most <= n_steps:

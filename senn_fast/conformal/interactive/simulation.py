@@ -95,10 +95,12 @@ def simulate(
     running = RunningCounts(rows.strata)
 
     def add(batch: Batch) -> None:
-        own = tallies(interviewer, batch, rows, limits[batch.rows])
-        truth = metrics.one_hot(to_numpy(rows.labels_of(batch)), interviewer.head.n_labels)
-        own |= metrics.tallies_by_class(truth, ~own["missed"][:, None], own["size"].sum(1))
-        running.add(own, batch.rows)
+        given = interviewer, batch, rows, limits[batch.rows]
+        if rows.strata.codes is None:  # then only sums leave a GPU
+            sums = {name: x.sum(0, keepdims=True) for name, x in _on_device(*given).items()}
+            running.add({name: to_numpy(x) for name, x in sums.items()}, batch.rows)
+        else:
+            running.add(tallies(*given), batch.rows)
 
     interviewer.run(add, rows.activations, "simulate")
     counts, names = running.result(), calibration.base.schema.label_names
@@ -109,6 +111,12 @@ def simulate(
 
 def tallies(interviewer: Interviewer, batch: Batch, rows: Rows, limits: Values) -> Tallies:
     """Return what each dialogue adds. ``hits`` and ``size`` have what each step changes of them."""
+    return {name: to_numpy(x) for name, x in _on_device(interviewer, batch, rows, limits).items()}
+
+
+def _on_device(
+    interviewer: Interviewer, batch: Batch, rows: Rows, limits: Values
+) -> dict[str, Values]:
     labels, xp = to_device_of(rows.labels_of(batch), batch.values), namespace(batch.values)
     cost, n_steps = to_device_of(interviewer.questions.cost, labels), interviewer.questions.n_steps
     hits, sizes = xp.zeros((2, n_steps + 1, len(labels)), dtype=xp.int32, device=labels.device)
@@ -128,7 +136,8 @@ def tallies(interviewer: Interviewer, batch: Batch, rows: Rows, limits: Values) 
             spent[places] += cost[concepts]
     found = {"hits": hits.T, "size": sizes.T, "questions": n_questions, "cost": spent}
     found |= {"rows": size >= 0, "singletons": size == 1, "empty": size == 0, "missed": is_hit == 0}
-    return {name: to_numpy(values) for name, values in found.items()}
+    truth = labels[:, None] == xp.arange(interviewer.head.n_labels, device=labels.device)
+    return found | metrics.tallies_by_class(truth, is_hit[:, None] > 0, size)
 
 
 def _figures(

@@ -22,7 +22,7 @@ from senn_fast.conformal.summary import MeanRow, RowSummary, RowSums, signatures
 __all__ = ["Accuracy", "Calibration", "Level", "Target", "schema_of"]
 
 _MOST_LEVELS_KEPT = 16
-_ROWS_FOR_ACCURACY = 1024
+_ROWS_FOR_ACCURACY, _VALUES_FOR_ACCURACY = 1024, 2**20
 
 
 class Target(NamedTuple):
@@ -127,7 +127,8 @@ class Calibration:
 
     def accuracy(self, rows: Rows, backend: str, taken: slice | None = None) -> Accuracy:
         """Try the head on some rows, by default an even sample."""
-        taken = taken or slice(0, None, -(-rows.activations.n_rows // _ROWS_FOR_ACCURACY))
+        most = min(_ROWS_FOR_ACCURACY, max(64, _VALUES_FOR_ACCURACY // self.schema.n_concepts))
+        taken = taken or slice(0, None, -(-rows.activations.n_rows // most))
         return Accuracy.of(self.label_scorer(backend).prepared, rows, taken)
 
     def warn_of_poor_sets(

@@ -97,5 +97,40 @@ def test_ten_times_the_sparse_columns(benchmark, report, selector):
 def test_the_default_fit_on_a_models_own_labels(report, model):
     start = time.perf_counter()
     selector = sf.KnockoffSelector(random_state=0).fit(model.activations, model.labels)
-    report("seconds", time.perf_counter() - start)
+    seconds = time.perf_counter() - start
     report("concepts selected", selector.get_support().sum())
+    report("seconds", seconds, at_most=10)
+
+
+def test_the_default_fit_with_200_labels(report, request):
+    """Each concept's logit is 2 or -2, by the class, with noise of standard deviation 4."""
+    rng, path = np.random.default_rng(0), request.config.getoption("--class-table")
+    table = np.load(path) if path else rng.random((200, 112)) < 0.2
+    labels = np.arange(6000) % len(table)
+    x = rng.normal(4.0 * table[labels] - 2, 4).astype(np.float32)
+    start = time.perf_counter()
+    selector = sf.KnockoffSelector(random_state=0).fit(x, labels)
+    seconds = time.perf_counter() - start
+    report("concepts selected", selector.get_support().sum())
+    report("seconds", seconds, at_most=40)
+
+
+def test_three_draws_against_one(benchmark, report):
+    x, y = labelled(4000, 100)
+    three, one = (finds_20(sf.KnockoffSelector(n_draws=k, random_state=0), x, y) for k in (3, 1))
+    seconds, of_one = side_by_side(benchmark, three, one, rounds=3)
+    report("times one draw", seconds / of_one, at_most=3)
+
+
+@pytest.mark.parametrize("label", [3, 30, 58, 82])
+def test_a_class_among_phrase_scores(report, phrases, label):
+    x, y = phrases["activations"], phrases["labels"] == label
+
+    def n_selected(labels, seed):
+        return sf.KnockoffSelector(random_state=seed).fit(x, labels).get_support().sum()
+
+    found = np.array([n_selected(y, seed) for seed in range(10)])
+    shuffled = [n_selected(np.random.default_rng(seed).permutation(y), seed) for seed in range(10)]
+    report("median selected", np.median(found))
+    report("seeds of 10 that select 3 or more", (found >= 3).sum(), at_least=9)
+    report("shuffles of 10 that select any", np.count_nonzero(shuffled), at_most=0)

@@ -98,6 +98,16 @@ def test_pretrained_backbone(run):
         pytest.skip("the weights cannot be downloaded from here")
 
 
+def test_phrases(run):
+    pytest.importorskip("transformers")
+    try:
+        output = run("phrases", n_rows=400)
+    except OSError:
+        pytest.skip("the weights cannot be downloaded from here")
+    assert_covers(output, n_kinds=1)
+    assert re.search(r"^logging: .*a log record", output, re.MULTILINE)
+
+
 def test_life_cycle(run):
     output = run("life_cycle")
     assert set(re.search(r"Concepts that moved: (.+)\.", output)[1].split(", ")) == {

@@ -17,26 +17,45 @@ from senn_fast.knockoffs._random import Stream
 from senn_fast.knockoffs._response import Response
 from senn_fast.knockoffs._screening import noise_level
 from senn_fast.knockoffs.samplers import _covariance
+from senn_fast.knockoffs.samplers._base import SamplerOptions
+from senn_fast.knockoffs.samplers._copula import CopulaSampler
 
 _LEAST_GROUPS, _LEAST_UNEXPLAINED = 64, 0.02
 """Among so many groups, screening starts if the median column keeps less of its variance."""
-_LEAST_PASSED, _MOST_PASSED, _ROOM = 16, 128, 0.05
+_LEAST_PASSED, _MOST_PASSED, _ROOM = 10, 128, 0.05
 """In groups. A column can pass only if those before it leave this much of its variance."""
 _SCREENING_EVERY = 3
 
 
-class Passed(NamedTuple):
-    """The columns that passed, and y, on the rows that screening did not read.
+class Screened(NamedTuple):
+    """A ``(q,)`` mask of the columns that passed, and the indices of the rows that chose them."""
 
-    Attributes:
-        indices: where each of ``columns``' distinct ones is among all ``q``.
-        mask: ``(q,)``, true for those that passed.
+    passed: np.ndarray
+    rows: np.ndarray
+
+    def of(self, columns: Columns) -> Columns:
+        own = np.flatnonzero(self.passed)
+        given = columns.kept[own]
+        in_user_units = columns.values[own].T * columns.scale[given] + columns.mean[given]
+        return Columns.of(in_user_units, columns.groups[own])
+
+
+class RecyclingSampler(CopulaSampler):
+    """On the rows that screened, each knockoff is its original (Barber and Candes 2019).
+
+    Those rows can then favour neither, and still help to fit the statistic's model.
     """
 
-    columns: Columns
-    response: Response
-    indices: np.ndarray
-    mask: np.ndarray
+    def __init__(
+        self, columns: Columns, options: SamplerOptions, stream: Stream, rows: np.ndarray
+    ) -> None:
+        super().__init__(columns, options, stream)
+        self._rows, self._recycled = rows, columns.values[:, rows]
+
+    def sample(self, stream: Stream) -> Tensor:
+        copies = super().sample(stream)
+        copies[..., self._rows] = self._recycled
+        return copies
 
 
 def are_collinear(columns: Columns) -> bool:
@@ -53,45 +72,40 @@ def are_collinear(columns: Columns) -> bool:
     return bool(np.median(unexplained) < _LEAST_UNEXPLAINED)
 
 
-def screened(columns: Columns, response: Response, stream: Stream) -> Passed:
-    """Screen on every third row of each class, which leaves each class a row for the test."""
+def screened(columns: Columns, response: Response, stream: Stream) -> Screened:
+    """Screen on every third row of each class."""
     uniform = stream.uniform(len(response.codes))
     places = categories.places_in_class(response.codes.numpy(force=True), uniform.numpy(force=True))
-    is_screening = places % _SCREENING_EVERY == 1
-    own, rest = np.flatnonzero(is_screening), np.flatnonzero(~is_screening)
-    values, targets = columns.values[:, own].float(), response.loss.targets[:, own]
-    mask = _forward_selection(values, targets, columns.groups)
-    passed = np.flatnonzero(mask)
-    given = columns.kept[passed]
-    in_user_units = columns.values[passed][:, rest].T * columns.scale[given] + columns.mean[given]
-    tested = Columns.of(in_user_units, columns.groups[passed])
-    return Passed(tested, response.of_rows(rest), passed[tested.kept], mask)
+    rows = np.flatnonzero(places % _SCREENING_EVERY == 1)
+    values, targets = columns.values[:, rows].float(), response.loss.targets[:, rows]
+    return Screened(_forward_selection(values, targets, columns.groups), rows)
 
 
 def _forward_selection(values: Tensor, targets: Tensor, groups: np.ndarray) -> np.ndarray:
     """Mark the groups that least squares adds in turn, until the next is no better than noise.
 
-    A column's score is its squared z-score, with the larger of the pooled and sandwich variances.
+    A column's score is its squared z-score. That which ends the search has the larger of the pooled
+    and sandwich variances, or a rare class would never end it. If no step beats noise, none passes.
     """
     values = values - values.mean(1, keepdim=True)
     residuals = targets - targets.mean(1, keepdim=True)
     correlations, n_rows = product(values, residuals.T), values.shape[1]
-    is_passed, least_score = np.zeros(len(groups), bool), noise_level(len(targets), len(groups))
+    is_passed, top_score = np.zeros(len(groups), bool), 0.0
     for n_passed in range(_MOST_PASSED):
-        squares, weights = values.square(), residuals.square().sum(0)
-        lengths = squares.sum(1)
-        variances = (squares @ weights).maximum(lengths * weights.mean())
-        scores = (correlations.square().sum(1) / variances).nan_to_num(0, 0).numpy(force=True)
+        lengths, weights = values.square().sum(1), residuals.square().sum(0)
+        squares = correlations.square().sum(1)
+        scores = (squares / (lengths * weights.mean())).nan_to_num(0, 0).numpy(force=True)
         is_open = ~is_passed & (lengths > _ROOM * n_rows).numpy(force=True)
         best = int(np.where(is_open, scores, -1).argmax())
-        if not is_open[best] or (n_passed >= _LEAST_PASSED and scores[best] < least_score):
+        score = min(scores[best], float(squares[best] / (values[best].square() @ weights)))
+        is_noise = score < noise_level(len(targets), len(groups))
+        if not is_open[best] or (is_noise and n_passed >= _LEAST_PASSED):
             break
+        top_score = max(top_score, scores[best])
         is_passed |= groups == groups[best]
         direction = values[best] / lengths[best].sqrt()
         overlaps, fitted = values @ direction, residuals @ direction
         values.addr_(overlaps, direction, alpha=-1)
         residuals.addr_(fitted, direction, alpha=-1)
         correlations.addr_(overlaps, fitted, alpha=-1)
-    if not is_passed.any():
-        raise ValueError("X has too few rows to screen its concepts; pass sampler='copula'")
-    return is_passed
+    return is_passed & (top_score >= noise_level(len(targets), _LEAST_PASSED * len(groups)))

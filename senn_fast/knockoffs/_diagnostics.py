@@ -54,13 +54,16 @@ def of_draw(columns: BaseColumns, sampler: Sampler, augmented: Any) -> dict[str,
 def of_screened(
     columns: Columns, masks: list[np.ndarray], figures: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """Merge each output's figures for the columns in its mask, keeping the worst of each."""
+    """Merge each output's figures for the columns in its mask, keeping the worst of each.
+
+    An output for which none passed has no figures.
+    """
     alike = np.zeros(len(columns.groups))
     for mask, own in zip(masks, figures, strict=True):
-        alike[mask] = np.maximum(alike[mask], own["likeness"])
+        alike[mask] = np.maximum(alike[mask], own.get("likeness", 0))
     return {
-        "shrinkage": max(own["shrinkage"] for own in figures),
-        "mismatch": max(own["mismatch"] for own in figures),
+        "shrinkage": max(own.get("shrinkage", 0.0) for own in figures),
+        "mismatch": max(own.get("mismatch", 0.0) for own in figures),
         "likeness": columns.map.expand(alike),
         "discrete": columns.names_of(_discrete(columns.values) & np.any(masks, 0)),
     }

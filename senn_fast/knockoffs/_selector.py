@@ -18,7 +18,7 @@ from senn_fast._paths.gram import gram
 from senn_fast._paths.solver import load_lasso
 from senn_fast.knockoffs import _decisions, _diagnostics, _limits, _matrices, _random, _wording
 from senn_fast.knockoffs._base_selector import Decision, Selector
-from senn_fast.knockoffs._collinear import are_collinear, screened
+from senn_fast.knockoffs._collinear import RecyclingSampler, Screened, are_collinear, screened
 from senn_fast.knockoffs._columns import BaseColumns, Columns
 from senn_fast.knockoffs._evidence import Moments
 from senn_fast.knockoffs._response import Response
@@ -169,29 +169,41 @@ class KnockoffSelector(Selector):
         self, columns: Columns, outputs: list[Response], stream: _random.Stream, seeds: _Seeds
     ) -> tuple[list[list[ScoredDraw]], dict[str, Any]]:
         """Give each output knockoffs of the columns that pass its own screening."""
-        draws: list[list[ScoredDraw]] = [[] for _ in seeds]
-        masks, figures = [], []
+        by_output, masks, figures = [], [], []
         with progress(len(outputs), "classes" if len(outputs) > 1 else None, "class") as advance:
             for response in outputs:
-                passed = screened(columns, response, stream)
-                settings = SamplerOptions(self.s_method, self.n_copies_)
-                sampler = SAMPLERS["copula"](passed.columns, settings, stream)
-                scorer = self._scorer(passed.columns, [passed.response])
-                size = scorer.batch_size(self.n_copies_)
-                own, own_figures = _draws(
-                    passed.columns, sampler, scorer.score, size, stream, seeds
-                )
-                for draw, (scored,) in zip(draws, own, strict=True):
-                    importances = np.zeros((1 + self.n_copies_, len(columns.groups)))
-                    importances[:, passed.indices] = scored.importances
-                    draw.append(scored._replace(importances=importances))
-                masks.append(passed.mask)
-                figures.append(own_figures)
+                screening = screened(columns, response, stream)
+                draws, own = self._draws_of_passed(columns, screening, response, stream, seeds)
+                by_output.append(draws)
+                masks.append(screening.passed)
+                figures.append(own)
                 advance(1)
         merged = _diagnostics.of_screened(columns, masks, figures)
         n_rows = len(self.classes_) if self.per_class else 1
         by_class = np.resize(columns.map.expand(np.array(masks)), (n_rows, self.n_features_in_))
-        return draws, merged | {"passed": by_class if self.per_class else by_class[0]}
+        merged["passed"] = by_class if self.per_class else by_class[0]
+        return [list(draw) for draw in zip(*by_output, strict=True)], merged
+
+    def _draws_of_passed(
+        self,
+        columns: Columns,
+        screening: Screened,
+        response: Response,
+        stream: _random.Stream,
+        seeds: _Seeds,
+    ) -> tuple[list[ScoredDraw], dict[str, Any]]:
+        """Return one output's draws, in which the other columns have an importance of 0."""
+        importances = np.zeros((len(seeds), 1 + self.n_copies_, len(columns.groups)))
+        if not screening.passed.any():
+            return [ScoredDraw(zeros, "none", {}) for zeros in importances], {}
+        passed, settings = screening.of(columns), SamplerOptions(self.s_method, self.n_copies_)
+        sampler = RecyclingSampler(passed, settings, stream, screening.rows)
+        scorer = self._scorer(passed, [response])
+        size = scorer.batch_size(self.n_copies_)
+        draws, figures = _draws(passed, sampler, scorer.score, size, stream, seeds)
+        importances[..., screening.passed] = [draw.importances for (draw,) in draws]
+        pairs = zip(draws, importances, strict=True)
+        return [draw._replace(importances=own) for (draw,), own in pairs], figures
 
     def _decisions(self, fdr: Fraction, info: Bunch) -> list[Decision]:
         decisions, n_compared = [], []

@@ -63,6 +63,11 @@ def _why_none(selector: Any) -> str:
     n_positive, n_copies = max(counts), selector.n_copies_
     n_compared = np.resize(info.get("n_compared", n_copies), len(counts))[np.argmax(counts)]
     minimum = min_discoveries(as_fraction(info.fdr), int(n_compared))
+    if info.get("passed") is not None and not info.passed.any():
+        return (
+            "On the rows that screened, no concept predicted y better than noise would. Either "
+            "none matters, or the effects are too weak to show: more rows would help."
+        )
     if not n_positive:
         return (
             "No concept predicted y better than its knockoffs did. Either none "

@@ -47,20 +47,25 @@ def test_it_finds_what_near_copies_hide():
         assert fit(x, y, sampler="copula").diagnostics_.passed is None
 
 
-def test_the_test_never_reads_the_rows_that_screened():
+def test_knockoffs_are_their_originals_on_the_rows_that_screened():
     x, y = scores(0)
     seen = []
 
     def statistic(augmented, labels):
-        seen.append((augmented, labels))
+        seen.append(augmented.reshape(900, 6, -1))
         return np.ones(augmented.shape[1])
 
     selector = sf.KnockoffSelector(statistic=statistic, random_state=0).fit(x, y)
-    ((augmented, labels),) = seen
-    rows, passed = np.isin(y, labels), selector.diagnostics_.passed
-    assert augmented.shape == (600, 6 * passed.sum())
-    for column in x[rows][:, passed].T:
-        assert np.isclose(augmented.T, column).all(1).any()
+    is_recycled = np.isclose(seen[0], x[:, None, selector.diagnostics_.passed]).all((1, 2))
+    assert is_recycled.sum() == 300
+    other = np.where(is_recycled, y, np.random.default_rng(0).standard_normal(900))
+    assert (selector.diagnostics_.passed == selector.fit(x, other).diagnostics_.passed).all()
+
+
+def test_nothing_passes_for_a_label_of_noise():
+    selector = fit(scores(0)[0], np.arange(900) % 3, per_class=True)
+    assert not selector.diagnostics_.passed.any()
+    assert "no concept predicted y better than noise" in " ".join(selector.summary().split())
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -128,6 +128,54 @@ def test_drift(report, one_model, kind):
     report("named in moved or suspects", np.mean(suspected))
 
 
+def quietly_changed(kind, rows, rng):
+    """Return 2,000 reference rows, and a stream in which one concept has changed from the start."""
+    rows, concept = rng.permutation(rows)[:8000], rng.integers(rows.shape[1])
+    if kind in ("wakes", "dies"):  # latents that each fire in 2% of rows
+        rows = np.maximum(rows - np.quantile(rows, 0.98, axis=0), 0)
+        rows[0 if kind == "wakes" else 2000 :, concept] = 0
+    reference, stream = np.split(rows, [2000])
+    value, share = {
+        "far beyond": (-999, 0.03),
+        "just beyond": (reference[:, concept].max() + 0.01, 0.03),
+        "wakes": (1, 0.05),
+        "dies": (0, 1),
+    }[kind]
+    stream[rng.random(len(stream)) < share, concept] = value
+    return reference, stream
+
+
+def report_delays(report, monitors, target):
+    delays = np.array([x.alarm_row + 1 if x.alarm else np.inf for x in monitors])
+    report("rows to the alarm: median", np.median(delays))
+    report("alarms within 1,500 rows", np.mean(delays <= 1500), at_least=target)
+    report("alarms within 3,000 rows", np.mean(delays <= 3000))
+
+
+@pytest.mark.parametrize("kind", ["far beyond", "just beyond", "wakes", "dies"])
+def test_quiet_drift(report, one_model, kind):
+    rng, monitors = np.random.default_rng(0), []
+    for _ in range(50):
+        reference, stream = quietly_changed(kind, arrays(one_model)[0], rng)
+        monitors.append(sf.DriftMonitor(random_state=rng).fit(reference).update(stream[:3000]))
+    report_delays(report, monitors, 0.9 if "beyond" in kind else None)
+
+
+@pytest.mark.parametrize("n_reference", [2000, N_CALIBRATION])
+def test_drift_of_classes(report, one_model, n_reference):
+    """A random half of the classes become half as frequent. The monitor is given no labels."""
+    (rows, labels), rng, monitors = arrays(one_model), np.random.default_rng(0), []
+    for _ in range(50):
+        held, later = np.split(rng.permutation(len(rows)), [n_reference])
+        is_halved = rng.permutation(labels.max() + 1) % 2 == 0
+        later = later[~is_halved[labels[later]] | (rng.random(len(later)) < 0.5)][:3000]
+        cp = sf.ConformalPredictor(one_model.head, label_rule="lac")
+        cp.calibrate(rows[held], labels=labels[held])
+        monitor = sf.DriftMonitor(predictor=cp, random_state=rng).fit(rows[held])
+        monitors.append(monitor.update(rows[later]))
+    report_delays(report, monitors, 0.9 if n_reference == N_CALIBRATION else None)
+
+
 def test_online(report, model):
     (rows, labels), rng = arrays(model), np.random.default_rng(0)
     noisy, held = drifted(rows, "noise", rng)[0], slice(N_CALIBRATION)

@@ -5,6 +5,7 @@ import numpy as np
 from senn_fast._core import options
 from senn_fast.conformal.calibrators.learn_then_test import RiskCoverageCurve, lowest_threshold
 from senn_fast.conformal.drift.monitor import DriftMonitor
+from senn_fast.conformal.drift.shares import BLOCK
 from senn_fast.conformal.online import OnlinePredictor
 from senn_fast.conformal.selective import SelectivePredictor
 from senn_fast.plots._axes import Axes, axes_or_new, legend_beside, shortened
@@ -46,6 +47,10 @@ def drift(monitor: DriftMonitor, *, ax: Axes | None = None) -> Axes:
         rows, evidence = martingales.history.curve()
         for name, own in zip(names, evidence.T, strict=True):
             ax.plot(rows, np.log10(own).clip(max=_MOST_EVIDENCE), label=name)
+    if state.shares:
+        blocks, evidence = state.shares.history.curve()
+        logs = np.log10(evidence[:, 0]).clip(max=_MOST_EVIDENCE)
+        ax.plot(BLOCK * blocks, logs, label="the predicted labels")
     ax.axhline(0, color="black", linestyle=":", label=f"alarm at false_alarm {state.false_alarm:g}")
     if monitor.since is not None:
         ax.axvline(monitor.since, color="grey", linewidth=1, label=f"about row {monitor.since}")

@@ -70,7 +70,7 @@ def test_a_large_reference_is_sampled(run, monkeypatch):
     monkeypatch.setattr(_monitor, "_FEWEST_REFERENCE_ROWS", 250)
     assert run(COMMAND)[0] == 0
     bag = sf.DriftMonitor.load("state.safetensors")._state.activations.martingales.bag
-    assert 100 < bag.n_below[0, -1] - 500 < 150
+    assert 100 < bag.n_below[-1, -1] - 500 < 150
 
 
 def test_an_error_names_its_cause_and_leaves_the_state(run, tmp_path):

@@ -36,7 +36,11 @@ class ActivationWatch:
 
     @classmethod
     def fit(cls, rows: Activations, names: Names, level: float, rng: np.random.Generator) -> Self:
-        """A random third of the rows fits the measures, a sixth their bins, and half the bag."""
+        """A random third of the rows fits the distances, a sixth the bins, and half the bag.
+
+        The concepts' bags take that third too. The more a bag holds, the longer it takes a change
+        to pass for usual.
+        """
         if rows.n_rows < LEAST_ROWS:
             raise ValueError(f"a monitor needs at least {LEAST_ROWS} rows, got {rows.n_rows}")
         size = rows.n_concepts
@@ -54,6 +58,7 @@ class ActivationWatch:
         others, fitted = np.split(rng.permutation(np.concatenate(parts)), [n_fitted // 3])
         measures = Measures.fit(fitted, others)
         bag = Bag.empty(measures.scores(others))
+        bag = bag.with_bins(bag.bins(fitted))
 
         def add(batch: Batch) -> None:
             nonlocal bag
@@ -96,7 +101,7 @@ class ActivationWatch:
 
     def edges_among(self, values: np.ndarray) -> np.ndarray:
         """Return which edges of the concepts' bins these rows have. The reference rows have all."""
-        edges = self.martingales.bag.edges[:, :-2]
+        edges = self.martingales.bag.quantiles[:, :-2]
         return np.array([np.isclose(values, x, 1e-5, 1e-20).any(axis=0) for x in edges])
 
     def moved(self) -> np.ndarray:

@@ -11,6 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 _LOWER_LEVELS = 1 / 128, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2
+_MARGINS = 0, 1 / 32, 1 / 16, 1 / 10, 1 / 6
+"""More edges lie so far beyond each end of the scores' range, as shares of it."""
+
 _SLACK = 1e-6
 """Keeps edges off values that many rows share, which rounding could carry across."""
 
@@ -32,14 +35,23 @@ class Bag(NamedTuple):
         places = (len(scores) * np.array(_LOWER_LEVELS)).astype(int)
         ordered = np.sort(scores, axis=0).astype(np.float64).clip(-1e300, 1e300)
         low, high = ordered[places], ordered[::-1][places[::-1]]
+        margins = np.outer(_MARGINS, ordered[-1] - ordered[0])
+        low = np.vstack([ordered[0] - margins[::-1], low])
+        high = np.vstack([high, ordered[-1] + margins])
         edges = np.vstack([low - _SLACK * abs(low) - 1e-30, high + _SLACK * abs(high)])
         return cls(edges, np.zeros((scores.shape[1], len(edges) + 2), np.int64))
 
+    @property
+    def quantiles(self) -> np.ndarray:
+        """The edges that lie at scores, and not beyond their range."""
+        n_beyond = len(self.edges) // 2 - len(_LOWER_LEVELS)
+        return self.edges[n_beyond : len(self.edges) - n_beyond]
+
     def bins(self, scores: np.ndarray) -> np.ndarray:
-        return (scores > self.edges[:, None]).sum(axis=0, dtype=np.uint8)
+        return (scores > self.edges[:, None, : scores.shape[1]]).sum(axis=0, dtype=np.uint8)
 
     def with_bins(self, bins: np.ndarray) -> "Bag":
-        """Return it with the scores of these ``(rows, measures)`` bins."""
+        """Return it with these ``(rows, measures)`` bins, which may be of its first measures."""
         counts = np.bincount((self._places(bins) + 1).ravel(), minlength=self.n_below.size)
         return Bag(self.edges, self.n_below + counts.reshape(self.n_below.shape).cumsum(axis=1))
 
@@ -55,8 +67,8 @@ class Bag(NamedTuple):
             self.n_below.take(places + step) + marks.view(np.uint8).sum(axis=0, dtype=np.uint8)
             for step, marks in enumerate((others < bins, others <= bins))
         )
-        sizes = self.n_below[0, -1] + np.arange(1, n_rows + 1)
-        return (n_less + uniform[:, None] * (n_at_most - n_less + 1)) / sizes[:, None]
+        sizes = self.n_below[:, -1] + np.arange(1, n_rows + 1)[:, None]
+        return (n_less + uniform[:, None] * (n_at_most - n_less + 1)) / sizes
 
     def _places(self, bins: np.ndarray) -> np.ndarray:
-        return bins + np.arange(0, self.n_below.size, self.n_below.shape[1])
+        return bins + self.n_below.shape[1] * np.arange(bins.shape[1])

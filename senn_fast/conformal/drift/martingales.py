@@ -8,7 +8,7 @@ averaged: each gets a share of the level.
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,11 @@ _SHIFTS_AND_SCALES = (
     *((0.0, scale) for scale in (0.25, 0.7, 1.25, 2.5)),
 )
 _ODDS_OF_EVENTS = 1.25, 1.6, 2.5, 6.0
-_N_CELLS = 128
+_EMPTY_TAILS = 1 / 32, 3 / 512
+_RARE_SHARE, _RARE_TAIL = 0.025, 0.006
+"""A bet that this share of rows turns up in a tail, which thins out over this many p-values."""
+
+_N_CELLS = 512
 _HEDGE = 0.02
 """The part of each bet that is held back, so that no row costs it everything."""
 
@@ -34,16 +38,26 @@ _ROWS_AT_ONCE, _MOST_WEALTH = 32, 1e200
 def default_bets() -> np.ndarray:
     """Return ``(cells, bets)``: what a bet is multiplied by, if the p-value falls in each cell.
 
-    Ten are likelihood ratios of a shifted or scaled normal score. Two bet that a tail stays empty,
-    as it does when a rare concept dies. The mean of each is 1.
+    Ten are likelihood ratios of a shifted or scaled normal score. On each side, two bet that the
+    tail stays empty, as it does when a rare concept dies, and one that a few rows crowd into it, as
+    rare values and those beyond the range do. The mean of each is 1.
     """
     from scipy.special import ndtr, ndtri
 
     ends = ndtri(np.linspace(0, 1, _N_CELLS + 1))
     bets = [np.diff(ndtr((ends - shift) / scale)) for shift, scale in _SHIFTS_AND_SCALES]
-    no_low_tail = np.arange(_N_CELLS) >= _N_CELLS // 32
-    table = np.column_stack([*bets, no_low_tail, no_low_tail[::-1]])
+    middles = (np.arange(_N_CELLS) + 0.5) / _N_CELLS
+    on_low_tail = [middles > width for width in _EMPTY_TAILS]
+    on_low_tail.append(1 - _RARE_SHARE + _RARE_SHARE / _RARE_TAIL * np.exp(-middles / _RARE_TAIL))
+    table = np.column_stack([*bets, *on_low_tail, *(bet[::-1] for bet in on_low_tail)])
     return (1 - _HEDGE) * table / table.mean(axis=0) + _HEDGE
+
+
+class Alarm(NamedTuple):
+    """The row at which it rang, and about that at which the change began."""
+
+    row: int
+    since: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +160,12 @@ class Martingales:
         """The measure whose alarm came first, if any has."""
         (rung,) = (self.alarm_rows >= 0).nonzero()
         return int(rung[self.alarm_rows[rung].argmin()]) if len(rung) else None
+
+    @property
+    def first_alarm(self) -> Alarm | None:
+        if (measure := self.first_to_ring) is None:
+            return None
+        return Alarm(int(self.alarm_rows[measure]), int(self.change_rows[measure]))
 
     def state(self, prefix: str) -> dict[str, np.ndarray]:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)[3:]}

@@ -152,6 +152,18 @@ class MissWatch:
         interviewer.run(replay, rows.activations, "monitor")
         return missed
 
+    def predicted_labels(self, rows: Activations, backend: str) -> np.ndarray:
+        """Return the head's choices. Rows that have drifted may get NaN, and still get one."""
+        head = self.calibration.label_scorer(backend).prepared
+        predicted = np.empty(rows.n_rows, np.int64)
+
+        def choose(batch: Batch) -> None:
+            logits = head.distinct_logits(head.region(batch._replace(context=())), are_moves=True)
+            predicted[batch.rows] = to_numpy(head.for_all_labels(logits, batch).argmax(1))
+
+        head.for_each_batch(choose, rows, 1, "monitor")
+        return predicted
+
     def miss_rate(self, since: int = 0) -> float:
         """Return that of the labelled rows from about this one on."""
         rows, counts = self.misses.curve()

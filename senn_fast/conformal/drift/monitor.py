@@ -14,7 +14,9 @@ from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Names, as_names
 from senn_fast.conformal import storage
 from senn_fast.conformal.drift.activations import ActivationWatch
+from senn_fast.conformal.drift.martingales import Alarm
 from senn_fast.conformal.drift.misses import MissWatch
+from senn_fast.conformal.drift.shares import ShareWatch
 from senn_fast.conformal.explain.text import name_of
 from senn_fast.conformal.interactive.predictor import InteractivePredictor
 from senn_fast.conformal.online import OnlinePredictor
@@ -32,6 +34,8 @@ PREDICTORS: dict[str, Any] = {
 """Each class, by the kind of its file."""
 
 _MOST_NAMED = 20
+_LEVEL_OF_MISSES, _LEVEL_OF_SHARES = 1 / 3, 1 / 15
+"""Their parts of ``false_alarm``. The activations get the rest."""
 
 
 class _State(NamedTuple):
@@ -44,6 +48,7 @@ class _State(NamedTuple):
     false_alarm: float
     activations: ActivationWatch
     misses: MissWatch | None
+    shares: ShareWatch | None
     job: dict[str, Any]
     job_arrays: dict[str, np.ndarray]
 
@@ -52,8 +57,9 @@ class DriftMonitor:
     """Rings an alarm when rows stop being exchangeable with those that it was fitted on.
 
     If they never stop, the chance that it ever rings is at most ``false_alarm``, however long the
-    stream and however often it is read. It runs a conformal test martingale on each concept, on
-    two distances that read all concepts, and with a predictor on the true labels' scores.
+    stream and however often it is read. It runs a conformal test martingale on each concept, and
+    on two distances that read all concepts. With a predictor, it also watches the true labels'
+    scores and, unless the head needs a context, how often that chooses each label.
 
     Args:
         predictor: a calibrated predictor of any kind, whose misses it watches if given labels. Its
@@ -100,7 +106,8 @@ class DriftMonitor:
     def _fit(self, rows: Activations) -> Self:
         false_alarm = _checked_level(self.false_alarm)
         rng = np.random.default_rng(options.seeds(self.random_state, "drift"))
-        names, level, misses = as_names(self.concept_names, "concept_names"), false_alarm, None
+        names, level = as_names(self.concept_names, "concept_names"), false_alarm
+        misses, shares = None, None
         if (predictor := self.predictor) is not None:
             kind = next(name for name, own in PREDICTORS.items() if isinstance(predictor, own))
             calibration = predictor._calibrated()
@@ -108,11 +115,17 @@ class DriftMonitor:
                 predictor._dialogues() if isinstance(predictor, InteractivePredictor) else None
             )
             watched = kind, calibration, dialogues, predictor._level()
-            misses = MissWatch.fit(*watched, false_alarm / 3, rng)
-            calibration.schema.check_activations(rows)
-            names, level = names or calibration.schema.concept_names, 2 * false_alarm / 3
+            misses = MissWatch.fit(*watched, _LEVEL_OF_MISSES * false_alarm, rng)
+            level -= _LEVEL_OF_MISSES * false_alarm
+            schema = calibration.schema
+            schema.check_activations(rows)
+            names = names or schema.concept_names
+            if not schema.context.get("labels"):
+                predicted = misses.predicted_labels(rows, self._backend)
+                shares = ShareWatch.fit(predicted, schema.n_labels, _LEVEL_OF_SHARES * false_alarm)
+                level -= shares.level
         watch = ActivationWatch.fit(rows, names, level, rng)
-        self._state = _State(false_alarm, watch, misses, {}, {})
+        self._state = _State(false_alarm, watch, misses, shares, {}, {})
         return self
 
     def update(
@@ -133,7 +146,11 @@ class DriftMonitor:
             state = self._fitted()
             if labels is not None:
                 state = state._replace(misses=self._misses_after(rows, labels, concepts, groups))
-            self._state = state._replace(activations=state.activations.after(rows))
+            state = state._replace(activations=state.activations.after(rows))
+            if state.misses and state.shares:
+                predicted = state.misses.predicted_labels(rows, self._backend)
+                state = state._replace(shares=state.shares.after(predicted))
+            self._state = state
         return self
 
     def update_labels(
@@ -171,15 +188,17 @@ class DriftMonitor:
     ) -> MissWatch:
         if (misses := self._fitted().misses) is None:
             raise ValueError("labels need a predictor: DriftMonitor(predictor=cp).fit(...)")
-        return misses.after(
-            rows, labels, concepts, groups, getattr(self.predictor, "backend", "auto")
-        )
+        return misses.after(rows, labels, concepts, groups, self._backend)
+
+    @property
+    def _backend(self) -> str:
+        return getattr(self.predictor, "backend", "auto")
 
     @property
     def alarm(self) -> bool:
         """Whether the alarm has rung. It stays on until the next ``fit``."""
-        watches = self._fitted().activations, self._fitted().misses
-        return any(x.martingales.first_to_ring is not None for x in watches if x)
+        misses = self._fitted().misses
+        return self.alarm_row is not None or bool(misses and misses.martingales.first_alarm)
 
     @property
     def n_rows(self) -> int:
@@ -188,15 +207,20 @@ class DriftMonitor:
 
     @property
     def alarm_row(self) -> int | None:
-        """The row of the stream, from 0, at which the activations rang the alarm, if they have."""
-        own = self._fitted().activations.martingales
-        return None if own.first_to_ring is None else int(own.alarm_rows[own.first_to_ring])
+        """The row of the stream, from 0, at which activations or predicted labels first rang it."""
+        alarm = self._first_alarm()
+        return alarm.row if alarm else None
 
     @property
     def since(self) -> int | None:
         """About the row at which the change that rang it began."""
-        own = self._fitted().activations.martingales
-        return None if own.first_to_ring is None else int(own.change_rows[own.first_to_ring])
+        alarm = self._first_alarm()
+        return alarm.since if alarm else None
+
+    def _first_alarm(self) -> Alarm | None:
+        state = self._fitted()
+        alarms = state.activations.martingales.first_alarm, state.shares and state.shares.alarm
+        return min(filter(None, alarms), default=None)
 
     @property
     def moved(self) -> list[Any]:
@@ -221,25 +245,28 @@ class DriftMonitor:
 
     def summary(self) -> str:
         """Say whether the alarm has rung, which concepts moved, and since about which row."""
-        false_alarm, watch, misses, *_ = self._fitted()
+        false_alarm, watch, misses, shares, *_ = self._fitted()
         verdict = "Drift" if self.alarm else "No alarm"
         lines = [f"{verdict} in {self.n_rows} rows, at false_alarm={false_alarm}."]
-        if self.alarm_row is not None:
+        if alarm := watch.martingales.first_alarm:
             lines.append(
-                f"The activations rang the alarm at row {self.alarm_row}. They have differed since "
-                f"about row {self.since}."
+                f"The activations rang the alarm at row {alarm.row}. They have differed since "
+                f"about row {alarm.since}."
             )
             moved, suspects = watch.moved(), watch.suspects()
             lines.append(f"Concepts that moved: {self._listed(moved) or 'none is certain yet'}.")
             if len(others := suspects[~np.isin(suspects, moved)]):
                 lines.append(f"Suspected, with no guarantee: {self._listed(others)}.")
+        if misses and shares:
+            lines += shares.summary(misses.calibration.schema.label_names)
         return "\n".join([*lines, *(misses.summary() if misses else ())])
 
     def _listed(self, concepts: np.ndarray) -> str:
         names = self._fitted().activations.names
-        more = f" and {len(concepts) - _MOST_NAMED} more" * (len(concepts) > _MOST_NAMED)
         listed = ", ".join(name_of(j, "concept", names) for j in concepts[:_MOST_NAMED])
-        return printable_name(listed) + more
+        if len(concepts) > _MOST_NAMED:
+            listed += f" and {len(concepts) - _MOST_NAMED} more"
+        return printable_name(listed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write its whole state as a safetensors file. If that fails, an old file stays whole."""
@@ -248,6 +275,8 @@ class DriftMonitor:
         calibration, own = state.misses.state() if state.misses else (None, {})
         settings |= {"false_alarm": state.false_alarm, "calibration": calibration, "job": state.job}
         arrays |= own | {f"job.{name}": values for name, values in state.job_arrays.items()}
+        if state.shares:
+            arrays |= state.shares.state()
         storage.save(path, storage.MONITOR, settings, arrays)
 
     @classmethod
@@ -275,7 +304,8 @@ class DriftMonitor:
         monitor = cls(settings["false_alarm"], predictor=predictor, concept_names=watch.names)
         job = settings["job"] if "job" in settings else _job_of_format_1(settings["files"], misses)
         job_arrays = {x.removeprefix("job."): arrays[x] for x in arrays if x.startswith("job.")}
-        monitor._state = _State(settings["false_alarm"], watch, misses, job, job_arrays)
+        shares = ShareWatch.from_state(arrays)
+        monitor._state = _State(settings["false_alarm"], watch, misses, shares, job, job_arrays)
         return monitor
 
     def _fitted(self) -> _State:

@@ -74,6 +74,12 @@ def test_every_form_of_the_tables_gives_one_result():
         assert found.gain == pytest.approx(expected.gain, abs=1e-3)
 
 
+@pytest.mark.slow
+def test_tables_on_a_gpu(gpu):
+    given = (torch.tensor(part, device="cuda") for part in (FIRST, SECOND, Y))
+    assert sf.added_information(*given, random_state=0, backend="reference").pvalue < 0.05
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import senn_fast as sf
 from tests.regressions import make_columns
@@ -80,6 +81,11 @@ def test_each_class_screens_for_itself(n_classes):
     for label in range(n_classes):
         assert selector.get_support(label=label)[[*range(n_classes), 6]].all()
     assert selector.select(0.2).summary()
+
+
+def test_rows_on_a_gpu(gpu):
+    x, y = (torch.tensor(part, device="cuda") for part in scores(0, 400))
+    assert fit(x, y, backend="reference").get_support()[:3].all()
 
 
 def test_groups_pass_whole():

@@ -62,6 +62,13 @@ def test_a_penalty_that_one_fold_chose_controls_the_fdr(monkeypatch):
     assert models.count("additive") >= 27
 
 
+def test_one_fold_finds_weak_concepts_beside_a_strong_one():
+    x = make_columns(60_000, 12, rho=0)
+    scores = 6 * x[:, 0] + 0.12 * x[:, 1:5].sum(1)
+    y = scores + np.random.default_rng(0).logistic(size=len(x)) > 0
+    assert sf.KnockoffSelector(statistic="linear", random_state=0).fit(x, y).get_support()[:5].all()
+
+
 def test_labels_that_depend_on_nothing_seldom_select_anything():
     def trial(seed):
         x, y = make_columns(100, 10, seed=seed), np.random.default_rng(seed).standard_normal(100)

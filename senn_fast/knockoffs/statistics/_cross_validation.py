@@ -34,10 +34,8 @@ _MAX_GRAM_COLUMNS = 2048
 _GRAM_CHUNK, _GRAM_TOLERANCE, _GRAM_ITERATIONS = 4, 1e-5, 200
 _NEWTON_STOP = newton.StoppingRule(tolerance=1e-5, max_iter=11, relative=0.15, inner_iter=18)
 _ONE_FOLD_STOP = _NEWTON_STOP._replace(inner_iter=6, hessian_share=0.25)
-_LEAST_GAIN = 0.01
-"""On one fold, the path ends once a penalty gains less than this share of all its gain."""
 _CROWDED, _HOPE = 0.2, 4
-"""It also ends if this share of the groups is in, and so many times its last gain would not win."""
+"""A path gives up if this share of the groups is in, and so many more such gains would not win."""
 
 
 class PenalisedFit(NamedTuple):
@@ -119,7 +117,7 @@ def validate_on_one_fold(
 def _while_promising(
     fits: Iterable[PenalisedFit], penalty: Penalty, rival_loss: float
 ) -> Iterator[PenalisedFit]:
-    """End a path early. Its last penalties, with the most columns, take most of its time."""
+    """End a losing path. Its last penalties, with the most columns, take most of its time."""
     losses: list[float] = []
     for fit in fits:
         yield fit
@@ -129,8 +127,6 @@ def _while_promising(
         gain = (losses[-3] - losses[-1]) / 2  # loose solves gain by fits and starts
         is_crowded = float((penalty.norms(fit.coefs) > 0).double().mean()) >= _CROWDED
         if is_crowded and losses[-1] - _HOPE * gain > rival_loss:
-            return
-        if gain < _LEAST_GAIN * (losses[0] - losses[-1]):
             return
 
 

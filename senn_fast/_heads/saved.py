@@ -23,8 +23,8 @@ def put_head(head: BaseHead, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     if head.is_opaque:
         return OpaqueForm.of(head)._asdict()
     if isinstance(head, LayeredHead):
-        settings = {"kind": head.kind, "link": head.link, "skips_masked": head.skips_masked}
-        return settings | _put_layers(head.layers, arrays)
+        own = {"kind": head.kind, "link": head.link, "skips_masked": head.skips_masked}
+        return own | _put_layers(head.layers, arrays)
     if not isinstance(head, MlpHead):
         return {"kind": head.kind, "link": head.link, "skips_masked": head.skips_masked}
     for index, layer in enumerate(zip(head.stack.weights, head.stack.biases, strict=True)):
@@ -79,7 +79,7 @@ def _get_layers(settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Laye
     steps = []
     for index, fields in enumerate(settings["steps"]):
         own = {name: arrays.get(f"head.{index}.{name}") for name in _ARRAYS_OF_A_STEP}
-        steps.append(Step(**fields, **own))
+        steps.append(Step(**(fields | own)))
     sides = tuple((index, width) for index, width in settings["side_inputs"])
     program = Program(settings["concepts"], sides, tuple(steps))
     return LayerList(program, settings["link"], tuple(map(tuple, settings["context_shapes"])))

@@ -90,27 +90,6 @@ def test_the_default_policy_is_near_the_best(report, model, alpha):
     compare_policies(report, model, alpha)
 
 
-@pytest.fixture(scope="session")
-def class_table_model(request):
-    """Rows whose concepts are their class's, read with noise that gives an accuracy near 0.85."""
-    if (path := request.config.getoption("--class-table")) is None:
-        pytest.skip("pass --class-table, such as CUB's 200 classes by 112 attributes")
-    torch.manual_seed(0)
-    table = torch.tensor(np.load(path)).float()
-    labels = torch.randint(len(table), (28_000,))
-    concepts, signal = table[labels], 0.77
-    readings = signal * (2 * concepts - 1) + torch.randn(concepts.shape)
-    activations = 2 * signal * readings + table.mean(0).logit(1e-3)  # the true log-odds
-    head = torch.nn.Sequential(torch.nn.Sigmoid(), torch.nn.Linear(*table.T.shape))
-    optimiser = torch.optim.Adam(head.parameters(), 0.03)
-    for rows in torch.randint(16_000, len(labels), (1000, 256)):
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(head(activations[rows]), labels[rows]).backward()
-        optimiser.step()
-    held_out = (values[:16_000] for values in (activations, concepts, labels))
-    return models.Model(head.requires_grad_(False), *held_out)
-
-
 @pytest.mark.parametrize("alpha", TARGETS)
 def test_the_default_policy_on_a_class_table(report, class_table_model, alpha):
     head, activations, _, labels = class_table_model

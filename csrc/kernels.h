@@ -232,6 +232,15 @@ struct BitRows;
 struct QuantileFit;
 struct QuantileProblem;
 
+// `chosen` marks some of the values, or is null for all. `scale` is a power of 2.
+struct MomentsTask {
+    const float* values;
+    const std::uint8_t* chosen;
+    Index rows, width;
+    int fine_bits;
+    double scale;
+};
+
 // The kernels of one instruction set.
 struct Kernels {
     void (*widen_halves)(const std::uint16_t* halves, Index size, float* out);
@@ -239,6 +248,7 @@ struct Kernels {
     void (*keyed_sums)(const std::uint32_t* bits, Index rows, Index width,
                        const std::uint64_t* keys, std::uint64_t* sums);
     void (*rounded_sums)(const float* values, Index rows, Index width, double scale, double* sums);
+    void (*coarse_moments)(const MomentsTask&, double* moments);
     void (*softmax_scores)(const SoftmaxTask&, const Index* labels, double* scores);
     void (*softmax_sets)(const SoftmaxTask&, const double* thresholds, bool* sets);
     void (*topk_score)(const ScoreTask&, float* scores);

@@ -86,6 +86,22 @@ Input<double> rounded_sums(const Kernels& kernels, const Floats& values, double 
     return sums;
 }
 
+Input<double> coarse_moments(const Kernels& kernels, const Floats& values,
+                             const std::optional<Input<bool>>& chosen, int fine_bits,
+                             double scale) {
+    const Index rows = values.shape(0), width = values.shape(1);
+    if (chosen && chosen->size() != values.size())
+        throw std::invalid_argument("chosen must have the shape of values");
+    const auto* marks = reinterpret_cast<const std::uint8_t*>(chosen ? chosen->data() : nullptr);
+    Input<double> moments({Index{5}, width});
+    {
+        py::gil_scoped_release release;
+        kernels.coarse_moments({values.data(), marks, rows, width, fine_bits, scale},
+                               moments.mutable_data());
+    }
+    return moments;
+}
+
 SoftmaxTask make_task(const SoftmaxRule& rule, const Floats& logits, const Input<double>& uniform) {
     return {rule, logits.data(), uniform.data(), logits.shape(0),
             static_cast<int>(logits.shape(1))};
@@ -243,6 +259,7 @@ PYBIND11_MODULE(_native, module) {
         .def("largest_size", &largest_size)
         .def("keyed_sums", &keyed_sums)
         .def("rounded_sums", &rounded_sums)
+        .def("coarse_moments", &coarse_moments)
         .def("softmax_scores", &softmax_scores)
         .def("softmax_sets", &softmax_sets)
         .def("topk_score", &topk_score)

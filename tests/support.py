@@ -1,5 +1,6 @@
 """Seeded heads, rows and balls, and oracles that share no code with the library."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -147,3 +148,11 @@ def noisy_labels(logits, seed=0):
     """Return labels that a head with these logits gets about half of."""
     noise = np.random.default_rng([seed, 3]).gumbel(size=logits.shape)
     return (logits + logits.std(axis=1).mean() * noise).argmax(1)
+
+
+def without_levels(predictor):
+    """Make a calibration like those of earlier releases, whose explanations show witnesses."""
+    calibration = predictor._calibration
+    summary = calibration.summary._replace(level_sums=None)
+    predictor._calibration = dataclasses.replace(calibration, summary=summary)
+    return predictor

@@ -13,7 +13,7 @@ def test_the_demo_runs_without_a_network(capsys, monkeypatch):
     output = capsys.readouterr().out
     coverages = re.search(r"^coverage +(\S+) +(\S+)$", output, re.MULTILINE).groups()
     assert [float(coverage) for coverage in coverages] == pytest.approx([0.95, 0.95], abs=0.035)
-    assert len(re.findall(r": predicted; evidence .+ if \w+ 0\.\d+ -> ", output)) == 3
+    assert len(re.findall(r": predicted from .+: if .+ were (?:present|absent)", output)) == 3
     assert re.search(r"ms on the native backend, and \d+ ms on the reference", output)
     assert float(re.search(r"^coverage +(\S+)$", output, re.MULTILINE)[1]) > 0.91
     assert re.search(r"label set: \{.+,.+\}\n    \w+\? (yes|no): \{", output)

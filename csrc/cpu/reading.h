@@ -58,4 +58,62 @@ void rounded_sums(const float* values, Index rows, Index width, double scale,
             sums[j] += values[j] * scale + kDropsFraction - kDropsFraction;
 }
 
+// Adds `kRows` rows to the five that `coarse_moments` describes. Rows that go together share the
+// loads and stores of the totals.
+template <int kRows, bool kAllChosen>
+SENN_INLINE void add_coarse_moments(const MomentsTask& task, Index first, double* __restrict counts,
+                                    double* __restrict sums, double* __restrict squares,
+                                    float* __restrict lowest, float* __restrict highest) {
+    const Index width = task.width;
+    const float* __restrict values = task.values + first * width;
+    const std::uint8_t* __restrict chosen = kAllChosen ? nullptr : task.chosen + first * width;
+    const std::uint32_t half = 1u << (task.fine_bits - 1), kept = -2 * half;
+    const double drops_fraction = 0x1.8p52 / task.scale;
+    for (Index j = 0; j < width; ++j) {
+        std::int32_t count = 0;
+        double sum = 0, square = 0;
+        float low = lowest[j], high = highest[j];
+#pragma GCC unroll 4
+        for (int i = 0; i < kRows; ++i) {
+            const float value = values[i * width + j];
+            const std::int32_t is_chosen = kAllChosen ? 1 : chosen[i * width + j] != 0;
+            const std::uint32_t bits = (load<std::uint32_t>(&value) + half) & kept & -is_chosen;
+            const double coarse = load<float>(&bits);
+            count += is_chosen;
+            sum += coarse + drops_fraction - drops_fraction;
+            square += coarse * coarse + drops_fraction - drops_fraction;
+            low = value < low ? value : low;
+            high = value > high ? value : high;
+        }
+        if (!kAllChosen) counts[j] += count;
+        sums[j] += sum;
+        squares[j] += square;
+        lowest[j] = low;
+        highest[j] = high;
+    }
+}
+
+template <bool kAllChosen>
+SENN_INLINE void coarse_moments_of(const MomentsTask& task, double* moments) {
+    const Index width = task.width;
+    double *counts = moments, *sums = counts + width, *squares = sums + width;
+    std::fill_n(counts, width, kAllChosen ? task.rows : 0);
+    std::fill_n(sums, 2 * width, 0.0);
+    std::vector<float> ends(2 * width, kInfinity);
+    float *lowest = ends.data(), *highest = lowest + width;
+    std::fill_n(highest, width, -kInfinity);
+    Index i = 0;
+    for (; i + 4 <= task.rows; i += 4)
+        add_coarse_moments<4, kAllChosen>(task, i, counts, sums, squares, lowest, highest);
+    for (; i < task.rows; ++i)
+        add_coarse_moments<1, kAllChosen>(task, i, counts, sums, squares, lowest, highest);
+    std::copy(ends.begin(), ends.end(), squares + width);
+}
+
+// senn_fast/_kernels/reading.py describes it.
+void coarse_moments(const MomentsTask& task, double* moments) {
+    if (task.chosen) coarse_moments_of<false>(task, moments);
+    else coarse_moments_of<true>(task, moments);
+}
+
 }  // namespace senn::SENN_ISA

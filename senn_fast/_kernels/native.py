@@ -69,6 +69,12 @@ def rounded_sums(values: np.ndarray, scale: float) -> np.ndarray:
     return _kernels.rounded_sums(values, scale)
 
 
+def coarse_moments(
+    values: np.ndarray, chosen: np.ndarray | None, fine_bits: int, scale: float
+) -> np.ndarray:
+    return _kernels.coarse_moments(values, chosen, fine_bits, scale)
+
+
 def softmax_scores(
     rule: tuple, logits: np.ndarray, uniform: np.ndarray, labels: np.ndarray | None
 ) -> np.ndarray:

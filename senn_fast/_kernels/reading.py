@@ -10,6 +10,12 @@ from senn_fast._kernels import native_if_built as _native
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _MOST_VALUES_COPIED = 2**24
 
+SUMS_SCALE = 2.0**20
+"""Terms are rounded to its inverse, so that float64 sums them exactly, in any order."""
+
+COARSE_BITS = 6
+_FINE_BITS = 24 - COARSE_BITS
+
 
 def converted(values: Values, dtype: np.dtype) -> Values:
     if values.dtype is _HALF and dtype is _SINGLE and _native():
@@ -56,3 +62,23 @@ def rounded_sums(values: Values, scale: float) -> np.ndarray:
         return _native().rounded_sums(values, scale)
     whole = (values * scale).round()
     return devices.to_numpy(whole.sum(0, dtype=devices.namespace(whole).float64))
+
+
+def coarse_moments(values: Values, chosen: Values | None = None) -> np.ndarray:
+    """Return five float64 rows for the columns, of which ``chosen`` may mark some cells.
+
+    They are the number of those cells, their sum and the sum of their squares, once each is rounded
+    to ``COARSE_BITS`` significant bits; then the lowest and the highest of all cells, in float32.
+    """
+    values = converted(values, _SINGLE)
+    chosen = None if chosen is None else devices.to_device_of(chosen, values)
+    if isinstance(values, np.ndarray) and _native():
+        return _native().coarse_moments(values, chosen, _FINE_BITS, SUMS_SCALE)
+    xp = devices.namespace(values)
+    bits = (values.view(xp.int32) + 2 ** (_FINE_BITS - 1)) & -(2**_FINE_BITS)
+    coarse = bits.view(xp.float32)
+    weights = xp.ones_like(coarse) if chosen is None else chosen
+    coarse = devices.converted(coarse * weights, np.float64)
+    sums = ((x * SUMS_SCALE).round().sum(0) / SUMS_SCALE for x in (coarse, coarse * coarse))
+    ends = (devices.converted(x, np.float64) for x in (xp.amin(values, 0), xp.amax(values, 0)))
+    return devices.to_numpy(xp.stack([weights.sum(0, dtype=xp.float64), *sums, *ends]))

@@ -118,11 +118,27 @@ class Witnesses:
             )
         return changed.copy()
 
+    def find_all(
+        self, batch: Batch, rows: np.ndarray, labels: np.ndarray
+    ) -> list[np.ndarray | None]:
+        """Return those of pairs of a row of a batch on the host and a label, or ``None``."""
+        results = self._search_pairs(batch, rows, labels)
+        if not self._search.is_repeatable:
+            for place in (place for place, changed in enumerate(results) if changed is None):
+                results[place] = self._replay(batch.rows.start + rows[place], labels[place])
+        return results
+
     def _find_from(self, row: int, label: int) -> dict[tuple[int, int], np.ndarray | None]:
-        head, search = self._head, self._search
         ahead = np.argwhere(to_numpy(self._found[row : row + self._n_ahead]))[: self._n_ahead]
         rows, labels = np.unique(np.vstack([(0, label), ahead]), axis=0).T.copy()
         batch = self._kept.read(slice(row, row + rows[-1] + 1))
+        results = self._search_pairs(batch, rows, labels)
+        return dict(zip(zip(row + rows, labels, strict=True), results, strict=True))
+
+    def _search_pairs(
+        self, batch: Batch, rows: np.ndarray, labels: np.ndarray
+    ) -> list[np.ndarray | None]:
+        head, search = self._head, self._search
         logits, given = head.logits(batch)[rows], batch.values[rows]
         is_top = logits[np.arange(len(rows)), labels] == logits.max(axis=1)
         results = [values if top else None for values, top in zip(given, is_top, strict=True)]
@@ -138,7 +154,7 @@ class Witnesses:
                 won &= is_top[behind] | (sizes <= limits[rows[behind], labels[behind]])
             for place, changed in zip(behind[won], to_numpy(out)[won], strict=True):
                 results[place] = _in_precision_of(given[place], changed)
-        return dict(zip(zip(row + rows, labels, strict=True), results, strict=True))
+        return results
 
     def _replay(self, row: int, label: int) -> np.ndarray | None:
         """Search the row's whole batch as it was searched before, which rounds as it did then.
@@ -146,6 +162,8 @@ class Witnesses:
         In another batch a search can take another turn, and then miss what it had found.
         """
         rows, recorder = self._kept.batch_of(row), _Recorder(self._search)
+        if (self._radii(rows) == math.inf).all():
+            return None  # no search ran
         batch = self._kept.activations.read(rows)
         self._kept.check(batch)
         found = labels_within(self._head, cast(Search, recorder), batch, self._radii(rows))

@@ -11,11 +11,13 @@ from senn_fast._core.arrays import Array
 from senn_fast._core.devices import to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.schema import ContextForm, Rows, Schema, Truth
+from senn_fast._inputs.targets import Concepts
 from senn_fast.conformal.calibrators.base import Calibrator
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.split import SplitCalibrator
 from senn_fast.conformal.frozen import FrozenPredictor
 from senn_fast.conformal.head_checks import Accuracy
+from senn_fast.conformal.levels import RunningLevelSums
 from senn_fast.conformal.scorer import LabelScorer, Scorer
 from senn_fast.conformal.summary import MeanRow, RowSummary, RowSums, signatures_of
 
@@ -70,10 +72,17 @@ class Calibration:
 
     def fit(self, rows: Rows, backend: str) -> Self:
         """Return the calibration of these rows alone, for the targets whose truth they have."""
+        true_concepts = rows.concepts if self.schema.concept_table is Concepts else None
         targets, sums = {}, RowSums(self.schema.n_concepts)
+        level_sums = RunningLevelSums(self.schema.n_concepts, true_concepts)
+
+        def add_up(batch: Batch) -> None:
+            sums.add(batch)
+            level_sums.add(batch)
+
         for name, (scorer, calibrator) in self.targets.items():
             if rows.knows(scorer.rule._calibrated_on):
-                on_batch = sums.add if name == "labels" else None
+                on_batch = add_up if name == "labels" else None
                 targets[name] = Target(scorer, scorer.on(backend).fit(rows, calibrator, on_batch))
             elif rows.knows(name):
                 rule = scorer.rule
@@ -85,6 +94,7 @@ class Calibration:
             signatures=signatures_of(rows.activations.sample(), rows.activations.n_rows),
             mean_row=sums.mean_row() if "labels" in targets else None,
             one_per_row=rows.concepts is None or rows.concepts.one_per_row,
+            level_sums=level_sums.result() if "labels" in targets else None,
         )
         return replace(self, targets=targets, summary=summary)
 
@@ -181,7 +191,8 @@ class Calibration:
                 scorer = scorer if rule is scorer.rule else replace(scorer, rule=rule)
                 scorers[name] = scorer.on(backend)
                 thresholds[name] = calibrator.at(level, self.schema.names_of(name))
-            frozen = FrozenPredictor(self.schema, level, scorers, thresholds, self._mean_row())
+            summary = self.summary._replace(mean_row=self._mean_row())
+            frozen = FrozenPredictor(self.schema, level, scorers, thresholds, summary)
             if len(self._frozen) >= _MOST_LEVELS_KEPT:
                 self._frozen.clear()
             self._frozen[level, backend] = frozen

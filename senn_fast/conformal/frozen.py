@@ -18,7 +18,7 @@ from senn_fast.conformal.head_checks import warn_if_slow
 from senn_fast.conformal.rules.base import Output
 from senn_fast.conformal.scorer import LabelScorer, Scorer
 from senn_fast.conformal.sets import PredictionSets
-from senn_fast.conformal.summary import MeanRow
+from senn_fast.conformal.summary import RowSummary
 
 __all__ = ["Counts", "FrozenPredictor", "Output", "PredictionSets"]
 
@@ -31,7 +31,7 @@ class FrozenPredictor:
     level: Level
     scorers: dict[str, Scorer]
     thresholds: dict[str, Thresholds]
-    mean_row: MeanRow | None
+    summary: RowSummary
 
     def __post_init__(self) -> None:
         self.outputs: dict[Output, str] = {
@@ -70,7 +70,7 @@ class FrozenPredictor:
         if kept is None:
             kept = record = KeptRows(rows.activations)
         outputs = self.compute(rows.activations, thresholds, record)
-        return PredictionSets(self.schema, self.scorers, thresholds, self.mean_row, kept, outputs)
+        return PredictionSets(self.schema, self.scorers, thresholds, self.summary, kept, outputs)
 
     def compute(
         self, rows: Activations, thresholds: dict[str, RowThresholds], kept: KeptRows | None = None

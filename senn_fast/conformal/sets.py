@@ -13,12 +13,24 @@ from senn_fast._core.text import printable_name
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows, Schema, Truth
 from senn_fast._inputs.targets import position
+from senn_fast._search.labels import pairs_of
 from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.explain.explainer import LabelExplainer
-from senn_fast.conformal.explain.text import RowExplanation, WhyNot, listed, name_of, shown
+from senn_fast.conformal.explain.moves import States
+from senn_fast.conformal.explain.text import (
+    LABELS_EXPLAINED,
+    PREDICTED,
+    Reason,
+    RowExplanation,
+    WhyNot,
+    listed,
+    name_of,
+    shown,
+)
+from senn_fast.conformal.levels import Levels
 from senn_fast.conformal.scorer import LabelScorer, Scorer
-from senn_fast.conformal.summary import MeanRow
+from senn_fast.conformal.summary import RowSummary
 
 _ROWS_SHOWN, _MEMBERS_SHOWN = 10, 12
 
@@ -48,14 +60,16 @@ class PredictionSets:
         schema: Schema,
         scorers: Mapping[str, Scorer],
         thresholds: Mapping[str, RowThresholds],
-        mean_row: MeanRow | None,
+        summary: RowSummary,
         kept: KeptRows,
         outputs: Mapping[str, Values],
         scores: Values | None = None,
+        levels: Levels | None = None,
     ) -> None:
-        """``scores`` are the labels', where they are not those of the rows as they stand."""
+        """A dialogue has its own ``scores`` of the labels, and its own ``levels``."""
         self._schema, self._scorers, self._thresholds = schema, scorers, thresholds
-        self._mean_row, self._kept, self._outputs, self._scores = mean_row, kept, outputs, scores
+        self._summary, self._kept, self._outputs = summary, kept, outputs
+        self._scores, self._levels = scores, levels
         self.guaranteed: bool = "labels" not in scorers or scorers["labels"].rule._guaranteed
 
     def __getattr__(self, name: str) -> Array:
@@ -89,11 +103,26 @@ class PredictionSets:
 
     @cached_property
     def _unchecked_explainer(self) -> LabelExplainer:
-        assert self._mean_row is not None
-        of_labels = self._label_scorer(), self._thresholds["labels"], self._mean_row.values
+        assert self._summary.mean_row is not None
         return LabelExplainer(
-            self._schema, *of_labels, self._kept, self._outputs["labels"], self._scores
+            schema=self._schema,
+            scorer=self._label_scorer(),
+            thresholds=self._thresholds["labels"],
+            typical=self._summary.mean_row.values,
+            states=self._states(),
+            kept=self._kept,
+            sets=self._outputs["labels"],
+            scores=self._scores,
         )
+
+    def _states(self) -> States | None:
+        scorer, levels, groups = self._label_scorer(), self._levels, None
+        of_sigmoid = scorer.head.link == "sigmoid" or bool(scorer.head.saturates)
+        if levels is None and self._summary.level_sums:
+            levels = self._summary.level_sums.levels(of_sigmoid)
+        if "concepts" in self._scorers:
+            groups = self._scorers["concepts"].rule._alternatives(self._schema.n_concepts)
+        return None if levels is None else States(levels, of_sigmoid, groups)
 
     def _explainer(self) -> LabelExplainer:
         """Raise unless labels were calibrated, and the head is still the calibrated one."""
@@ -122,19 +151,38 @@ class PredictionSets:
     def witness(self, row: int | str, label: int | str) -> Array:
         """Return the ``(C,)`` changed activations for which the head chooses a label of the set.
 
+        It is the cheapest change that a search finds: the rule's own, or one that runs now.
         Concepts that the change leaves alone keep their exact values. The result is float32 or
         float64, since half precision cannot hold so fine a change.
         """
-        if (witnesses := (explainer := self._explainer()).witnesses) is None:
-            raise ValueError("this label rule searches for no change; use label_rule='radius'")
-        row, index = self._pair(row, label)
-        if explainer.is_unbounded(row)[index]:
+        explainer, (row, index) = self._explainer(), self._pair(row, label)
+        if explainer.is_unbounded(slice(row, row + 1))[0, index]:
             raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
         if not self._outputs["labels"][row, index]:
             raise ValueError(
                 f"label {label!r} is not in the set of row {row}, so it has no witness"
             )
-        return self._kept.activations.like_a_row(witnesses.find(row, index))
+        return self._kept.activations.like_a_row(explainer.changes.witnesses.find(row, index))
+
+    def counterfactual(self, row: int | str, label: int | str) -> Array | None:
+        """Return ``(C,)`` activations for which the head chooses a label, in the set or not.
+
+        Each concept that differs from the row's is at its level for absent or for present, which
+        the calibration stores, and none of those changes can be left out. The head's own choice
+        needs no change. It returns ``None`` if it finds none.
+        """
+        explainer, (row, index) = self._explainer(), self._pair(row, label)
+        if explainer.states is None:
+            raise ValueError(
+                "this calibration was saved without the levels of absent and present concepts, "
+                "which a counterfactual needs. Calibrate again, or use witness"
+            )
+        batch = self._kept.read(slice(row, row + 1))
+        if explainer.is_leading(batch, index):
+            return self._kept.activations.like_a_row(batch.values[0].copy())
+        pair = np.array([0]), np.array([index])
+        (changed,), (is_found,) = explainer.changes.counterfactuals(batch, *pair)
+        return self._kept.activations.like_a_row(changed) if is_found else None
 
     def evidence(self, row: int | str, label: int | str) -> Array:
         """Return float64 ``(C,)``: what each concept contributes to a label, in the set or not.
@@ -154,29 +202,54 @@ class PredictionSets:
         return self._kept.activations.like_a_row(values)
 
     def why_not(self, row: int | str, label: int | str) -> WhyNot:
-        """Return the cheapest change that gives a label outside the set, and how far out it is."""
+        """Return the changes that give a label outside the set, and how far out it is."""
         explainer, (row, index) = self._explainer(), self._pair(row, label)
         if self._outputs["labels"][row, index]:
             raise ValueError(f"label {label!r} is in the set of row {row}; explain({row}) says why")
         return explainer.why_not(row, index)
 
     def explain(self, row: int | str) -> str:
-        """Say why each label is in a row's set: its leading evidence, then the change it needs.
+        """Say why each label is in a row's set: the change that it needs, and its evidence.
 
-        As in ``"fish: predicted; evidence fins 0.90 (+2.1). seal: if fur 0.21 -> 0.58"``. Values
-        are probabilities where the head or the ball is known to take the sigmoid, and activations
-        otherwise. Without label sets, it lists the concept set.
+        As in ``"fish: predicted from fins and no fur. seal: if fur were present; suggested by
+        signs of whiskers"``. Where a label has no counterfactual, it shows the witness. Without
+        label sets, it lists the concept set.
 
         In every method, ``row`` is a position or, as a string, an id in a frame's index.
         """
-        return printable_name(self._explained(self._kept.activations.position(row)))
+        row = self._kept.activations.position(row)
+        if not self._schema.n_labels:
+            return printable_name(self._concepts_in_words(row))
+        explainer, batch = self._explainer(), self._kept.read(slice(row, row + 1))
+        members = explainer.members(batch)
+        reasons = explainer.reasons(batch, members.likeliest(LABELS_EXPLAINED))
+        return explainer.sentences(batch, members, reasons)[0]
 
-    def _explained(self, row: int) -> str:
+    def _explain_all(self) -> tuple[list[str], list[np.ndarray]]:
+        """Return each row's ``explain``, and a table of the changes of all the sets' labels.
+
+        Its columns are the row, the label, the concept, and the activation before and after.
+        """
+        texts: list[str] = []
+        parts = [(np.empty(0, np.int64),) * 3 + (np.empty(0),) * 2]
+
+        def add(batch: Batch) -> None:
+            self._kept.check(batch := batch.on_host())
+            reasons = explainer.reasons(batch, members := explainer.members(batch))
+            texts.extend(explainer.sentences(batch, members, reasons))
+            before = batch.values[members.rows]
+            pairs, concepts = cells = pairs_of(reasons.changed != before)
+            rows, labels = batch.rows.start + members.rows[pairs], members.labels[pairs]
+            parts.append((rows, labels, concepts, before[cells], reasons.changed[cells]))
+
         if self._schema.n_labels:
-            if self._explainer().is_unbounded(row).all():
-                return "every label: the calibrated radius is inf"
-            batch = self._kept.read(slice(row, row + 1))
-            return self._unchecked_explainer.accounts(batch)[0].label_set()
+            explainer = self._explainer()
+            explainer.scorer.run(add, self._kept.activations, "explain", threaded=False)
+        else:
+            texts.extend(map(self.explain, range(len(self))))
+        return texts, [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+    def _concepts_in_words(self, row: int) -> str:
         if "intervals" not in self._outputs:
             return self._account(row).concept_set()
         names, ends = self._schema.concept_names, self._outputs["intervals"][row].tolist()
@@ -194,14 +267,21 @@ class PredictionSets:
         """
         return self._explainer().frame()
 
-    def _account(self, row: int | str) -> RowExplanation:
+    def _account(self, row: int | str, n_labels: int = 0) -> RowExplanation:
+        """Return a row's concepts, and the reasons of so many of its likeliest labels."""
         row = self._kept.activations.position(row)
         schema, batch = self._schema, self._kept.read(slice(row, row + 1))
+        squashed = bool(schema.n_labels) and self._label_scorer().takes_sigmoid
+        values, none = shown(batch.values[0], squashed), np.zeros(schema.n_concepts, bool)
+        account = RowExplanation(values, squashed, none, None, schema.concept_names)
         if schema.n_labels:
-            (account,) = self._explainer().accounts(batch)
-        else:
-            values, none = shown(batch.values[0], False), np.zeros(schema.n_concepts, bool)
-            account = RowExplanation(values, False, none, None, schema.concept_names, [])
+            explainer = self._explainer()
+            members = explainer.members(batch)
+            own = explainer.reasons(batch, members.likeliest(n_labels))
+            names, changed = explainer.label_names[own.members.labels], shown(own.changed, squashed)
+            columns = names, own.verdicts == PREDICTED, changed, own.evidence, own.named
+            reasons = list(map(Reason, *columns))
+            account = account._replace(reasons=reasons, n_labels=len(members.labels))
         if "concepts" in self._outputs:
             account = account._replace(in_set=to_numpy(self._outputs["concepts"][row]))
         if "present" in self._outputs:

@@ -21,6 +21,7 @@ from senn_fast.conformal.calibrators.online import OnlineCalibrator
 from senn_fast.conformal.calibrators.overlapping import OverlappingCalibrator
 from senn_fast.conformal.calibrators.split import SplitCalibrator
 from senn_fast.conformal.frozen import FrozenPredictor
+from senn_fast.conformal.levels import LevelSums
 from senn_fast.conformal.saved_scorers import NO_SCORES, Arrays, Settings
 from senn_fast.conformal.scorer import Scorer
 from senn_fast.conformal.summary import MeanRow, RowSummary
@@ -180,13 +181,18 @@ def get_level(settings: Settings) -> Level:
 def put_summary(summary: RowSummary, settings: Settings, arrays: Arrays) -> None:
     if summary.mean_row:
         arrays["activation_sums"], settings["rows_summed"] = summary.mean_row
+    if summary.level_sums:
+        arrays |= {f"levels.{name}": x for name, x in summary.level_sums._asdict().items()}
 
 
 def get_summary(settings: Settings, arrays: Arrays, one_per_row: bool) -> RowSummary:
     mean_row = None
     if "rows_summed" in settings:
         mean_row = MeanRow(arrays["activation_sums"], settings["rows_summed"])
-    return RowSummary(tuple(settings.get("signatures", ())), mean_row, one_per_row)
+    level_sums = None
+    if "levels.of_all" in arrays:
+        level_sums = LevelSums._make(np.array(arrays[f"levels.{x}"]) for x in LevelSums._fields)
+    return RowSummary(tuple(settings.get("signatures", ())), mean_row, one_per_row, level_sums)
 
 
 def put_calibrator(calibrator: Calibrator, target: str, arrays: Arrays) -> Settings:

@@ -8,10 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from senn_fast._inputs.activations import Activations, Batch
-from senn_fast._kernels.reading import rounded_sums
-
-_SCALE = 2.0**20
-"""Activations are rounded to its inverse, so that float64 sums them exactly, in any order."""
+from senn_fast._kernels.reading import SUMS_SCALE, rounded_sums
+from senn_fast.conformal.levels import LevelSums
 
 _LEAST_ROWS_SIGNED = 16
 """Fewer rows may be the same as others by chance."""
@@ -41,13 +39,13 @@ class RowSums:
         self._sums, self._n_rows, self._lock = np.zeros(n_concepts), 0, threading.Lock()
 
     def add(self, batch: Batch) -> None:
-        sums = rounded_sums(batch.values, _SCALE)
+        sums = rounded_sums(batch.values, SUMS_SCALE)
         with self._lock:
             self._sums += sums
             self._n_rows += len(batch.values)
 
     def mean_row(self) -> MeanRow:
-        return MeanRow(self._sums / _SCALE, self._n_rows)
+        return MeanRow(self._sums / SUMS_SCALE, self._n_rows)
 
 
 class RowSummary(NamedTuple):
@@ -58,11 +56,13 @@ class RowSummary(NamedTuple):
             a batch which only one of two targets has ends in that target's name.
         mean_row: that of the rows behind the label sets.
         one_per_row: whether the true concepts were always given as one for each row.
+        level_sums: of the same rows as the mean, unless some were saved without them.
     """
 
     signatures: tuple[str, ...] = ()
     mean_row: MeanRow | None = None
     one_per_row: bool = True
+    level_sums: LevelSums | None = None
 
     @classmethod
     def merged(cls, parts: Sequence["RowSummary"]) -> "RowSummary":
@@ -70,7 +70,10 @@ class RowSummary(NamedTuple):
         if means:
             mean_row = MeanRow(np.sum([x.sums for x in means], 0), sum(x.n_rows for x in means))
         signatures = tuple(signature for part in parts for signature in part.signatures)
-        return cls(signatures, mean_row, all(part.one_per_row for part in parts))
+        sums, level_sums = [part.level_sums for part in parts if part.level_sums], None
+        if sums and len(sums) == len(means):
+            level_sums = LevelSums.merged(sums)
+        return cls(signatures, mean_row, all(part.one_per_row for part in parts), level_sums)
 
     def of_only(self, target: str) -> "RowSummary":
         return self._replace(signatures=tuple(f"{x}:{target}" for x in self.signatures))

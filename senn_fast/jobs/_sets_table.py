@@ -1,11 +1,9 @@
 """The columns of a prediction's output: ids, each rule's outputs, names, and explanations."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.schema import Rows
 from senn_fast._tables.ids import RowIds, as_text
 from senn_fast.conformal.frozen import FrozenPredictor, Output, PredictionSets
@@ -67,7 +65,7 @@ class SetsTable(NamedTuple):
         columns: dict[str, Any] = {}
         if self.explains:
             results = (sets := frozen.predict(rows))._outputs
-            columns["explanation"], columns["changes"] = _explained(sets, rows.activations)
+            columns["explanation"], columns["changes"] = _explained(sets)
         else:
             results = frozen.compute(rows.activations, frozen.thresholds_of(rows.strata))
         if self.id_column and ids is not None:
@@ -109,16 +107,11 @@ def _as_lists(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return offsets.astype(np.int32), members % np.int32(width)
 
 
-def _explained(sets: PredictionSets, rows: Activations) -> tuple[list[str], list[list[Any]]]:
-    """Return each row's explanation, and every change that the witnesses of its labels make."""
-    radius, values = sets.radius, rows.read(slice(0, rows.n_rows)).values
-    has_witness = sets.labels & (radius is not None and radius < math.inf)
-    explanations, changes = [], []
-    for row, before in enumerate(values):
-        explanations.append(sets.explain(row))
-        changes.append(own := list[Any]())
-        for label in np.flatnonzero(has_witness[row]).tolist():
-            after = sets.witness(row, label)
-            changed = np.flatnonzero(after != before).tolist()
-            own += [(label, j, float(before[j]), float(after[j])) for j in changed]
-    return explanations, changes
+def _explained(sets: PredictionSets) -> tuple[list[str], Any]:
+    """Return each row's explanation, and a list of every change that gives one of its labels."""
+    import pyarrow as pa
+
+    explanations, (rows, *fields) = sets._explain_all()
+    offsets = rows.searchsorted(np.arange(len(sets) + 1))
+    changes = pa.StructArray.from_arrays(fields, ["label", "concept", "before", "after"])
+    return explanations, pa.ListArray.from_arrays(offsets, changes)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core import options
-from senn_fast.conformal.explain.text import Reason, RowExplanation, leading_concepts, name_of
+from senn_fast.conformal.explain.text import Reason, RowExplanation, name_of
 from senn_fast.conformal.sets import PredictionSets
 from senn_fast.plots._axes import GREY, Axes, axes_or_new, legend_beside, shortened
 
@@ -22,17 +22,19 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
     and ``n_concepts`` concepts: first those that change most, then the leading evidence, then
     those of the concept set, then the most active.
     """
-    n_concepts, explanation = options.count(n_concepts, "n_concepts"), sets._account(row)
-    reasons, ax = explanation.reasons[: len(_OF_LABELS)], axes_or_new(ax)
+    n_concepts = options.count(n_concepts, "n_concepts")
+    explanation = sets._account(row, len(_OF_LABELS))
+    reasons, ax = explanation.reasons, axes_or_new(ax)
     shown = _shown(explanation, reasons, n_concepts)
     handles = _draw_concepts(ax, explanation, shown, sets.concepts is not None)
     has_evidence = bool(reasons) and all(np.isfinite(x.evidence).all() for x in reasons)
     lanes = 0.8 * ((np.arange(len(reasons)) + 0.5) / max(1, len(reasons)) - 0.5)
     for reason, colour, lane in zip(reasons, _OF_LABELS, lanes, strict=False):
-        if reason.changed is not None:
-            _draw_change(ax, explanation.values[shown], reason.changed[shown], colour, lane)
-        name = shortened(reason.name) + " (predicted)" * (reason.text == "predicted")
-        style = "-" if reason.changed is None else ">-"
+        _draw_change(ax, explanation.values[shown], reason.changed[shown], colour, lane)
+        name = shortened(reason.name)
+        if reason.is_predicted:
+            name += " (predicted)"
+        style = ">-" if (reason.changed != explanation.values).any() else "-"
         handles.append((ax.plot([], [], style, color=colour)[0], name))
     panel = _panel_beside(ax) if has_evidence else ax
     if has_evidence:
@@ -43,8 +45,9 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
     ax.set(xlabel="probability" if explanation.as_probabilities else "activation")
     ax.set_ylim(len(shown) - 0.4, -0.6)
     if sets.labels is not None:
-        n_hidden = len(explanation.reasons) - len(reasons)
-        labels = [shortened(x.name) for x in reasons] + [f"{n_hidden} more"] * bool(n_hidden)
+        labels = [shortened(x.name) for x in reasons]
+        if explanation.n_labels > len(reasons):
+            labels.append(f"{explanation.n_labels - len(reasons)} more")
         title = f"Label set: {', '.join(labels) or 'empty'}"
         ax.set_title(textwrap.fill(title, 48), parse_math=False, fontsize="medium")
     legend_beside(panel, [x for x, _ in handles], [name for _, name in handles])
@@ -55,8 +58,8 @@ def _shown(explanation: RowExplanation, reasons: list[Reason], n_concepts: int) 
     """Return the concepts to draw, the most active first."""
     values, is_evidence = explanation.values, np.zeros(len(explanation.values), bool)
     for reason in reasons:
-        is_evidence[leading_concepts(reason.evidence)] = True
-    moves = np.abs([values, *(x.changed for x in reasons if x.changed is not None)] - values)
+        is_evidence[reason.named[reason.named >= 0]] = True
+    moves = np.abs([values, *(x.changed for x in reasons)] - values)
     shares = (moves / np.maximum(moves.max(axis=1, keepdims=True), 1e-300)).max(axis=0)
     shown = np.lexsort((-values, ~explanation.in_set, ~is_evidence, -shares))[:n_concepts]
     return shown[np.argsort(-values[shown], kind="stable")]

@@ -6,41 +6,37 @@ from scipy.special import logit
 from scipy.stats import binomtest
 
 import senn_fast as sf
-from tests.support import assert_valid_witness, make_task
+from tests.support import assert_valid_witness, make_task, without_levels
 
 NAMES = {"concept_names": ["trout", "dolphin"], "label_names": ["fish", "mammal"]}
 
 
 def aquarium(link="sigmoid", **options):
-    """Each label follows one concept, and the calibrated radius is about 2."""
+    """Each label follows one concept, and the calibrated radius is about 2. It has no levels."""
     predictor = sf.ConformalPredictor(
         sf.Head([np.eye(2)], [None], link=link), **{"label_rule": "radius"} | options
     )
-    return predictor.calibrate([[1.0, -1.0]] * 9, concepts=[0] * 9, labels=[1] * 9)
+    return without_levels(predictor.calibrate([[1.0, -1.0]] * 9, concepts=[0] * 9, labels=[1] * 9))
 
 
 def test_explain_gives_probabilities_behind_a_sigmoid():
     ball = sf.Ball(cost=[np.inf, 1])
     sets = aquarium(ball=ball, **NAMES).predict(logit([[0.58, 0.21], [0.01, 0.99]]))
     assert sets.explain(0) == (
-        "fish: predicted; evidence dolphin 0.21 (+0.0295). mammal: evidence trout 0.58 (+0.0755); "
-        "if dolphin 0.21 -> 0.59"
+        "fish: predicted from low dolphin. mammal: if dolphin 0.21 -> 0.59; suggested by low trout"
     )
-    assert (
-        sets.explain(1) == "mammal: predicted; evidence trout 0.01 (+0.361), dolphin 0.99 (+0.361)"
-    )
+    assert sets.explain(1) == "mammal: predicted from high dolphin and low trout"
 
 
 def test_explain_gives_activations_with_the_largest_change_first():
     sets = aquarium(None, ball=sf.Ball(cost=[1, 1.1], bounds=(2.999, None))).predict([[3.0, 2.0]])
-    assert sets.explain(0).endswith("; if concept 1 2.00 -> 3.00 and concept 0 3.000 -> 2.999")
+    assert ": if concept 1 2.00 -> 3.00 and concept 0 3.000 -> 2.999; " in sets.explain(0)
 
 
 def test_explain_without_a_search_or_without_labels():
     sets = aquarium(None, label_rule="lac", **NAMES).predict(np.log([[0.3, 0.7]]))
     assert sets.explain(0) == (
-        "mammal: predicted; evidence trout -1.20 (+1.1), dolphin -0.36 (+0.322). "
-        "fish: probability 0.3"
+        "mammal: predicted from high dolphin and low trout. fish: if trout -1.20 -> -0.35"
     )
     predictor = aquarium(**NAMES).calibrate([[1.0, -1.0]] * 9, concepts=[0] * 9)
     sets = predictor.predict([[2, 2], [-5, -5]])

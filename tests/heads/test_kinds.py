@@ -11,7 +11,16 @@ from scipy.special import softmax
 from torch import nn
 
 import senn_fast as sf
-from tests.support import C, M, logits_of, make_deep_module, make_rows, noisy_labels, randomise
+from tests.support import (
+    C,
+    M,
+    logits_of,
+    make_deep_module,
+    make_rows,
+    noisy_labels,
+    randomise,
+    without_levels,
+)
 
 MODULE, ROWS, NEW = make_deep_module("mish"), make_rows(80), make_rows(10, seed=1)
 LABELS = noisy_labels(logits_of(MODULE, ROWS))
@@ -113,10 +122,11 @@ def test_a_head_on_hard_concepts_is_searched_without_gradients(harden):
 def test_a_module_that_starts_with_a_sigmoid_is_explained_in_probabilities(tmp_path):
     head = make_deep_module("sigmoid_mish")
     predictor = sf.ConformalPredictor(head, 0.3, label_rule="radius")
-    sets = predictor.calibrate(ROWS, labels=noisy_labels(logits_of(head, ROWS))).predict(NEW)
+    predictor.calibrate(ROWS, labels=noisy_labels(logits_of(head, ROWS)))
+    sets = without_levels(predictor).predict(NEW)
     words = " ".join(map(sets.explain, range(10))).split()
     values = [
-        float(words[i + side].rstrip("."))
+        float(words[i + side].rstrip(".;"))
         for i, x in enumerate(words)
         if x == "->"
         for side in (-1, 1)

@@ -16,6 +16,7 @@ from tests.support import (
     make_rows,
     make_theta,
     noisy_labels,
+    without_levels,
 )
 
 ROWS, (THETA, BIAS) = make_rows(12), make_theta(12)
@@ -142,6 +143,7 @@ def test_a_calibration_runs_natively_shows_probabilities_and_stores_the_head(tmp
     sets, again = (x.predict(ROWS, context=(THETA, BIAS)) for x in (predictor, loaded))
     assert (sets.backend, loaded.head.link) == ("native", "sigmoid")
     assert (sets.labels == again.labels).all()
+    sets = without_levels(predictor).predict(ROWS, context=(THETA, BIAS))
     assert " 0." in sets.explain(int(sets.labels.sum(1).argmax()))
     with pytest.raises(ValueError, match="context has 0 arrays"):
         predictor.predict(ROWS[:1])

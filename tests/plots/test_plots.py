@@ -1,13 +1,13 @@
 """The pictures, and the tables for notebooks."""
 
 import io
-import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from scipy.special import expit
 
 import senn_fast as sf
 from tests.support import C, make_task
@@ -47,7 +47,7 @@ def test_curves_over_alpha(predictor, ax, plot, figure):
     assert ax.lines[1].get_xydata().tolist() == expected
 
 
-def test_a_row_shows_where_each_witness_goes(predictor, ax):
+def test_a_row_shows_where_each_counterfactual_goes(predictor, ax):
     sets = predictor.predict(FRAME)
     row = int(sets.labels.sum(axis=1).argmax())
     sf.plots.row(sets, row, n_concepts=C, ax=ax)
@@ -58,11 +58,13 @@ def test_a_row_shows_where_each_witness_goes(predictor, ax):
         for line in ax.lines
         if len(line.get_xdata()) == 1
     }
-    printed = re.findall(r"(?:if |, | and )([^,:; ]+) [\d.]+ -> (\d\.\d+)", sets.explain(row))
-    assert len(printed) > 1
-    assert tips == {(name, float(value)) for name, value in printed}
+    inside, expected = sets.labels.columns[sets.labels.iloc[row]], set()
+    for changed in (sets.counterfactual(row, label) for label in inside):
+        moved = expit(changed[changed != FRAME.iloc[row]].astype(float))
+        expected |= set(moved.round(4).items())
+    assert len(tips) > 1
+    assert tips == expected
     _, panel = ax.figure.axes
-    inside = sets.labels.columns[sets.labels.iloc[row]]
     evidence = [sets.evidence(row, label)[names].tolist() for label in inside]
     drawn = [[bar.get_width() for bar in bars] for bars in panel.containers]
     np.testing.assert_allclose(sorted(drawn), sorted(evidence))

@@ -1,36 +1,68 @@
-"""Finds why labels are in their sets or not: their evidence, their witnesses and their scores."""
+"""Finds why labels are in their sets or not: their evidence, their changes and their scores."""
 
 import contextlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from senn_fast._ball import per_concept
 from senn_fast._core.devices import Values, to_numpy
-from senn_fast._heads.stack import softmax
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Schema
-from senn_fast._search.labels import radii_of
-from senn_fast._search.prepared import PreparedHead
-from senn_fast._search.versions import radius_search
-from senn_fast._search.witnesses import KeptRows, Witnesses
+from senn_fast._search.labels import pairs_of, radii_of
+from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
+from senn_fast.conformal.explain.changes import NO_CHANGE, ChangeFinder
 from senn_fast.conformal.explain.evidence import evidence
+from senn_fast.conformal.explain.moves import States
 from senn_fast.conformal.explain.text import (
-    PrintedChange,
-    Reason,
-    RowExplanation,
+    LABELS_EXPLAINED,
+    PREDICTED,
     WhyNot,
+    label_clause,
+    label_set,
     name_of,
-    shown,
 )
+from senn_fast.conformal.explain.words import evidence_phrases, leading_concepts, state_phrases
+from senn_fast.conformal.rules.logit_gap import largest_logits
 from senn_fast.conformal.scorer import LabelScorer
 
-_DECIMALS, _ALL_DECIMALS = np.arange(2, 9), 12
-_COLUMNS = {"label": "Int64", "name": object, "score": float, "evidence": object, "changes": object}
+
+class Members(NamedTuple):
+    """Pairs of a batch's row and a label of its set, by row and then likeliest first.
+
+    Attributes:
+        ranks: each label's place in its set, from 0.
+        is_leading: whether its logit is the row's largest.
+    """
+
+    rows: np.ndarray
+    labels: np.ndarray
+    ranks: np.ndarray
+    is_leading: np.ndarray
+
+    def likeliest(self, n_labels: int) -> Self:
+        return self._make(column[self.ranks < n_labels] for column in self)
+
+
+class Reasons(NamedTuple):
+    """Why each of some members is in its set.
+
+    Attributes:
+        evidence: ``(P, C)``; NaN if the head has no answer on the way from the typical row.
+        named: the ``leading_concepts``, which ``support`` has in words.
+        changed: ``(P, C)`` activations that give the label; the row's own, if it has no change.
+        verdicts: that it is predicted, or else the change in words, or why there is none.
+    """
+
+    members: Members
+    evidence: np.ndarray
+    named: np.ndarray
+    support: list[str]
+    changed: np.ndarray
+    verdicts: np.ndarray
 
 
 @dataclass
@@ -39,6 +71,7 @@ class LabelExplainer:
 
     Attributes:
         typical: the row that evidence is measured against.
+        states: ``None`` if the calibration has no levels.
         scores: ``(N, M)``, if they are known. A dialogue's depend on its earlier steps.
     """
 
@@ -46,109 +79,134 @@ class LabelExplainer:
     scorer: LabelScorer
     thresholds: RowThresholds
     typical: np.ndarray
+    states: States | None
     kept: KeptRows
     sets: Values
     scores: Values | None
 
-    @property
-    def head(self) -> PreparedHead:
-        return self.scorer.prepared
+    @cached_property
+    def changes(self) -> ChangeFinder:
+        names = self.schema.concept_names
+        return ChangeFinder(self.scorer, self.states, names, self.thresholds, self.kept, self.sets)
 
     @cached_property
-    def witnesses(self) -> Witnesses | None:
-        if (search := self.scorer.rule._witness_search) is None:
-            return None
-        return Witnesses(self.head, search, self.kept, self.sets, self.thresholds.at)
+    def label_names(self) -> np.ndarray:
+        labels, names = range(self.schema.n_labels), self.schema.label_names
+        return np.array([name_of(label, "label", names) for label in labels], object)
 
-    def is_unbounded(self, row: int) -> np.ndarray:
-        """Mark the labels that are in a row's set because their radius is infinite."""
-        return (self._thresholds_of(row) == math.inf) & bool(self.witnesses)
+    def is_unbounded(self, rows: slice) -> np.ndarray:
+        """Mark the labels that are in some rows' sets because their radius is infinite."""
+        return (self._thresholds_of(rows) == math.inf) & bool(self.scorer.rule._witness_search)
 
-    def _thresholds_of(self, row: int) -> np.ndarray:
-        return np.broadcast_to(self.thresholds.at(slice(row, row + 1))[0], self.sets.shape[1])
+    def _thresholds_of(self, rows: slice) -> np.ndarray:
+        shape = rows.stop - rows.start, self.schema.n_labels
+        return np.broadcast_to(self.thresholds.at(rows), shape)
 
     def evidence(self, batch: Batch, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return ``(P, C)``, for pairs of one of a batch's rows and a label."""
         return evidence(self.scorer.plain_head, self.typical, batch, rows, labels)
 
-    def accounts(self, batch: Batch) -> list[RowExplanation]:
-        """Return each row's explanation, with no concept set."""
-        logits = self.head.logits(batch)
-        order = np.argsort(-logits, axis=1, kind="stable")
-        rows, ranks = np.take_along_axis(to_numpy(self.sets[batch.rows]), order, 1).nonzero()
-        labels, accounts = order[rows, ranks], list(map(self._without_reasons, batch.values))
-        table = np.full((len(rows), batch.values.shape[1]), np.nan)
+    def is_leading(self, batch: Batch, label: int) -> bool:
+        """Whether the head chooses a label, or has it tied with its choice, in a batch of one."""
+        (logits,) = self.scorer.prepared.logits(batch)
+        return bool(logits[label] == logits.max())
+
+    def members(self, batch: Batch) -> Members:
+        logits = self.scorer.prepared.logits(batch)
+        rows, labels = pairs_of(to_numpy(self.sets[batch.rows]))
+        labels = labels[np.lexsort((-logits[rows, labels], rows))]
+        ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        return Members(rows, labels, ranks, logits[rows, labels] == largest_logits(logits)[rows])
+
+    def reasons(self, batch: Batch, members: Members) -> Reasons:
+        rows, labels, ranks, is_leading = members
+        changed, verdicts = batch.values[rows], np.empty(len(rows), object)
+        is_unbounded = self.is_unbounded(batch.rows)[rows, labels]
+        verdicts[is_unbounded] = "its calibrated radius is inf"
+        verdicts[is_leading] = "tied with it"
+        verdicts[is_leading & (ranks == 0)] = PREDICTED
+        if len(others := np.flatnonzero(~is_leading & ~is_unbounded)):
+            found = self.changes.described(batch, rows[others], labels[others])
+            changed[others], verdicts[others] = found
+        return Reasons(members, *self._support(batch, members), changed, verdicts)
+
+    def _support(self, batch: Batch, members: Members) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """Return the evidence, the concepts that lead it, and those in words.
+
+        Nothing speaks for the head's choice in a row that is like the typical one. There it is
+        compared with a row that is unsure of every concept.
+        """
+        rows, labels = members.rows, members.labels
+        table = self._evidence_or_nan(self.typical, batch, rows, labels)
+        named = leading_concepts(table)
+        baselines = self.typical[named]
+        lacking = np.flatnonzero(members.is_leading & (named[:, 0] < 0))
+        if self.states is not None and len(lacking):
+            halfway = self.states.halfway
+            other = self._evidence_or_nan(halfway, batch, rows[lacking], labels[lacking])
+            named[lacking] = leading_concepts(other)
+            baselines[lacking] = halfway[named[lacking]]
+        values, names = batch.values[rows[:, None], named], self.schema.concept_names
+        return table, named, evidence_phrases(named, values, baselines, self.states, names)
+
+    def _evidence_or_nan(
+        self, baseline: np.ndarray, batch: Batch, rows: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
         with contextlib.suppress(ValueError):  # some heads refuse rows that are unlike their data
-            table = self.evidence(batch, rows, labels)
-        for row, label, own in zip(rows.tolist(), labels.tolist(), table, strict=True):
-            account, place = accounts[row], batch.rows.start + row
-            is_predicted, changed = bool(logits[row, label] == logits[row].max()), None
-            if is_predicted:
-                text = "tied with it" if account.reasons else "predicted"
-            elif self.is_unbounded(place)[label]:
-                text = "its calibrated radius is inf"
-            elif self.witnesses is None:
-                text = f"probability {softmax(logits[row, None])[0, label]:.2g}"
-            else:
-                witness = self.witnesses.find(place, label)
-                printed = self._printed(batch.at(slice(row, row + 1)), label, witness)
-                changed, text = printed.after, account.describe(printed)
-            name = name_of(label, "label", self.schema.label_names)
-            account.reasons.append(Reason(label, name, is_predicted, text, changed, own))
-        return accounts
+            return evidence(self.scorer.plain_head, baseline, batch, rows, labels)
+        return np.full((len(rows), batch.values.shape[1]), np.nan)
 
-    def _printed(self, row: Batch, label: int, witness: np.ndarray) -> PrintedChange:
-        """Round a witness away from its row, to the fewest decimals at which it still wins."""
-        head, squashed = self.scorer.plain_head, self.scorer.takes_sigmoid
-        before, after = shown(row.values[0], squashed), shown(witness, squashed)
-        (changed,) = (before != after).nonzero()
-        scales, direction = 10.0 ** _DECIMALS[:, None], np.sign(after - before)[changed]
-        rounded = direction * np.ceil(direction * after[changed] * scales) / scales
-        with np.errstate(divide="ignore", invalid="ignore"):
-            applied = np.log(rounded / (1 - rounded)) if squashed else rounded
-        _, low, high = per_concept(head.ball, len(before), np.dtype(np.float64))[:, changed]
-        low, high = np.minimum(low, witness[changed]), np.maximum(high, witness[changed])
-        is_allowed = (np.isfinite(applied) & (applied >= low) & (applied <= high)).all(axis=1)
-        trials = row.at(np.zeros(is_allowed.sum(), int))
-        trials.values[:, changed] = applied[is_allowed]
-        if len(trials.values):
-            logits = head.for_all_labels(head.distinct_logits(head.region(trials)), trials)
-            for place in np.flatnonzero(is_allowed)[logits[:, label] >= logits.max(axis=1)][:1]:
-                after[changed] = rounded[place]
-                return PrintedChange(after, int(_DECIMALS[place]))
-        return PrintedChange(after, _ALL_DECIMALS)
-
-    def _without_reasons(self, values: np.ndarray) -> RowExplanation:
-        squashed, names = self.scorer.takes_sigmoid, self.schema.concept_names
-        in_set = np.zeros(len(values), bool)
-        return RowExplanation(shown(values, squashed), squashed, in_set, None, names, [])
+    def sentences(self, batch: Batch, members: Members, reasons: Reasons) -> list[str]:
+        """Return each row's ``explain``, given the reasons of at least its likeliest labels."""
+        clauses: list[list[str]] = [[] for _ in batch.values]
+        others: list[list[str]] = [[] for _ in batch.values]
+        rows, labels, ranks, _ = reasons.members
+        words = self.label_names[labels], reasons.verdicts, reasons.support
+        for row, rank, *own in zip(rows.tolist(), ranks.tolist(), *words, strict=True):
+            if rank < LABELS_EXPLAINED:
+                clauses[row].append(label_clause(*own))
+        is_other = members.ranks >= LABELS_EXPLAINED
+        names = self.label_names[members.labels[is_other]]
+        for row, name in zip(members.rows[is_other].tolist(), names, strict=True):
+            others[row].append(name)
+        texts = list(map(label_set, clauses, others))
+        for row in np.flatnonzero(self.is_unbounded(batch.rows).all(axis=1)):
+            texts[row] = "every label: the calibrated radius is inf"
+        return texts
 
     def why_not(self, row: int, label: int) -> WhyNot:
-        batch, labels = self.kept.read(slice(row, row + 1)), np.array([label])
-        radius, changed = self._cheapest_change(batch, label)
-        (score,) = self._scores_of(batch, np.array([0]), labels).tolist()
-        account = self._without_reasons(batch.values[0])
-        if changed is None:
-            text = "no change was found that gives it"
-        elif radius == 0:
-            text = "predicted"
+        batch = self.kept.read(slice(row, row + 1))
+        rows, labels = np.array([0]), np.array([label])
+        radius, witness = self._cheapest_change(batch, label)
+        changed, (is_found,) = self.changes.counterfactuals(batch, rows, labels)
+        is_in_states = False
+        if self.is_leading(batch, label):
+            verdict = PREDICTED
+        elif is_found and self.states is not None:
+            (phrase,) = state_phrases(batch.values, changed, self.states, self.schema.concept_names)
+            verdict, is_in_states = f"only {phrase}", True
+        elif witness is not None:
+            verdict = f"only {self.changes.witness_phrases(batch, labels, witness[None])[0]}"
         else:
-            text = f"only {account.describe(self._printed(batch, label, changed))}"
+            verdict = NO_CHANGE
+        (score,) = self._scores_of(batch, rows, labels).tolist()
+        threshold = float(self._thresholds_of(batch.rows)[0, label])
+        cause = self._other_cause(batch, label, radius, threshold)
+        like_a_row = self.kept.activations.like_a_row
         return WhyNot(
-            None if changed is None else self.kept.activations.like_a_row(changed),
-            radius,
-            radius if math.isnan(score) else score,
-            float(self._thresholds_of(row)[label]),
-            f"{name_of(label, 'label', self.schema.label_names)}: {text}",
-            self._other_cause(batch, label, radius),
+            witness=None if witness is None else like_a_row(witness),
+            counterfactual=like_a_row(changed[0]) if is_found else None,
+            radius=radius,
+            score=radius if math.isnan(score) else score,
+            threshold=threshold,
+            _opening=f"{self.label_names[label]}: {verdict}",
+            _closing=cause,
+            _needs_numbers=bool(cause) or not is_in_states,
         )
 
-    def _other_cause(self, batch: Batch, label: int, radius: float) -> str:
+    def _other_cause(self, batch: Batch, label: int, radius: float, threshold: float) -> str:
         """Say what keeps a label out of a set, if the row as it stands does not."""
-        threshold, search = (
-            self._thresholds_of(batch.rows.start)[label],
-            self.scorer.rule._radius_search,
-        )
+        search = self.scorer.rule._radius_search
         if self.scores is not None and self.scorer.scores(batch, np.array([label]))[0] <= threshold:
             return ", since it left the set at an earlier question"
         if search and search.patience and radius <= threshold:
@@ -157,16 +215,15 @@ class LabelExplainer:
 
     def _cheapest_change(self, batch: Batch, label: int) -> tuple[float, np.ndarray | None]:
         """Search to the end: by the rule's own search if it has one that finds radii."""
-        head = self.head
-        if own := self.scorer.rule._radius_search:
-            search = replace(own, patience=None)
-        else:
-            search = radius_search("auto", head.given, head.ball, head.backend)()
-        (radius,) = radii_of(head, search, batch, np.array([label])).tolist()
+        if self.scorer.head.unsearchable:
+            return math.inf, None
+        own = self.scorer.rule._radius_search
+        search = replace(own, patience=None) if own else self.changes.free_search
+        (radius,) = radii_of(self.scorer.prepared, search, batch, np.array([label])).tolist()
         if radius == math.inf:
             return radius, None
         none = np.broadcast_to(False, self.sets.shape)
-        witnesses = Witnesses(head, search, self.kept, none, lambda _: np.array([[math.inf]]))
+        witnesses = self.changes.witnesses_at_any_radius(search, none)
         return radius, witnesses.find(batch.rows.start, label)
 
     def _scores_of(self, batch: Batch, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -177,31 +234,44 @@ class LabelExplainer:
             return np.full(len(rows), np.nan)
         if self.scorer.rule._search is None:
             return self.scorer.scores(batch, None)[rows, labels]
-        pairs = batch.at(rows)
-        return self.scorer.scores(pairs, labels)
+        return self.scorer.scores(batch.at(rows), labels)
 
     def frame(self) -> Any:
         """Return ``PredictionSets.to_frame``."""
         import pandas as pd
 
-        lines: list[tuple[Any, ...]] = []
+        parts = [(np.empty(0, np.int64),) * 2 + (np.empty(0),) + (np.empty(0, object),) * 2]
 
         def add(batch: Batch) -> None:
             self.kept.check(batch := batch.on_host())
-            accounts = self.accounts(batch)
-            pairs = [(row, x.label) for row, own in enumerate(accounts) for x in own.reasons]
-            scores = iter(self._scores_of(batch, *np.array(pairs, int).reshape(-1, 2).T.copy()))
-            for row, own in enumerate(accounts, batch.rows.start):
-                for reason in own.reasons:
-                    changes = "" if reason.changed is None else reason.text.removeprefix("if ")
-                    words = own.leading(reason.evidence), changes
-                    lines.append((row, reason.label, reason.name, next(scores), *words))
-                if not own.reasons:
-                    lines.append((row, None, None, None, "", ""))
+            parts.append(self._lines(batch))
 
         rows = self.kept.activations
         self.scorer.run(add, rows, "to_frame", threaded=False)
-        frame = pd.DataFrame(lines, columns=["id", *_COLUMNS]).astype({"id": int, **_COLUMNS})
-        if rows.kind.library == "pandas":
-            frame["id"] = rows.kind.place.to_flat_index()[frame["id"]]
-        return frame.infer_objects()
+        ids, labels, scores, support, changes = map(np.concatenate, zip(*parts, strict=True))
+        columns = {
+            "id": rows.kind.place.to_flat_index()[ids] if rows.kind.library == "pandas" else ids,
+            "label": pd.arrays.IntegerArray(labels, labels < 0),
+            "name": np.append(self.label_names, [None])[labels],
+            "score": scores,
+            "evidence": support,
+            "changes": changes,
+        }
+        return pd.DataFrame(columns).infer_objects()
+
+    def _lines(self, batch: Batch) -> tuple[np.ndarray, ...]:
+        """Return a batch's ids, labels, scores, evidence and changes. An empty set has label -1."""
+        members = self.members(batch)
+        reasons = self.reasons(batch, members)
+        has_change = (reasons.changed != batch.values[members.rows]).any(axis=1)
+        columns = (
+            members.labels,
+            self._scores_of(batch, members.rows, members.labels),
+            np.array(reasons.support, object),
+            np.where(has_change, reasons.verdicts, ""),
+        )
+        empty = np.flatnonzero(np.bincount(members.rows, minlength=len(batch.values)) == 0)
+        places = np.searchsorted(members.rows, empty)
+        blanks = zip(columns, (-1, np.nan, "", ""), strict=True)
+        ids = batch.rows.start + np.insert(members.rows, places, empty)
+        return ids, *(np.insert(column, places, blank) for column, blank in blanks)

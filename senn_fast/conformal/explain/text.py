@@ -1,5 +1,6 @@
-"""A row's sets, and the evidence and the witnesses behind them, in words."""
+"""A row's sets, and why a label is not in one, as sentences."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,34 +11,34 @@ from senn_fast._core.text import printable_name
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.targets import Names
 
-_MOST_EVIDENCE_NAMED = 3
+PREDICTED = "predicted"
 
-_LEAST_EVIDENCE = 0.1
-"""A contribution is named if it is at least this share of the label's largest."""
+LABELS_EXPLAINED, _OTHERS_NAMED = 4, 6
+"""A sentence gives the reasons of a set's likeliest labels, then some names, then a count."""
 
 
 class Reason(NamedTuple):
     """Why a label is in a set.
 
     Attributes:
-        text: that it is predicted, or else what would make it so.
-        changed: its witness, where it needs one.
+        changed: the activations that give it, as they are ``shown``.
         evidence: ``(C,)``; NaN if the head has no answer on the way from the typical row.
+        named: the concepts that lead the evidence, and -1 in place of any too few.
     """
 
-    label: int
     name: str
     is_predicted: bool
-    text: str
-    changed: np.ndarray | None
+    changed: np.ndarray
     evidence: np.ndarray
+    named: np.ndarray
 
 
 class RowExplanation(NamedTuple):
-    """One row's concepts as they are ``shown``, and its labels, likeliest first.
+    """One row's concepts as they are ``shown``, and its likeliest labels.
 
     Attributes:
         present: the concepts of the set that are not unsure, if the rule tells the two apart.
+        n_labels: the size of its label set.
     """
 
     values: np.ndarray
@@ -45,7 +46,8 @@ class RowExplanation(NamedTuple):
     in_set: np.ndarray
     present: np.ndarray | None
     names: Names
-    reasons: list[Reason]
+    reasons: Sequence[Reason] = ()
+    n_labels: int = 0
 
     def concept_set(self) -> str:
         parts = {"concepts": self.in_set}
@@ -56,40 +58,6 @@ class RowExplanation(NamedTuple):
             for title, members in parts.items()
         )
 
-    def label_set(self) -> str:
-        parts = []
-        for reason in self.reasons:
-            leading = self.leading(reason.evidence)
-            evidence = [f"evidence {leading}"] if leading else []
-            clauses = [reason.text, *evidence] if reason.is_predicted else [*evidence, reason.text]
-            parts.append(f"{reason.name}: {'; '.join(clauses)}")
-        return ". ".join(parts) or "no label: the set is empty"
-
-    def leading(self, evidence: np.ndarray) -> str:
-        """Return the most evidence for a label, like ``"fur 0.93 (+4.1), fins 0.02 (+0.9)"``."""
-        return ", ".join(
-            f"{name_of(j, 'concept', self.names)} {self.values[j]:.2f} ({evidence[j]:+.3g})"
-            for j in leading_concepts(evidence)
-        )
-
-    def describe(self, change: "PrintedChange") -> str:
-        """Return, largest first, text like ``"if fur 0.21 -> 0.58 and fins 0.90 -> 0.75"``."""
-        before, (after, decimals) = self.values, change
-        (changed,) = (before != after).nonzero()
-        changed = changed[np.argsort(-np.abs(after - before)[changed], kind="stable")]
-        parts = [
-            f"{name_of(j, 'concept', self.names)} {_arrow(before[j], after[j], decimals)}"
-            for j in changed
-        ]
-        return f"if {' and '.join(parts)}" if parts else "tied with it"
-
-
-class PrintedChange(NamedTuple):
-    """A witness as it is ``shown``, in so many decimals that it still gives its label."""
-
-    after: np.ndarray
-    decimals: int
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class WhyNot:
@@ -98,17 +66,20 @@ class WhyNot:
     Attributes:
         witness: the ``(C,)`` activations after the cheapest change found that makes the head choose
             the label, or ``None`` if none was found.
-        radius: the size of that change, or ``inf``.
+        counterfactual: what ``PredictionSets.counterfactual`` gives, or ``None`` without levels.
+        radius: the size of the witness's change, or ``inf``.
         score, threshold: the label's, under the calibration's rule. For ``"transfer"`` and
             ``"prototype"``, whose sets come from no score, the score is the radius.
     """
 
     witness: Array | None
+    counterfactual: Array | None
     radius: float
     score: float
     threshold: float
     _opening: str
     _closing: str
+    _needs_numbers: bool
 
     @property
     def excess(self) -> float:
@@ -117,7 +88,7 @@ class WhyNot:
 
     def __repr__(self) -> str:
         opening = printable_name(self._opening)
-        if self.score == np.inf:
+        if self.score == np.inf or not self._needs_numbers:
             return opening + self._closing
         where = f"{self.excess:.3g} past" if self.excess > 0 else "not past"
         return (
@@ -126,12 +97,21 @@ class WhyNot:
         )
 
 
-def leading_concepts(evidence: np.ndarray) -> np.ndarray:
-    """Return the few concepts that count most for a label, in that order."""
-    if not np.isfinite(evidence).all():
-        return np.empty(0, int)
-    first = np.argsort(-evidence, kind="stable")[:_MOST_EVIDENCE_NAMED]
-    return first[evidence[first] > _LEAST_EVIDENCE * max(evidence[first[0]], 0)]
+def label_clause(name: str, verdict: str, support: str) -> str:
+    if not support:
+        return f"{name}: {verdict}"
+    if verdict == PREDICTED:
+        return f"{name}: predicted from {support}"
+    return f"{name}: {verdict}; suggested by {support}"
+
+
+def label_set(clauses: list[str], others: list[str]) -> str:
+    """``others`` are the names of the labels that have no clause."""
+    if len(others) > _OTHERS_NAMED:
+        others = [*others[:_OTHERS_NAMED], f"{len(others) - _OTHERS_NAMED} more"]
+    if others:
+        clauses = [*clauses, f"also possible: {in_a_list(others)}"]
+    return printable_name(". ".join(clauses)) or "no label: the set is empty"
 
 
 def shown(activations: np.ndarray, as_probabilities: bool) -> np.ndarray:
@@ -145,14 +125,11 @@ def name_of(index: int | np.integer, noun: str, names: Names) -> str:
 
 def listed(members: np.ndarray, noun: str, names: Names, most: int) -> str:
     (inside,) = members.nonzero()
-    more = f" and {len(inside) - most} more" * (len(inside) > most)
+    more = f" and {len(inside) - most} more" if len(inside) > most else ""
     return ", ".join(name_of(j, noun, names) for j in inside[:most]) + more or "none"
 
 
-def _arrow(before: float, after: float, decimals: int) -> str:
-    """Use the fewest decimals, from two on, that give the value after and tell the two apart."""
-    for places in range(2, 18):
-        ends = f"{before:.{places}f}", f"{after:.{places}f}"
-        if ends[0] != ends[1] and float(ends[1]) == float(f"{after:.{max(places, decimals)}f}"):
-            break
-    return " -> ".join(ends)
+def in_a_list(items: Sequence[str], last: str = "and") -> str:
+    if len(items) < 2:
+        return items[0] if items else ""
+    return f"{', '.join(items[:-1])} {last} {items[-1]}"

@@ -243,19 +243,14 @@ class Dialogue:
 
     @property
     def sets(self) -> PredictionSets:
-        """The label sets as they stand, with their explanations. No witness moves an answer."""
+        """The label sets as they stand, with their explanations. No change moves an answer."""
         progress, interviewer = self._progress, self._interviewer()
         rows = self._rows.held_in(progress.values, progress.context)
         kept, scorers = KeptRows(rows), {"labels": interviewer.scorer_for(progress.answers)}
         interviewer.run(kept.record, rows, "sets")
         outputs = {"labels": progress.scores <= self._limits[:, None]}
-        fixed = (
-            self._schema,
-            scorers,
-            {"labels": self._thresholds},
-            self._calibration.base.summary.mean_row,
-        )
-        sets = PredictionSets(*fixed, kept, outputs, progress.scores)
+        fixed = self._schema, scorers, {"labels": self._thresholds}, self._calibration.base.summary
+        sets = PredictionSets(*fixed, kept, outputs, progress.scores, interviewer.questions.levels)
         sets.guaranteed = interviewer.stop == "any" or bool((progress.questions < 0).all())
         return sets
 

@@ -10,6 +10,7 @@ import numpy as np
 from senn_fast._core import categories
 from senn_fast._core.arrays import real_array
 from senn_fast._inputs.activations import LARGEST_ACTIVATION
+from senn_fast.conformal.levels import Levels
 
 _CHEAPEST, _DEAREST = 1e-9, 1e9
 
@@ -29,6 +30,12 @@ class Questions:
     cost: np.ndarray
     present: np.ndarray | None
     absent: np.ndarray | None
+
+    @property
+    def levels(self) -> Levels | None:
+        if self.absent is None or self.present is None:
+            return None
+        return Levels(self.absent, self.present)
 
     @classmethod
     def checked(

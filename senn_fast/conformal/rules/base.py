@@ -135,6 +135,10 @@ class Rule(Score):
     def _check_names(self, names: Names, source: str) -> None:
         """Raise if an option that came with its columns' names has them elsewhere."""
 
+    def _alternatives(self, n_concepts: int) -> np.ndarray | None:
+        """Return each concept's group, from 0, if only one concept of a group can be present."""
+        return None
+
     def _check_rows(self, rows: Rows) -> None:
         """Raise unless it can be calibrated, or evaluated, on rows like these."""
 

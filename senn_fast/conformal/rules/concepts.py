@@ -245,6 +245,9 @@ class Exclusive(ConceptRule):
             )
         return categories.group_codes(self.groups or [0] * n_concepts, n_concepts)
 
+    def _alternatives(self, n_concepts: int) -> np.ndarray:
+        return self._codes(n_concepts)
+
     def _members(self, like: Values) -> list[Values]:
         codes = self._codes(like.shape[1])
         return [to_device_of(np.flatnonzero(codes == g), like) for g in range(codes.max() + 1)]

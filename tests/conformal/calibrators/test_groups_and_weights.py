@@ -1,7 +1,5 @@
 """Groups, classes and weights: their guarantees, and what they mean exactly."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -179,7 +177,7 @@ def test_what_the_calibration_never_saw_is_in_every_set():
         sets = predictor.predict(ROWS[NEW])
     row = logits_of(MODULE, ROWS[NEW])[:, 2].argmin()
     assert sets.labels[:, 2].all()
-    assert re.search(r"x: ([^:]+; )?its calibrated radius is inf", sets.explain(row))
+    assert "x: its calibrated radius is inf" in sets.explain(row)
 
 
 @pytest.mark.parametrize(

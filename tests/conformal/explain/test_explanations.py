@@ -22,6 +22,7 @@ from tests.support import (
     make_module,
     make_task,
     make_theta,
+    without_levels,
 )
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(200)
@@ -99,7 +100,7 @@ def test_a_head_with_no_answer_at_the_typical_row_is_explained_without_evidence(
 
     sets = sets_of(head)
     assert ": predicted" in sets.explain(0)
-    assert "evidence" not in sets.explain(0)
+    assert "suggested by" not in " ".join(map(sets.explain, range(5)))
     with pytest.raises(ValueError, match="unknown category" if fails else "has no evidence"):
         sets.evidence(0, 0)
 
@@ -127,7 +128,7 @@ def test_why_not_in_words():
             sf.Head([np.eye(2)], [None]), **names, **{"label_rule": "radius"} | options
         )
         predictor.calibrate([[1.0, -1.0]] * 9, labels=[options.get("label_rule") != "lac"] * 9)
-        return predictor.predict([row]).why_not(0, label)
+        return without_levels(predictor).predict([row]).why_not(0, label)
 
     assert str(why_not([5, 0], "mammal", ball=sf.Ball(cost=[np.inf, 1]))) == (
         "mammal: only if dolphin 0.00 -> 5.01; its radius of 5 is 3 past the threshold of 2"
@@ -162,9 +163,10 @@ def test_to_frame_has_each_rows_labels_in_the_words_of_explain(monkeypatch):
     for line in frame[::9].itertuples():
         assert sets.labels.loc[line.id, line.name]
         assert line.score == radii.loc[line.id, line.label]
-        evidence = [f"evidence {line.evidence}"] * bool(line.evidence)
-        clauses = [*evidence, f"if {line.changes}"] if line.score else ["predicted", *evidence]
-        assert f"{line.name}: {'; '.join(clauses)}" in sets.explain(line.id)
+        clause = line.changes or f"predicted from {line.evidence}"
+        if line.changes and line.evidence:
+            clause += f"; suggested by {line.evidence}"
+        assert f"{line.name}: {clause}" in sets.explain(line.id)
 
 
 def test_to_frame_keeps_rows_whose_set_is_empty():
@@ -198,14 +200,10 @@ def test_why_not_says_when_patience_keeps_a_label_out():
 
 
 @pytest.mark.parametrize("kind", ["linear", "sigmoid_linear", "mlp", "sigmoid_mlp"])
-def test_a_change_gives_its_label_as_it_is_printed(kind):
+def test_a_witness_gives_its_label_as_it_is_printed(kind):
     head, rows, _, labels = make_task(300, kind)
-    frame = (
-        sf.ConformalPredictor(head, label_rule="radius")
-        .calibrate(rows, labels=labels)
-        .predict(rows)
-        .to_frame()
-    )
+    predictor = sf.ConformalPredictor(head, label_rule="radius").calibrate(rows, labels=labels)
+    frame = without_levels(predictor).predict(rows).to_frame()
     frame = frame[frame["changes"] != ""]
     changed = rows[frame["id"]].astype(np.float64)
     for row, text in zip(changed, frame["changes"], strict=True):

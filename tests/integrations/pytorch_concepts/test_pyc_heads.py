@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import senn_fast as sf
 from tests.integrations.pytorch_concepts import zoo
 from tests.integrations.pytorch_concepts.zoo import CONCEPTS, INPUTS, KINDS, build, collect
+from tests.support import without_levels
 
 ROWS = INPUTS[:50]
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
@@ -201,7 +202,7 @@ def test_explanations_show_probabilities(pyc, kind, concepts):
         found.head, concept_names=found.concept_names, label_rule="radius"
     )
     predictor.calibrate(found.activations, labels=found.labels, context=found.context)
-    sets = predictor.predict(found.activations, context=found.context)
+    sets = without_levels(predictor).predict(found.activations, context=found.context)
     text = " ".join(sets.explain(row) for row in range(30))
     changes = re.findall(r" (-?[\d.]+\d) -> (-?[\d.]+\d)", text)
     assert changes

@@ -25,6 +25,17 @@ def selected(table: Any, places: list[int]) -> Any:
     return frame.select([names[place] for place in places]).to_native()
 
 
+def cells(table: Any, place: int, n_rows: int | None = None) -> np.ndarray:
+    """Return a column of any type, or its first rows, as objects, with ``None`` for a null."""
+    if hasattr(table, "iloc"):
+        return table.iloc[:n_rows, place].astype(object).to_numpy(object, na_value=None, copy=True)
+    frame = as_narwhals(table)
+    if not hasattr(frame, "shape"):
+        raise TypeError("a table of concepts is a lazy frame; collect it first")
+    values = frame[:n_rows, place].to_list()
+    return np.fromiter(values, object, len(values))
+
+
 def pandas_values(frame: Any, name: str) -> np.ndarray:
     for column, dtype in frame.dtypes.items():
         if dtype.kind not in "biuf":

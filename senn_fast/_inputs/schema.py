@@ -10,7 +10,9 @@ import numpy as np
 from senn_fast._core.arrays import Array, flattened, unless_positions
 from senn_fast._core.columns import Names, check_columns
 from senn_fast._core.devices import Values, to_numpy
+from senn_fast._core.row_ids import check_same_rows
 from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.categorical import WordTable, word_table
 from senn_fast._inputs.groups_and_weights import NO_STRATA, GroupsAndWeights
 from senn_fast._inputs.label_numbers import LabelNumbers, label_numbers, numbers_in
 from senn_fast._inputs.memberships import GroupColumns, selected
@@ -78,6 +80,7 @@ class Schema:
         label_numbers: what numbers in ``labels=`` stand for, once labels have shown it.
         context: the side inputs, by the target whose scores read them.
         group_columns: those of ``groups``, if it was a matrix.
+        concept_groups: for each concept, its column in a table of words, if it was given one.
     """
 
     n_concepts: int
@@ -96,6 +99,7 @@ class Schema:
     has_groups: bool
     has_weights: bool
     group_columns: GroupColumns | None = None
+    concept_groups: Names = None
 
     @cached_property
     def expected_columns(self) -> Names:
@@ -219,12 +223,20 @@ class Schema:
             if target in targets and not is_taken:
                 raise ValueError(f"{target} were not calibrated; pass {target}= to calibrate")
 
+    def as_words(self, concepts: Array) -> WordTable | None:
+        """Return true concepts or answers as a table of words, if they are one."""
+        return word_table(concepts, (self.concept_names, self.columns))
+
     def with_truth(self, rows: Rows, truth: Truth) -> Rows:
         self.check_takes(truth.targets)
         activations = rows.activations
         if truth.concepts is not None and self.concept_table:
-            given = truth.concepts, activations, self.concept_names, truth.concept_mask
-            rows = rows._replace(concepts=self.concept_table(*given))
+            concepts, mask = truth.concepts, truth.concept_mask
+            if words := self.as_words(concepts):
+                check_same_rows(activations.kind, concepts, "concepts")
+                concepts, mask = words.as_truth(mask)
+            table = self.concept_table(concepts, activations, self.concept_names, mask)
+            rows = rows._replace(concepts=table)
         if truth.labels is not None:
             classes = self.with_label_numbers(truth.labels).label_numbers or self.classes
             indices = label_indices(

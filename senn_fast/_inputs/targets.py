@@ -241,6 +241,8 @@ class Concepts:
 
 
 def _mask(array: Array, concepts: Values, activations: Activations, names: Names) -> Values:
+    if concepts.ndim == 2:
+        _check_length(len(concepts), activations.n_rows, "concepts")
     mask, shape = by_rows(array, "concept_mask"), (activations.n_rows, activations.n_concepts)
     if tuple(mask.shape) != shape or concepts.ndim != 2:
         raise ValueError(

@@ -20,7 +20,7 @@ from senn_fast._tables.groups import as_memberships
 from senn_fast._tables.ids import Keys, RowIds
 from senn_fast._tables.pairing import Pairing, check_same_order
 from senn_fast._tables.report import LOGGER, describe
-from senn_fast._tables.scanning import Scanner, Tasks, kind_of
+from senn_fast._tables.scanning import LABEL_COLUMNS, Scanner, Tasks, kind_of
 from senn_fast._tables.shards import ContextSpec, Shard, context_width, shard_ranges
 from senn_fast._tables.source import Paths, Source, context_hint, may_be_in_other_orders
 
@@ -76,7 +76,8 @@ class Inputs:
             end = f":{scanner.selected[name]}" if scanner.selected.get(name) else ""
             self.files[name] = [f"{path}{end}" for path in source.paths]
             self.stamps += [stamp for table in source.tables for stamp in table.stamps]
-            _check_one_column(source)
+            if name != "labels" or LABEL_COLUMNS not in names:
+                _check_one_column(source)
             if kind_of(name) == "context":
                 self.context[name] = _context_spec(source, runner)
         self._keys = {name: Keys(source) for name, source in scanner.sources.items()}
@@ -106,6 +107,8 @@ class Inputs:
                 raise ValueError(f"{table.path} cannot be read: {table.doubt}")
         others = [keys for keys in self._keys.values() if keys.source.paths != activations.paths]
         shared = {folded(ids.name) for keys in others for ids in keys.columns}
+        if concepts := self._keys.get("concepts"):
+            shared |= {folded(column.title) for column in concepts.source.categorical}
         for name in activations.tables[0].word_columns:
             if folded(name) not in shared:
                 warn(
@@ -250,6 +253,8 @@ def _check_one_column(source: Source) -> None:
         )
         if source.name == "groups":
             message += ". Groups that overlap are columns of 0 and 1 alone"
+        if source.name == "labels":
+            message += ". A column for each output needs a calibration with a --task that has such"
         if source.tables[0].is_text:
             message += f". If each line is one {noun}, pass --sep {source.name}=none"
         raise ValueError(message)

@@ -153,6 +153,7 @@ class Joined(Table):
             dtype,
             names,
             columns=source.columns,
+            categorical=source.categorical,
             stamps=tuple(stamp for table in source.tables for stamp in table.stamps),
             is_text=any(table.is_text for table in source.tables),
         )

@@ -15,6 +15,9 @@ from senn_fast._tables.ids import Keys, RowIds
 from senn_fast._tables.join import have_same_order
 from senn_fast._tables.source import Paths, Source, find_files, split_key
 
+LABEL_COLUMNS = "label_columns"
+"""The entry of a job's names which says that labels are a table, and holds its columns' names."""
+
 _MAIN = "activations", "concepts", "labels"
 _BY_CONCEPT = "concepts", "concept_mask"
 
@@ -85,12 +88,17 @@ class Scanner:
             names = self._names.get("concepts") or columns or names
         elif not self.is_beside_activations(name):
             shared_keys += first.whole_columns
+        is_label_table = name == "labels" and LABEL_COLUMNS in self._names
+        if is_label_table:
+            names, columns = None, self._names[LABEL_COLUMNS]
         source = self._read(
             name,
             names=names,
             columns=unless_positions(columns),
             shared_keys=frozenset(map(folded, shared_keys)),
             keeps_empty_rows=keeps_empty_rows,
+            is_label_table=is_label_table,
+            is_beside_activations=self.is_beside_activations(name),
         )
         if not (self._is_live and self.is_beside_activations(name)):
             return source
@@ -137,6 +145,14 @@ class Scanner:
                 "a,b; to match rows by position, pass --id-column none"
             )
 
+    def _titles_of(self, name: str) -> tuple[str, ...]:
+        """Return the columns that an input takes from a table, which are then no other's."""
+        if selected := self.selected[name]:
+            return (selected,)
+        if name == "labels":
+            return self._names.get(LABEL_COLUMNS) or ()
+        return () if name in _MAIN else (kind_of(name),)
+
     def _read(self, name: str, **settings: Any) -> Source:
         if name not in self._files:
             parts = sparse.tables_of(self._given[name], name, shards.VALUES_PER_SHARD)
@@ -150,9 +166,9 @@ class Scanner:
         )
         side_columns: dict[Path, tuple[str, ...]] = dict.fromkeys(self._files[name], ())
         for other, files in self._files.items():
-            if other != name and (self.selected[other] or other not in _MAIN):
+            if other != name:
                 for file in side_columns.keys() & files:
-                    side_columns[file] += (self.selected[other] or kind_of(other),)
+                    side_columns[file] += self._titles_of(other)
         items = list(side_columns.items())
         tables = dict(self._tasks.map(_scan, spec, items))
         found = Source(name, [tables[item] for item in items])

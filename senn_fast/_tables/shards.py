@@ -84,7 +84,10 @@ class Shard:
                     values.astype(np.float64, copy=False) if is_widened else values,
                     tuple(form.convert(taken[name]) for name, form in self.context.items()),
                 )
-            concepts, labels = (_match_case(taken.get(name), names.get(name)) for name in TARGETS)
+            concepts = taken.get("concepts")
+            if concepts is not None and not self.sources["concepts"].categorical:
+                concepts = _match_case(concepts, names.get("concepts"))
+            labels = _match_case(taken.get("labels"), names.get("labels"))
             yield Chunk(first, rows, concepts, labels, *map(taken.get, Chunk._fields[4:]))
             first += len(values)
 

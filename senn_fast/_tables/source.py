@@ -14,6 +14,7 @@ import numpy as np
 
 from senn_fast._core.arrays import unless_positions
 from senn_fast._core.columns import check_columns
+from senn_fast._inputs.categorical import Column
 from senn_fast._tables.formats import READERS, reader_of
 from senn_fast._tables.formats.table import Table, reading
 
@@ -201,6 +202,11 @@ class Source:
         """What its files call the columns. Names come before mere numbers."""
         filled = (table for table in self.tables if table.shape[0])
         return max(filled, key=_naming, default=self.tables[0]).columns
+
+    @property
+    def categorical(self) -> tuple[Column, ...]:
+        """What each column says of the concepts, if its files are tables of words."""
+        return next((table.categorical for table in self.tables if table.categorical), ())
 
     @property
     def paths(self) -> list[Path]:

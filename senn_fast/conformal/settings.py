@@ -13,6 +13,7 @@ from senn_fast._core.columns import Names, check_columns
 from senn_fast._heads import check_head
 from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.categorical import groups_of
 from senn_fast._inputs.memberships import GroupColumns, columns_of
 from senn_fast._inputs.scale import unit_share
 from senn_fast._inputs.schema import Rows, Truth, check_has_rows
@@ -95,6 +96,8 @@ class Settings:
         unfitted = self.unfitted(first, truth.targets, *strata, checks_sigmoid=logits is None)
         schema = unfitted.schema.with_label_numbers(truth.labels, are_first=True)
         unfitted = self.with_alphas(replace(unfitted, schema=schema))
+        if words := schema.as_words(truth.concepts):
+            unfitted = self.with_concept_groups(unfitted, groups_of(words.columns))
         unfitted = self.with_group_columns(unfitted, columns_of(groups))
         return unfitted, self.read(unfitted, first, None, groups, weights, truth, logits)
 
@@ -105,6 +108,14 @@ class Settings:
         self.label_rule._check_conformal("it takes no alpha_by_label")
         alphas = unfitted.schema.by_index(self.alpha_by_label, "alpha_by_label")
         return unfitted.anew_with(replace(unfitted.label_scorer(), alpha_by_label=alphas))
+
+    def with_concept_groups(self, unfitted: Calibration, groups: Names) -> Calibration:
+        """Return it with the groups of alternatives that a table of words gives, if any."""
+        if groups and "concepts" in unfitted.targets:
+            scorer = unfitted.targets["concepts"].scorer
+            rule = self.concept_rule._with_default_groups(groups)
+            unfitted = unfitted.anew_with(replace(scorer, rule=rule))
+        return replace(unfitted, schema=replace(unfitted.schema, concept_groups=groups))
 
     def with_group_columns(
         self, unfitted: Calibration, columns: GroupColumns | None

@@ -13,6 +13,7 @@ from senn_fast._ball import Ball
 from senn_fast._heads.stack import Head
 from senn_fast._heads.traced import as_head, as_layers
 from senn_fast._inputs.activations import Activations
+from senn_fast._inputs.categorical import groups_of
 from senn_fast._inputs.schema import Truth
 from senn_fast._inputs.targets import as_names
 from senn_fast._kernels import gpu
@@ -137,6 +138,9 @@ def _run(
     unfitted, labels = _rows.with_label_numbers(unfitted, inputs, tasks, are_first=True)
     unfitted = predictor._settings().with_alphas(unfitted)
     survey, stride = Survey.of(inputs, tasks), math.ceil(n_rows / _MOST_ROWS_FOR_ACCURACY)
+    if "concepts" in inputs.sources:
+        groups = groups_of(inputs.sources["concepts"].categorical)
+        unfitted = predictor._settings().with_concept_groups(unfitted, groups)
     unfitted = predictor._settings().with_group_columns(unfitted, survey.group_columns)
     unfitted.check_can_keep(level)
     first_rows = _rows.first_rows(inputs, unfitted.schema, survey)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from senn_fast._core.arrays import NamedArray
+from senn_fast._core.arrays import Array, NamedArray
 from senn_fast._core.columns import Names
+from senn_fast._inputs.categorical import WordTable
 from senn_fast._inputs.memberships import names_among
 from senn_fast._inputs.schema import Rows, Schema, Truth
 from senn_fast._inputs.targets import Concepts
@@ -69,19 +70,27 @@ def _distinct_numbers(most: int, shard: Shard) -> np.ndarray:
 
 
 def truth_of(chunk: Chunk, shard: Shard) -> Truth | None:
-    """A single column is one concept for each row, unless there is only one concept."""
-    concepts, mask = chunk.concepts, chunk.concept_mask
-    if concepts is None and chunk.labels is None:
+    if chunk.concepts is None and chunk.labels is None:
         return None
-    if concepts is None:
-        return Truth(labels=chunk.labels)
+    labels: Array = chunk.labels
+    if labels is not None and labels.ndim == 2:
+        labels = NamedArray(labels, shard.sources["labels"].columns)
+    mask: Array = chunk.concept_mask
+    if mask is not None:
+        mask = NamedArray(mask.reshape(len(mask), -1), shard.sources["concept_mask"].columns)
+    return Truth(_concepts_of(chunk, shard), labels, mask)
+
+
+def _concepts_of(chunk: Chunk, shard: Shard) -> NamedArray | WordTable | None:
+    """A single column is one concept for each row, unless there is only one concept."""
+    if (concepts := chunk.concepts) is None:
+        return None
+    source = shard.sources["concepts"]
+    if source.categorical:
+        return WordTable(source.categorical, list(concepts.reshape(len(concepts), -1).T))
     if chunk.activations.n_concepts == 1 and concepts.dtype.kind != "O":
         concepts = concepts.reshape(len(concepts), -1)
-    columns = shard.sources["concepts"].columns if concepts.ndim == 2 else None
-    if mask is None:
-        return Truth(NamedArray(concepts, columns), chunk.labels)
-    masked = NamedArray(mask.reshape(len(mask), -1), shard.sources["concept_mask"].columns)
-    return Truth(NamedArray(concepts, columns), chunk.labels, masked)
+    return NamedArray(concepts, source.columns if concepts.ndim == 2 else None)
 
 
 class ShardReader:

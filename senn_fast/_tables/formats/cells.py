@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from senn_fast._core.columns import folded as folded
+from senn_fast._inputs.categorical import NOT_AVAILABLE as NOT_AVAILABLE
 
-NOT_AVAILABLE = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
-"""How programs write a missing value, in lower case."""
 MISSING = NOT_AVAILABLE - {""} | {"none", "-", "?", "inf", "#div/0!"}
 """What else stands in the place of a value."""
 BINARY = frozenset({"", "0", "1", "-1", "0.0", "1.0", "-1.0"})

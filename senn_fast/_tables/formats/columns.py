@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from senn_fast._core.columns import positions_by_name
+from senn_fast._inputs import categorical
 from senn_fast._tables.formats import cells
 from senn_fast._tables.formats.options import INPUTS
 from senn_fast._tables.formats.table import SIDE_INPUTS, InputSpec, Key
@@ -65,7 +66,11 @@ def choose(sample: Sample, spec: InputSpec) -> Choice:
 
     values = _named_columns(sample, spec) if spec.key is None else None
     is_named = values is not None
-    if values is not None:
+    if words := _columns_of_words(sample, spec):
+        values, is_named = list(words), True
+        facts["categorical"] = tuple(words.values())
+        facts["columns"] = tuple(column.title for column in words.values())
+    elif values is not None:
         facts["columns"] = spec.columns
     elif (own := _own_column(sample, spec)) is not None:
         values = [own]
@@ -132,6 +137,12 @@ def is_known_title(cell: str, spec: InputSpec) -> bool:
     return bool(cell) and _plural(cell) in map(_plural, known)
 
 
+def has_expected_titles(row: Sequence[str], spec: InputSpec) -> bool:
+    """Whether a row names all the columns of a table of words, and so is its header."""
+    candidates = (spec.columns, spec.names) if spec.name == "concepts" else ()
+    return any(categorical.has_all_titles(row, names) for names in candidates)
+
+
 def is_id_title(cell: str) -> bool:
     return bool(_NO_NAME.fullmatch(cell) or _ID_NAME.fullmatch(cell))
 
@@ -154,6 +165,16 @@ def _named_columns(sample: Sample, spec: InputSpec) -> list[int] | None:
         # The activations may still count a key among their columns.
         return None if any(_is_graded(sample, i) for i in found) else found
     return found
+
+
+def _columns_of_words(sample: Sample, spec: InputSpec) -> dict[int, categorical.Column] | None:
+    if spec.name != "concepts" or not sample.header or _own_column(sample, spec) is not None:
+        return None
+    titles = list(sample.header)
+    if spec.is_beside_activations:
+        for position in positions_by_name(titles, spec.columns or ()) or ():
+            titles[position] = ""
+    return categorical.find_columns(titles, sample.columns.__getitem__, (spec.names, spec.columns))
 
 
 def _own_column(sample: Sample, spec: InputSpec) -> int | None:
@@ -185,7 +206,7 @@ def _unnamed_values(sample: Sample, free: list[int], spec: InputSpec) -> list[in
             return named
         if len(values) == 2 and _are_ids(sample.columns[values[0]]):
             return values[1:]
-    if spec.name in ("labels", "groups"):
+    if spec.name in ("labels", "groups") and not spec.is_label_table:
         return without({i for i in values if i in sample.text and _are_ids(sample.columns[i])})
     values = without(sample.text)
     if spec.name in ("concepts", "concept_mask"):

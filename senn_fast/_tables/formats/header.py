@@ -164,6 +164,8 @@ class FirstRows:
         return Top(None, full[0])
 
     def _has_known_title(self, row: Row) -> bool:
+        if columns.has_expected_titles(row, self.spec):
+            return True
         return any(columns.is_known_title(x, self.spec) for x in row if not cells.is_value(x))
 
     def _is_numbers(self, row: Row) -> bool:

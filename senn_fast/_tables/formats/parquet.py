@@ -52,7 +52,7 @@ class Parquet(Table):
             if len(fields) == 1 and _holds_lists(types[0]):
                 row_shape, kind = _row_shape(_first_rows(file, fields, 1)[0])
                 types, facts["columns"] = [kind], None
-        if len(fields) > 1:
+        if len(fields) > 1 and "categorical" not in facts:
             text = {header[i] for i in sample.text}
             for field, kind in zip(fields, types, strict=True):
                 if _holds_lists(kind) or field in text:
@@ -98,6 +98,8 @@ class Parquet(Table):
             first += len(batch)
 
     def _values(self, batch: Any, field: str, first: int) -> np.ndarray:
+        if self.categorical:
+            return _as_numpy(batch[field].cast(pa.string()))
         values = _as_numpy(batch[field])
         if values.dtype != object or not self.parses_text:
             return values

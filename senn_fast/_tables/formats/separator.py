@@ -114,6 +114,8 @@ def _are_names_with_commas(rows: list[list[str]], lines: list[str], spec: InputS
     bare = (x for x in lines[MOST_TITLE_LINES:] or lines if not _ONE_QUOTED_CELL.fullmatch(x))
     if not spec.may_hold_names or re.search(r'"|,\S', "".join(bare)):
         return False
+    if any(columns.has_expected_titles(row, spec) for row in rows[:MOST_TITLE_LINES]):
+        return False
     titles = (cell for row in rows[:MOST_TITLE_LINES] for cell in row)
     if any(columns.is_target_title(x) or columns.is_known_title(x, spec) for x in titles):
         return False

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from senn_fast._core.columns import Names
+from senn_fast._inputs.categorical import Column
 from senn_fast._tables.formats.cells import folded
 from senn_fast._tables.formats.options import ReadOptions
 
@@ -31,6 +32,8 @@ class InputSpec(NamedTuple):
         shared_keys: the folded names of columns that are keys in another input, and so here too.
         keeps_empty_rows: whether those are rows of missing values, and not mere gaps.
         may_grow: whether a text file may end in a line that is still being written.
+        is_label_table: whether labels are numbers, in a column for each of the head's outputs.
+        is_beside_activations: whether the file holds those too.
     """
 
     name: str
@@ -42,10 +45,12 @@ class InputSpec(NamedTuple):
     shared_keys: frozenset[str] = frozenset()
     keeps_empty_rows: bool = False
     may_grow: bool = False
+    is_label_table: bool = False
+    is_beside_activations: bool = False
 
     @property
     def may_hold_names(self) -> bool:
-        return self.name in ("concepts", "labels", "groups")
+        return self.name in ("concepts", "labels", "groups") and not self.is_label_table
 
     @property
     def folded_names(self) -> set[str]:
@@ -111,6 +116,7 @@ class Table(ABC):
         whole_columns: the columns of whole numbers, which another input may show to be keys.
         doubt: why one of them cannot be read until something says which it is.
         word_columns: those that hold a few words, and may have been meant as concepts.
+        categorical: what each column says of the concepts, if it is a table of words.
         seek_rows: the rows beyond the first at which reading can start without reading those
             before; ``None`` for all.
         stamps: those of its files, from before they were first read.
@@ -131,6 +137,7 @@ class Table(ABC):
     whole_columns: tuple[str, ...] = ()
     doubt: str = ""
     word_columns: tuple[str, ...] = ()
+    categorical: tuple[Column, ...] = ()
     seek_rows: tuple[int, ...] | None = None
     stamps: tuple[Stamp, ...] = ()
     is_text: bool = False

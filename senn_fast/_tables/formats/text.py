@@ -2,7 +2,7 @@
 
 Activations are read as float32, which gives back exactly a float32 that was written, unless the
 job asks for float64. Labels and a context of integers are read as int64, other numbers as float64,
-and groups and keys as text.
+and groups, keys and tables of words as text.
 """
 
 import bisect
@@ -213,8 +213,10 @@ class Csv(Table):
 
     def _find_dtype(self, spec: InputSpec) -> type:
         """Look at all the cells where that matters, so that every chunk has the same type."""
-        if spec.name == "groups":
+        if spec.name == "groups" or self.categorical:
             return object
+        if spec.is_label_table:
+            return np.float64
         is_target = spec.may_hold_names and len(self.positions) == 1
         if not (is_target or spec.name == "context"):
             return np.float64 if spec.name == "weights" else np.float32

@@ -54,7 +54,7 @@ class InteractivePredictor:
             out, and the guarantee holds wherever a person chooses to stop.
         cost: ``(C,)``, the price of asking about each concept; ``inf`` is never asked.
         concept_groups: ``(C,)`` names or numbers. One question settles a whole group, at the price
-            of its dearest concept.
+            of its dearest concept. By default, the columns of a table of words in ``concepts``.
         present, absent: the activation that each answer is set to, one number or ``(C,)``. By
             default they are learnt from some of the calibration rows.
         label_rule: ``"logit_gap"``, ``"radius"``, or a ``LabelScore`` whose lowest score in each
@@ -133,12 +133,15 @@ class InteractivePredictor:
         Args:
             concepts: what the expert would answer, errors included: ``(N, C)`` of 1, 0 and NaN for
                 "cannot tell", or ``(N,)`` with the one concept that is present. Where there is
-                no 0, -1 is absent. Or what ``interview`` returned, once it is done.
+                no 0, -1 is absent. Or a table of words, or what ``interview`` returned, once it
+                is done.
             activations, labels, context, logits, groups: as in ``ConformalPredictor.calibrate``.
         """
         held = concepts if isinstance(concepts, Dialogue) else None
         truth, level = _both(concepts if held is None else held.answers, labels), self._level()
         base, rows = self._settings().open(activations, context, groups, None, truth, logits)
+        if held is not None:
+            base = self._settings().with_concept_groups(base, held._schema.concept_groups)
         unfitted = self._unfitted(base)
         if held is None:
             interview.check_not_from_dialogues(rows, unfitted.questions)
@@ -150,10 +153,14 @@ class InteractivePredictor:
         return self
 
     def _unfitted(self, base: Calibration) -> InteractiveCalibration:
-        schema, settings = base.schema, [getattr(self, name) for name in _PER_CONCEPT]
-        for name, given in zip(_PER_CONCEPT, settings, strict=True):
-            check_columns(entry_names(given), schema.concept_names, name, "the concepts' names")
-        questions = Questions.checked(schema.n_concepts, int(self.max_questions), *settings)
+        schema = base.schema
+        for name in _PER_CONCEPT:
+            given = entry_names(getattr(self, name))
+            check_columns(given, schema.concept_names, name, "the concepts' names")
+        groups = schema.concept_groups if self.concept_groups is None else self.concept_groups
+        questions = Questions.checked(
+            schema.n_concepts, int(self.max_questions), groups, self.cost, self.present, self.absent
+        )
         policy = CustomPolicy(self.policy) if callable(self.policy) else self.policy
         return InteractiveCalibration(base, questions, policy, self.stop)
 
@@ -174,8 +181,10 @@ class InteractivePredictor:
     ) -> tuple[InteractiveCalibration, Rows]:
         settings = self._settings()
         first = Activations(activations, context, settings.expected_columns)
-        unfitted = self._unfitted(settings.unfitted(first, {"labels"}, False, False))
-        calibration = interview.settled(unfitted, self._calibration, self.backend)
+        base = settings.unfitted(first, {"labels"}, False, False)
+        if self._calibration:
+            base = settings.with_concept_groups(base, self._calibration.base.schema.concept_groups)
+        calibration = interview.settled(self._unfitted(base), self._calibration, self.backend)
         return calibration, calibration.base.schema.read(first)
 
     def start(

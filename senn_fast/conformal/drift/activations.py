@@ -68,6 +68,7 @@ class ActivationWatch:
         rows.for_each_batch(add, "fit", threaded=False)
         levels = level / 2 * np.append(np.full(size, 1 / size), [0.5, 0.5])
         martingales = Martingales.start(bag, levels, [0, size], int(rng.integers(2**63)))
+        martingales = martingales.with_head_start()
         return cls(rows.header, names or rows.columns, measures, martingales, np.zeros(size))
 
     @property

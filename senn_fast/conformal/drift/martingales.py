@@ -24,6 +24,9 @@ _EMPTY_TAILS = 1 / 32, 3 / 512
 _RARE_SHARE, _RARE_TAIL = 0.025, 0.006
 """A bet that this share of rows turns up in a tail, which thins out over this many p-values."""
 
+_HEAD_START = 0.05
+"""What each of those two bets holds before the first row, beside the 1 that all bets share."""
+
 _N_CELLS = 512
 _HEDGE = 0.02
 """The part of each bet that is held back, so that no row costs it everything."""
@@ -49,7 +52,7 @@ def default_bets() -> np.ndarray:
     middles = (np.arange(_N_CELLS) + 0.5) / _N_CELLS
     on_low_tail = [middles > width for width in _EMPTY_TAILS]
     on_low_tail.append(1 - _RARE_SHARE + _RARE_SHARE / _RARE_TAIL * np.exp(-middles / _RARE_TAIL))
-    table = np.column_stack([*bets, *on_low_tail, *(bet[::-1] for bet in on_low_tail)])
+    table = np.column_stack([*bets, *(bet[::side] for bet in on_low_tail for side in (1, -1))])
     return (1 - _HEDGE) * table / table.mean(axis=0) + _HEDGE
 
 
@@ -114,6 +117,15 @@ class Martingales:
         bets = np.where(is_high, _ODDS_OF_EVENTS, 1.0)
         bag = Bag(np.array([[0.5]]), 2**50 * np.array([[0, _N_CELLS - n_high, _N_CELLS]]))
         return cls.start(bag, np.array([level]), [0], seed, bets / bets.mean(axis=0))
+
+    def with_head_start(self) -> Self:
+        """Return a new one with more on its last two bets, those on rare values, from row 0.
+
+        They gain only until the bag has absorbed such values, and it is never smaller than now.
+        """
+        wealth = self.wealth.copy()
+        wealth[0, :, -2:] = _HEAD_START
+        return replace(self, wealth=wealth, levels=self.levels / (1 + 2 * _HEAD_START))
 
     @property
     def n_rows(self) -> int:

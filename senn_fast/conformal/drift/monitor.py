@@ -34,7 +34,7 @@ PREDICTORS: dict[str, Any] = {
 """Each class, by the kind of its file."""
 
 _MOST_NAMED = 20
-_LEVEL_OF_MISSES, _LEVEL_OF_SHARES = 1 / 3, 1 / 15
+_LEVEL_OF_MISSES, _LEVEL_OF_SHARES = 1 / 3, 1 / 10
 """Their parts of ``false_alarm``. The activations get the rest."""
 
 

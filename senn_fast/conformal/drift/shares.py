@@ -17,16 +17,17 @@ from senn_fast.conformal.drift.martingales import Alarm
 from senn_fast.conformal.explain.text import name_of
 from senn_fast.conformal.history import History
 
-BLOCK = 128
-_MEDIAN_BLOCK = 8
-"""The tests after block n get ``8 / (8 + n)`` of the level."""
+BLOCK = 100
+_MEDIAN_BLOCK = 10
+"""The tests after block n get ``10 / (10 + n)`` of the level."""
 
 _STARTS_KEPT = 4
 """A start is kept for so many times the largest power of 2 that divides its block's number."""
 
 _STEPS, _STEP_WEIGHTS = np.arange(-2, 3), np.array([1, 4, 6, 4, 1]) / 16
-_LOG_ODDS = np.array([0.15 * _STEPS, 0.35 * _STEPS, [-2, -0.7, 0, 0.7, 2]])
-"""How a label's odds may change: a little for all labels, more for all, or much for a few."""
+_UP_OR_DOWN = np.array([0.46, 0.02, 0.04, 0.02, 0.46])
+_LOG_ODDS = np.array([0.15 * _STEPS, 0.35 * _STEPS, 0.15 * _STEPS, [-2, -0.7, 0, 0.7, 2]])
+"""How a label's odds may change: a little, more, by one factor up or down, or for a few much."""
 
 _MOST_LOG_EVIDENCE = 400
 _MOST_NAMED = 4
@@ -76,7 +77,8 @@ class ShareWatch:
         block = self.n_rows // BLOCK
         level = self.level * _MEDIAN_BLOCK / ((_MEDIAN_BLOCK + block - 1) * (_MEDIAN_BLOCK + block))
         logs = log_e_values(self.counts - self.counts_before, self.counts)
-        log_mean = np.logaddexp.reduce(logs) - np.log(len(logs))
+        # A stream often differs from its first row on, so that start counts as much as all others.
+        log_mean = np.logaddexp(logs[0], np.logaddexp.reduce(logs) - np.log(len(logs))) - np.log(2)
         evidence = level * np.exp(min(log_mean, _MOST_LOG_EVIDENCE))
         watch = replace(self, history=self.history.extended(np.array([[evidence]])))
         if evidence < 1 or self.alarm_row >= 0:
@@ -160,7 +162,9 @@ def log_e_values(recent: np.ndarray, totals: np.ndarray) -> np.ndarray:
     ratios = recent[:, None, :, None] * _LOG_ODDS[:, None] - totals[:, None] * np.log(divisors)
     largest = ratios.max(axis=3, keepdims=True)
     few = min(1 / 8, 1 / (4 * len(totals)))
-    weights = np.array([_STEP_WEIGHTS, _STEP_WEIGHTS, [few, few, 1 - 4 * few, few, few]])
+    weights = np.array(
+        [_STEP_WEIGHTS, _STEP_WEIGHTS, _UP_OR_DOWN, [few, few, 1 - 4 * few, few, few]]
+    )
     mixed = np.log(np.exp(ratios - largest) @ weights[:, :, None]) + largest
 
     coins = share * odds / divisors

@@ -90,20 +90,21 @@ def test_half_of_the_classes_half_as_frequent():
 def test_the_shares_are_the_same_in_any_batches_and_after_a_restart(tmp_path):
     whole, pieces = (monitor_of_classes(np.random.default_rng(0), 1000) for _ in range(2))
     rows, labels = classes(np.random.default_rng(1), 1500)
-    rows = np.concatenate([rows[:512], rows[512:][labels[512:] < 8]])
+    rows = np.concatenate([rows[:500], rows[500:][labels[500:] < 8]])
     whole.update(rows)
-    for part in np.split(rows, [1, 1, 128, 300, 640, 700]):
+    for part in np.split(rows, [1, 1, 100, 330, 640, 700]):
         pieces.update(part).save(tmp_path / "monitor")
         pieces = sf.DriftMonitor.load(tmp_path / "monitor")
     assert pieces.summary() == whole.summary()
-    assert "since about row 512: class " in whole.summary()
+    assert "since about row 500: class " in whole.summary()
     ours, theirs = (monitor._state.shares.state() for monitor in (whole, pieces))
     assert all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
 
 def test_the_watches_shares_of_false_alarm_add_up_to_it():
     state = monitor_of_classes(np.random.default_rng(0), 300)._state
-    levels = state.activations.martingales.levels.sum() + state.misses.martingales.levels.sum()
+    both = state.activations.martingales, state.misses.martingales
+    levels = sum(own.levels @ (1 + own.wealth[0].sum(axis=1)) for own in both)
     assert levels + state.shares.level == pytest.approx(0.01)
 
 
@@ -118,10 +119,10 @@ def test_the_mean_e_value_of_a_random_part_is_at_most_1(totals, size):
 def test_shares_ring_falsely_at_most_at_their_level_where_a_repeated_test_does_not():
     rng, n_rung, n_rejected = np.random.default_rng(0), 0, 0
     for _ in range(40):
-        labels = rng.choice(5, 100 + 40 * 128, p=[0.5, 0.3, 0.1, 0.05, 0.05])
+        labels = rng.choice(5, 100 + 40 * 100, p=[0.5, 0.3, 0.1, 0.05, 0.05])
         watch = ShareWatch.fit(labels[:100], 5, 0.1).after(labels[100:])
         n_rung += bool(watch.alarm)
-        blocks = np.eye(5)[labels[100:]].reshape(40, 128, 5).sum(axis=1)
+        blocks = np.eye(5)[labels[100:]].reshape(40, 100, 5).sum(axis=1)
         n_rejected += (stats.chisquare(blocks, blocks.mean(0), axis=1).pvalue < 0.1).any()
     assert n_rung <= 4 < n_rejected
     assert len(watch.starts) < 16

@@ -51,12 +51,13 @@ class Survey:
     def of(cls, inputs: Inputs, tasks: Runner, known: Iterable[Group] = ()) -> "Survey":
         """Read and check all groups and weights. ``known`` are the calibration's groups."""
         names = [name for name in ("groups", "weights") if name in inputs.sources]
+        columns = None
+        if "groups" in names and (matrix := inputs.sources["groups"]).width > 1:
+            columns = checked_columns(unless_positions(matrix.columns), matrix.width)
+            names.remove("groups")
         if not names:
-            return cls(NO_STRATA, {})
-        source = inputs.sources[names[0]]
-        if source.name == "groups" and source.width > 1:
-            columns = checked_columns(unless_positions(source.columns), source.width)
             return cls(NO_STRATA, {}, columns)
+        source = inputs.sources[names[0]]
         shards = [inputs.shard(i, *rows, names) for i, rows in enumerate(shard_ranges(source, 1))]
         seen, typed, text = dict[Any, _GroupStats](), set[Value](), set[Value]()
         for shard, found in tasks.map(_survey_shard, None, shards):
@@ -81,7 +82,7 @@ class Survey:
             max_weight[codes[value]] = max(max_weight[codes[value]], weight)
         own_codes = np.arange(len(distinct)) if "groups" in names else None
         weights = max_weight if "weights" in names else None
-        return cls(GroupsAndWeights(distinct, own_codes, weights), codes)
+        return cls(GroupsAndWeights(distinct, own_codes, weights), codes, columns)
 
     def groups_and_weights(self, chunk: Chunk) -> GroupsAndWeights:
         return self.strata_of(chunk.activations, chunk.groups, chunk.weights)
@@ -92,7 +93,8 @@ class Survey:
         """Return the groups and weights of some rows, given their cells."""
         if self.group_columns and groups is not None:
             matrix = NamedArray(as_memberships(groups), names_among(self.group_columns))
-            return GroupsAndWeights.of(rows, matrix, weights)
+            memberships = GroupsAndWeights.of(rows, matrix, None).memberships
+            return self.strata_of(rows, None, weights)._replace(memberships=memberships)
         codes, max_weight = None, self.overview.weights
         if groups is not None:
             cells, indices = _distinct(groups)

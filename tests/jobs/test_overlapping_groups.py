@@ -46,7 +46,10 @@ def test_named_columns_are_found_however_they_are_written(job):
     assert f"missed {1 - expected.labels.coverage:.1%} of 600" in report["summary"]
 
 
-def test_evaluate_reports_columns_that_the_calibration_did_not_have(job):
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_evaluate_reports_columns_that_the_calibration_did_not_have(job, is_weighted):
+    if is_weighted:
+        files.add(job, "weights", 1 + 20 * (np.arange(N_ROWS) % 10 == 0))
     calibrate(job, **LAC)
     report = evaluate(job, groups=written(job, GROUPS))
     assert report.labels == evaluate(job).labels

@@ -53,6 +53,10 @@ class ConceptRule(Rule, ConceptScore):
                 "has several. Use 'joint' or Interval(joint=True), or leave out concepts="
             )
 
+    def _with_default_groups(self, groups: tuple[str, ...]) -> ConceptRule:
+        """Return it with these groups of alternatives, if it takes some and was given none."""
+        return self
+
     def scores(self, batch: ScoreBatch) -> torch.Tensor:
         """Return the ``(N, C)`` scores."""
         if self._why_no_scores:
@@ -218,7 +222,8 @@ class Exclusive(ConceptRule):
     least ``1 - alpha``. A concept that is alone in its group is treated as by ``"per_concept"``.
 
     Args:
-        groups: for each concept, the name or number of its group. By default all are in one.
+        groups: for each concept, the name or number of its group. By default the columns of a
+            table of words are the groups, and otherwise all concepts are in one.
     """
 
     _name = "exclusive"
@@ -237,6 +242,9 @@ class Exclusive(ConceptRule):
 
     def _check_names(self, names: Names, source: str) -> None:
         check_columns(entry_names(self.groups), names, "the rule's groups", source, may_rename=True)
+
+    def _with_default_groups(self, groups: tuple[str, ...]) -> ConceptRule:
+        return self._replaced(groups=groups) if self.groups is None else self
 
     def _codes(self, n_concepts: int) -> np.ndarray:
         if self.groups is not None and len(self.groups) != n_concepts:

@@ -20,7 +20,6 @@ from senn_fast.conformal.explain.explainer import LabelExplainer
 from senn_fast.conformal.explain.moves import States
 from senn_fast.conformal.explain.text import (
     LABELS_EXPLAINED,
-    PREDICTED,
     Reason,
     RowExplanation,
     WhyNot,
@@ -279,7 +278,7 @@ class PredictionSets:
             members = explainer.members(batch)
             own = explainer.reasons(batch, members.likeliest(n_labels))
             names, changed = explainer.label_names[own.members.labels], shown(own.changed, squashed)
-            columns = names, own.verdicts == PREDICTED, changed, own.evidence, own.named
+            columns = names, own.verdicts, changed, own.evidence, own.named
             reasons = list(map(Reason, *columns))
             account = account._replace(reasons=reasons, n_labels=len(members.labels))
         if "concepts" in self._outputs:

@@ -58,8 +58,8 @@ def predict(
             checked against the calibration.
         label_rule, concept_rule: likewise, for a score of your own.
         alpha: by default, the calibration's.
-        explain: adds each row's ``explanation`` and, in Parquet, the ``changes`` that the witness
-            of each label makes.
+        explain: adds each row's ``explanation`` and, in Parquet, the ``changes`` that give
+            each label.
         backend: by default the one that calibrated, if every worker has it.
         id_column, sep, decimal, header, encoding: see ``senn_fast.jobs``.
 

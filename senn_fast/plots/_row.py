@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core import options
+from senn_fast._core.text import printable_name
 from senn_fast.conformal.explain.text import Reason, RowExplanation, name_of
 from senn_fast.conformal.sets import PredictionSets
 from senn_fast.plots._axes import GREY, Axes, axes_or_new, legend_beside, shortened
 
 _CHOSEN, _UNSURE = "#9ecae1", "#fee391"
 _OF_LABELS = "#252525", "#d55e00", "#009e73", "#7b3294", "#e69f00", "#0072b2"
-_EVIDENCE_WIDTH = 0.5
+_EVIDENCE_WIDTH, _LEGEND_WIDTH = 0.5, 36
 
 
 def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None = None) -> Axes:
@@ -31,9 +32,8 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
     lanes = 0.8 * ((np.arange(len(reasons)) + 0.5) / max(1, len(reasons)) - 0.5)
     for reason, colour, lane in zip(reasons, _OF_LABELS, lanes, strict=False):
         _draw_change(ax, explanation.values[shown], reason.changed[shown], colour, lane)
-        name = shortened(reason.name)
-        if reason.is_predicted:
-            name += " (predicted)"
+        words = f"{shortened(reason.name)}: {printable_name(reason.verdict)}"
+        name = textwrap.fill(words, _LEGEND_WIDTH, max_lines=3, placeholder=" ...")
         style = ">-" if (reason.changed != explanation.values).any() else "-"
         handles.append((ax.plot([], [], style, color=colour)[0], name))
     panel = _panel_beside(ax) if has_evidence else ax

@@ -64,6 +64,7 @@ def test_a_row_shows_where_each_counterfactual_goes(predictor, ax):
         expected |= set(moved.round(4).items())
     assert len(tips) > 1
     assert tips == expected
+    assert any(": if " in x.get_text() for x in ax.figure.axes[1].get_legend().get_texts())
     _, panel = ax.figure.axes
     evidence = [sets.evidence(row, label)[names].tolist() for label in inside]
     drawn = [[bar.get_width() for bar in bars] for bars in panel.containers]

@@ -21,13 +21,14 @@ class Reason(NamedTuple):
     """Why a label is in a set.
 
     Attributes:
+        verdict: that it is predicted, or else what would make it so.
         changed: the activations that give it, as they are ``shown``.
         evidence: ``(C,)``; NaN if the head has no answer on the way from the typical row.
         named: the concepts that lead the evidence, and -1 in place of any too few.
     """
 
     name: str
-    is_predicted: bool
+    verdict: str
     changed: np.ndarray
     evidence: np.ndarray
     named: np.ndarray

@@ -236,3 +236,11 @@ def test_a_frame_takes_no_more_calls_of_the_head_for_more_rows(rule, monkeypatch
     monkeypatch.setattr(PreparedHead, "region", lambda *given: calls.append(0) or region(*given))
     assert len(sets.to_frame()) > 500
     assert len(calls) < 50
+
+
+def test_a_file_of_format_4_keeps_its_rule_and_its_levels():
+    """It is ``animals()``, as that was saved."""
+    predictor = sf.ConformalPredictor.load(SAVED / "v4-levels.safetensors")
+    sets = predictor.predict([[-6.0, 6, -5]])
+    assert predictor.label_rule == sf.rules.NonEmptyLAC()
+    assert sets.counterfactual(0, "otter").tolist() == [-6, -6, 6]

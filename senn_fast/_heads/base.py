@@ -10,6 +10,7 @@ import numpy as np
 
 from senn_fast._core.devices import Device, Values, device_of
 from senn_fast._core.lazy import torch
+from senn_fast._heads.cumulative import Cumulative
 from senn_fast._heads.domain import Domain
 from senn_fast._kernels.constants import MASKED, ROUNDING
 from senn_fast._kernels.problem import Layers
@@ -30,11 +31,14 @@ class BaseHead(ABC):
     Attributes:
         kind: its name in a saved calibration.
         description: its name in a predictor's ``repr``.
+        n_outputs: ``n_labels``, or 1 if a single logit z stands for the two of ``[0, z]``.
+        cumulative: how its logits were made from the user's head's, if those are cumulative.
         link: ``"sigmoid"`` if the head is known to start with one.
         is_opaque: whether it is known only by calling it, and so may hide a sigmoid or change.
         saturates: whether it acts as if it hid a sigmoid of each concept; ``None`` if in part.
         is_tiled: whether its logits are computed in tiles, to be the same in any batch.
         gives_probabilities: whether its logits are the logarithms of what the user's head gives.
+        is_read_as_it_is: whether it was told not to take its outputs for probabilities.
         has_gradient: whether autograd gives its gradient by the activations.
         skips_masked: whether its room for rounding leaves out masked labels. It does not in
             calibrations that were saved without that setting.
@@ -52,11 +56,14 @@ class BaseHead(ABC):
     description: str
     n_concepts: int
     n_labels: int
+    n_outputs: int
+    cumulative: Cumulative | None = None
     link: str | None = None
     is_opaque: ClassVar[bool] = False
     is_tiled: ClassVar[bool] = True
     saturates: bool | None = False
     gives_probabilities = False
+    is_read_as_it_is = False
     has_gradient = True
     skips_masked = True
     unsearchable: str | None = None

@@ -21,6 +21,7 @@ class LayeredHead(BaseHead):
     def __init__(self, layers: LayerList, device: Device = None) -> None:
         self.layers, self.device, self.link = layers, device, layers.link
         self.n_concepts, self.n_labels = layers.n_concepts, layers.n_labels
+        self.n_outputs = layers.program.n_outputs
         if not self.link and layers.program.may_hide_sigmoid:
             self.saturates = None
         if _is_cut_off(layers.program):

@@ -23,7 +23,8 @@ class MlpHead(BaseHead):
 
     def __init__(self, stack: Head, device: Device = None) -> None:
         (*weights, weight), (*biases, bias) = stack.weights, stack.biases
-        if len(bias) == 1:
+        self.n_outputs = len(bias)
+        if self.n_outputs == 1:
             weight, bias = np.pad(weight, ((1, 0), (0, 0))), np.pad(bias, (1, 0))
         self.stack, self.layers = stack, Layers((*weights, weight), (*biases, bias))
         self.n_concepts, self.n_labels, self.link = stack.n_concepts, len(bias), stack.link

@@ -14,6 +14,7 @@ from senn_fast._core.devices import to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import TILE, as_tensor, repeatable
 from senn_fast._heads.base import CONSTANT, BaseHead
+from senn_fast._heads.cumulative import Cumulative
 from senn_fast._heads.domain import BEYOND_THE_EDGES, REFUSALS, Domain, answers_or_nan, find_domain
 from senn_fast._heads.shared_modules import SharedModules, TrainModeError
 from senn_fast._inputs.activations import Batch
@@ -65,7 +66,7 @@ class OpaqueHead(BaseHead):
             if gives_probabilities is None:
                 gives_probabilities = are_probabilities(torch.cat([own, far]))
             self.gives_probabilities = gives_probabilities
-            self.n_labels = max(2, own.shape[1])
+            self.n_outputs, self.n_labels = own.shape[1], max(2, own.shape[1])
             if len(sample.values):
                 self.unsearchable = self._why_unsearchable(own, near, far)
 
@@ -93,6 +94,11 @@ class OpaqueHead(BaseHead):
 
     def as_logits(self, outputs: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         logits = outputs
+        if self.cumulative:
+            if self.cumulative.are_probabilities:
+                logits = logits.logit(torch.finfo(logits.dtype).eps)
+            sums = self.cumulative.sign * logits.cumsum(1)
+            return torch.nn.functional.pad(sums, (1, 0)).to(dtype)
         if self.gives_probabilities:
             limits = torch.finfo(logits.dtype)
             logits = logits.clamp_min(limits.tiny)
@@ -101,6 +107,14 @@ class OpaqueHead(BaseHead):
             )
         logits = logits.to(dtype)
         return torch.nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+    def read_as_it_is(self) -> None:
+        """Take its outputs for numbers, even if they look like probabilities."""
+        self.gives_probabilities, self.is_read_as_it_is = False, True
+
+    def read_as(self, cumulative: Cumulative) -> None:
+        self.cumulative = cumulative
+        self.n_outputs = self.n_labels = self.n_outputs + 1
 
     def check_rows_are_independent(self, sample: Batch) -> None:
         """Raise if a row's answer depends on its batch."""

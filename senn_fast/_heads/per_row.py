@@ -32,7 +32,8 @@ class PerRowLinearHead(BaseHead):
                 f"PerRowHead needs context=(theta,) or (theta, bias), of shapes (N, "
                 f"{self.n_concepts}, labels) and (N, labels); got {given}"
             )
-        self.n_labels, self._weight_dtype = max(2, n_outputs), sample.values.dtype
+        self.n_outputs, self.n_labels = n_outputs, max(2, n_outputs)
+        self._weight_dtype = sample.values.dtype
         if len(sample.values) and not sample.context[0].any():
             self.unsearchable = CONSTANT
 

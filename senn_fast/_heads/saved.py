@@ -21,7 +21,7 @@ _ARRAYS_OF_A_STEP = "weight", "bias", "columns"
 def put_head(head: BaseHead, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """Return its settings, and add any weights that are stored to ``arrays``."""
     if head.is_opaque:
-        return OpaqueForm.of(head)._asdict()
+        return OpaqueForm.of(head).settings()
     if isinstance(head, LayeredHead):
         own = {"kind": head.kind, "link": head.link, "skips_masked": head.skips_masked}
         return own | _put_layers(head.layers, arrays)

@@ -32,11 +32,11 @@ _LEAD = 1e-3
 
 
 @dataclass(frozen=True)
-class _Classifier:
-    """One method of a classifier, as a function on arrays."""
+class Method:
+    """One method of an estimator, as a function on arrays."""
 
     estimator: Any
-    method: str
+    name: str
     columns: tuple[str, ...] | None
 
     def __call__(self, activations: np.ndarray) -> np.ndarray:
@@ -44,20 +44,20 @@ class _Classifier:
             import pandas
 
             activations = pandas.DataFrame(activations, columns=list(self.columns), copy=False)
-        return getattr(self.estimator, self.method)(activations)
+        return getattr(self.estimator, self.name)(activations)
 
 
 @dataclass(frozen=True)
 class _Predicted:
     """A classifier's scores, moved so that the label of its ``predict`` is first in every row."""
 
-    scores: _Classifier
+    scores: Method
     boundary: float
 
     def __call__(self, activations: np.ndarray) -> np.ndarray:
         labels = self._labels(activations.copy())  # a transformer may write into its input
         scores = np.array(self.scores(activations), np.float64).reshape(len(labels), -1)
-        are_probabilities = self.scores.method == "predict_proba"
+        are_probabilities = self.scores.name == "predict_proba"
         logits = np.log(scores) if are_probabilities else scores
         if logits.shape[1] == 1:
             logits = np.pad(logits, ((0, 0), (1, 0)))
@@ -68,7 +68,7 @@ class _Predicted:
         return softmax(logits) if are_probabilities else logits
 
     def _labels(self, activations: np.ndarray) -> np.ndarray:
-        predicted = np.ravel(replace(self.scores, method="predict")(activations))
+        predicted = np.ravel(replace(self.scores, name="predict")(activations))
         matches = predicted[:, None] == np.asarray(self.scores.estimator.classes_)
         if not (is_class := matches.any(axis=1)).all():
             raise ValueError(
@@ -92,16 +92,23 @@ def check_classifier(estimator: Any) -> None:
     name = type(estimator).__name__
     if not any(hasattr(estimator, method) for method in _METHODS):
         raise TypeError(
-            f"head must be a classifier with predict_proba or decision_function; {name} has neither"
+            f"head must be a classifier with predict_proba or decision_function; {name} has "
+            "neither. For a regressor, pass task='regression'"
         )
     if not hasattr(estimator, "classes_"):
         raise ValueError(f"the head, a {name}, has no classes_: fit it first")
-    final = estimators.steps(estimator)[-1]
-    is_multilabel = getattr(final, "multilabel_", False) or (
-        getattr(final, "out_activation_", None) == "logistic" and final.n_outputs_ > 1
-    )
-    if is_multilabel or np.ndim(estimator.classes_[0]) or len(estimator.classes_) < 2:
-        raise ValueError(f"the head, a {name}, must predict one of two or more classes for a row")
+    if is_multilabel(estimator) or len(estimator.classes_) < 2:
+        raise ValueError(
+            f"the head, a {name}, must predict one of two or more classes for a row. For several "
+            "labels at once, pass task='multilabel'"
+        )
+
+
+def is_multilabel(classifier: Any) -> bool:
+    final, classes = estimators.steps(classifier)[-1], getattr(classifier, "classes_", [])
+    if getattr(final, "out_activation_", None) == "logistic":
+        return bool(final.n_outputs_ > 1)
+    return bool(getattr(final, "multilabel_", False) or (len(classes) and np.ndim(classes[0])))
 
 
 def capture(head: Any, sample: Batch) -> BaseHead | None:
@@ -141,17 +148,17 @@ def as_predicted(head: Any, sample: Batch) -> BlackBoxHead:
     return captured
 
 
-def _black_box(classifier: _Classifier, classes: tuple[Any, ...], sample: Batch) -> BlackBoxHead:
-    captured = BlackBoxHead(classifier, sample, classifier.method == "predict_proba")
+def _black_box(classifier: Method, classes: tuple[Any, ...], sample: Batch) -> BlackBoxHead:
+    captured = BlackBoxHead(classifier, sample, classifier.name == "predict_proba")
     if captured.n_labels != len(classes):
-        raise ValueError(_NOT_BY_CLASS.format(classifier.method, len(classes)))
+        raise ValueError(_NOT_BY_CLASS.format(classifier.name, len(classes)))
     captured.classes, captured.columns = classes, classifier.columns
     return captured
 
 
-def _boundary(classifier: _Classifier) -> float:
+def _boundary(classifier: Method) -> float:
     """A decision threshold says nothing of the scores of another method than its own."""
-    is_its_method = classifier.method == estimators.scoring_method(classifier.estimator)
+    is_its_method = classifier.name == estimators.scoring_method(classifier.estimator)
     return estimators.boundary(classifier.estimator) if is_its_method else 0.0
 
 
@@ -163,25 +170,27 @@ def _estimator_and_method(head: Any) -> tuple[Any, str | None] | None:
     return (head, None) if is_estimator(head) else None
 
 
-def _checked(
-    estimator: Any, method: str | None, sample: Batch
-) -> tuple[_Classifier, tuple[Any, ...]]:
+def _checked(estimator: Any, method: str | None, sample: Batch) -> tuple[Method, tuple[Any, ...]]:
     check_classifier(estimator)
-    if sample.context:
-        raise ValueError("a classifier takes the activations alone; leave out context=")
-    width = sample.values.shape[1]
-    if (expected := getattr(estimator, "n_features_in_", width)) != width:
-        raise ValueError(f"the head takes {expected} concepts, but activations has {width}")
+    check_takes(estimator, sample)
     method = _METHODS[method or estimators.scoring_method(estimator)]
     classes = tuple(np.asarray(estimator.classes_).tolist())
     final = estimators.steps(estimator)[-1]
     is_by_pair = getattr(final, "decision_function_shape", None) == "ovo"
     if is_by_pair and len(classes) > 2 and method == "decision_function":
         raise ValueError(_NOT_BY_CLASS.format(method, len(classes)))
-    return _Classifier(estimator, method, _columns(estimator)), classes
+    return Method(estimator, method, columns_of(estimator)), classes
 
 
-def _columns(estimator: Any) -> tuple[str, ...] | None:
+def check_takes(estimator: Any, sample: Batch) -> None:
+    if sample.context:
+        raise ValueError("an estimator takes the activations alone; leave out context=")
+    width = sample.values.shape[1]
+    if (expected := getattr(estimator, "n_features_in_", width)) != width:
+        raise ValueError(f"the head takes {expected} concepts, but activations has {width}")
+
+
+def columns_of(estimator: Any) -> tuple[str, ...] | None:
     """A wrapper around an estimator that came fitted has no names of its own."""
     for part in estimator, estimators.steps(estimator)[0]:
         if (names := getattr(part, "feature_names_in_", None)) is not None:
@@ -189,7 +198,7 @@ def _columns(estimator: Any) -> tuple[str, ...] | None:
     return None
 
 
-def _fused(classifier: _Classifier, classes: tuple[Any, ...], sample: np.ndarray) -> MlpHead | None:
+def _fused(classifier: Method, classes: tuple[Any, ...], sample: np.ndarray) -> MlpHead | None:
     """Return the classifier as a plain stack, if that gives its scores and its labels."""
 
     def as_head(folded: Folded) -> MlpHead:
@@ -201,7 +210,7 @@ def _fused(classifier: _Classifier, classes: tuple[Any, ...], sample: np.ndarray
         return None
     if estimators.boundary(estimator) != _boundary(classifier):
         return None
-    folded = _folded(estimators.steps(estimator), sample.shape[1])
+    folded = fold(estimators.steps(estimator), sample.shape[1])
     if folded is None or max(2, folded.width) != len(classes):
         return None
     if not _agrees(folded, classifier, sample):
@@ -213,7 +222,7 @@ def _fused(classifier: _Classifier, classes: tuple[Any, ...], sample: np.ndarray
     return moved
 
 
-def _folded(steps: list[Any], width: int) -> Folded | None:
+def fold(steps: list[Any], width: int) -> Folded | None:
     """Fold scalers, and then a linear model or a ReLU network."""
     *scalers, final = steps
     folded = Folded.identity(width)
@@ -221,7 +230,7 @@ def _folded(steps: list[Any], width: int) -> Folded | None:
         is_scaler = type(scaler).__name__ in _SCALERS and estimators.is_own(scaler)
         if not is_scaler or vars(scaler).get("clip"):
             return None
-        transform = _Classifier(scaler, "transform", _columns(scaler))
+        transform = Method(scaler, "transform", columns_of(scaler))
         at_0, at_1 = np.asarray(transform(np.repeat([[0.0], [1.0]], folded.width, axis=1)))
         folded = folded.scaled(at_1 - at_0, at_0)
     if estimators.is_own(final, "coefs_", "intercepts_") and final.activation == "relu":
@@ -234,14 +243,14 @@ def _folded(steps: list[Any], width: int) -> Folded | None:
     return None
 
 
-def _agrees(folded: Folded, classifier: _Classifier, sample: np.ndarray) -> bool:
+def _agrees(folded: Folded, classifier: Method, sample: np.ndarray) -> bool:
     """Whether the stack, in the kernels' float32, gives the classifier's own answers."""
     scales = np.geomspace(0.1, 10, LEAST_ROWS)[:, None]
     noise = scales * np.random.default_rng(0).standard_normal((LEAST_ROWS, sample.shape[1]))
     rows = np.vstack([sample, noise + sample[:1].sum(axis=0)]).astype(np.float32)
     logits = Head(*folded.weights_and_biases(np.float32))(rows).astype(np.float64)
     expected = np.asarray(classifier(rows.astype(np.float64))).reshape(len(rows), -1)
-    are_probabilities = classifier.method == "predict_proba"
+    are_probabilities = classifier.name == "predict_proba"
     if are_probabilities and logits.shape[1] == 1:
         logits = np.pad(logits, ((0, 0), (1, 0)))
     if logits.shape != expected.shape:

@@ -11,6 +11,7 @@ from senn_fast._core.arrays import Array, flattened, unless_positions
 from senn_fast._core.columns import Names, check_columns
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.row_ids import check_same_rows
+from senn_fast._inputs import tasks
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.categorical import WordTable, word_table
 from senn_fast._inputs.groups_and_weights import NO_STRATA, GroupsAndWeights
@@ -99,6 +100,13 @@ class Schema:
     has_groups: bool
     has_weights: bool
     group_columns: GroupColumns | None = None
+    task: str = tasks.CLASSIFICATION
+
+    @property
+    def has_label_table(self) -> bool:
+        """Whether a row's labels are ``n_labels`` values, and not one index."""
+        return self.task in tasks.WITH_LABEL_TABLES
+
     concept_groups: Names = None
 
     @cached_property
@@ -237,7 +245,10 @@ class Schema:
                 concepts, mask = words.as_truth(mask)
             table = self.concept_table(concepts, activations, self.concept_names, mask)
             rows = rows._replace(concepts=table)
-        if truth.labels is not None:
+        if truth.labels is not None and self.has_label_table:
+            form = self.task, self.n_labels, self.label_names
+            rows = rows._replace(labels=tasks.label_table(truth.labels, activations, *form))
+        elif truth.labels is not None:
             classes = self.with_label_numbers(truth.labels).label_numbers or self.classes
             indices = label_indices(
                 truth.labels, activations, self.n_labels, self.label_names, classes
@@ -256,8 +267,9 @@ class Schema:
         names = self.label_names or ()
         is_number = isinstance(label, str) and label not in names and label.lstrip("-").isdecimal()
         truth = Truth(labels=[int(label) if is_number else label])
+        of_classes = replace(self, task=tasks.CLASSIFICATION)
         try:
-            rows = self.with_truth(Rows(Activations(np.zeros((1, 1)))), truth)
+            rows = of_classes.with_truth(Rows(Activations(np.zeros((1, 1)))), truth)
         except (TypeError, ValueError):
             known = f"{list(names)!r:.200}" if names else f"0 to {self.n_labels - 1}"
             raise ValueError(
@@ -276,8 +288,9 @@ class Schema:
         Give it all the labels of a call, or their distinct values, and never a batch at a time.
         Only the first that it sees can show that they count from 1.
         """
-        if labels is None or not self.n_labels or self.label_numbers:
+        if labels is None or not self.n_labels or self.label_numbers or self.has_label_table:
             return self
+        tasks.check_are_classes(labels, self.task, bool(self.label_names))
         has_classes = self.classes not in (None, tuple(range(self.n_labels)))
         if has_classes or not (are_first or numbers_in(self.label_names)):
             return self
@@ -290,6 +303,8 @@ class Schema:
     def may_count_from_1(self, labels: Array | None) -> bool:
         """Whether labels, all or the distinct ones, are read as indices though none is 0."""
         if labels is None or not self.n_labels or self.label_numbers or self.classes:
+            return False
+        if self.has_label_table:
             return False
         values = to_numpy(flattened(labels, "labels"))
         return values.dtype.kind in "iuf" and bool(values.size and values.all())

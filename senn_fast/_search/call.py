@@ -1,5 +1,6 @@
 """From the arguments that the label operations share to a prepared head, and to radii."""
 
+from collections.abc import Callable
 from typing import Any
 
 from senn_fast import _kernels
@@ -16,9 +17,11 @@ from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.versions import kernel_request, radius_search
 
 
-def capture_for(head: Any, rows: Activations) -> BaseHead:
+def capture_for(
+    head: Any, rows: Activations, capturing: Callable[[Any, Batch], BaseHead] = capture
+) -> BaseHead:
     """Return a snapshot of the user's head that is known to take these rows."""
-    captured = capture(head, rows.sample())
+    captured = capturing(head, rows.sample())
     fitted = "those that fitted the head"
     check_columns(rows.header, captured.columns, "activations", fitted, same_input=True)
     check_columns(rows.header, captured.weight_columns, "activations", "the head's weights")

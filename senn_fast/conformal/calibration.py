@@ -128,6 +128,8 @@ class Calibration:
             raise ValueError(
                 "concepts has no true concept in any row, so nothing can be calibrated"
             )
+        if self.schema.has_label_table and not self.targets["labels"].calibrator.n_scores:
+            raise ValueError("labels has nothing but 0 or NaN, so nothing can be calibrated")
         self.summary.check_rows_differ(self.targets)
 
     def check_labels_count_from_0(self, rows: Rows, all_labels: Array, backend: str) -> None:
@@ -151,7 +153,7 @@ class Calibration:
         thresholds = {name: frozen.thresholds[name].of(strata) for name in grown}
         if is_first:
             frozen.warn_if_slow(rows.activations, thresholds)
-        if rows.knows("labels"):
+        if rows.knows("labels") and not self.schema.has_label_table:
             self.accuracy(rows, backend).warn_if_near_chance()
 
     def evaluate(
@@ -277,14 +279,16 @@ class Calibration:
 def schema_of(scorers: Mapping[str, Scorer], **of_the_rows: Any) -> Schema:
     """Return a schema, given the fields that do not follow from the scorers."""
     labels = scorers.get("labels")
-    head = labels.head if isinstance(labels, LabelScorer) else None
+    of_labels: dict[str, Any] = {"n_labels": 0, "classes": None}
+    if isinstance(labels, LabelScorer):
+        head, rule = labels.head, labels.rule
+        of_labels = {"n_labels": rule._n_labels(head), "classes": head.classes, "task": rule._task}
     tables = (x.rule._table for x in scorers.values() if x.rule._calibrated_on == "concepts")
     return Schema(
         **of_the_rows,
         takes_sigmoid=any(scorer.takes_sigmoid for scorer in scorers.values()),
         concept_table=next(tables, None),
-        n_labels=head.n_labels if head else 0,
-        classes=head.classes if head else None,
+        **of_labels,
         context={
             name: tuple(ContextForm(x.shape[1:], x.dtype) for x in scorer.probe.context)
             for name, scorer in scorers.items()

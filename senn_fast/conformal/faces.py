@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 from senn_fast._core import options, tables
 from senn_fast._core.text import printable_name
+from senn_fast._inputs.tasks import CLASSIFICATION
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.base import Rank
 from senn_fast.conformal.calibrators.level import Level
@@ -26,20 +27,22 @@ def level_of(predictor: Any, alpha: Any) -> Level:
 
 
 def risk_arguments_of(calibration: Calibration, level: Level) -> dict[str, Any]:
-    """Return the arguments by which sets and dialogues state their risk."""
+    """Return the arguments by which sets and dialogues state their task and their risk."""
     arguments: dict[str, Any] = level._asdict()
     if calibration.schema.n_labels:
         scorer, label_at = calibration.label_scorer(), calibration.schema.label_at
         alphas = {label_at(index): alpha for index, alpha in scorer.alpha_by_label.items()}
-        arguments |= {"class_conditional": scorer.class_conditional}
-        arguments |= {"alpha_by_label": alphas or None}
+        arguments["task"] = calibration.schema.task
+        arguments["class_conditional"] = scorer.class_conditional
+        arguments["alpha_by_label"] = alphas or None
     return arguments
 
 
 def described_risk(predictor: Any) -> dict[str, str]:
     """Return those arguments in words, where they are set."""
     names = "alpha", "confidence", "alpha_by_label", "class_conditional"
-    return {name: f"{x!r:.80}" for name in names if (x := getattr(predictor, name))}
+    task = {} if predictor.task == CLASSIFICATION else {"task": repr(predictor.task)}
+    return {name: f"{x!r:.80}" for name in names if (x := getattr(predictor, name))} | task
 
 
 def coverage_ranges(calibration: Calibration, level: Level) -> dict[str, tuple[float, float]]:

@@ -52,6 +52,7 @@ def _settings(calibration: Calibration) -> dict[str, Any]:
         return settings
     labels = calibration.label_scorer()
     return settings | {
+        "task": schema.task,
         "ball": labels.ball,
         "class_conditional": labels.class_conditional,
         "alpha_by_label": labels.alpha_by_label,

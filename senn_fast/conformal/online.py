@@ -175,7 +175,7 @@ class OnlinePredictor:
         )
         if passed is not None:
             served = passed
-        elif target == "labels" and served.shape[1] > 1:
+        elif target == "labels" and served.shape[1] > 1 and to_numpy(rows.labels).ndim == 1:
             served = np.take_along_axis(served, to_numpy(rows.labels)[:, None], 1)
         gathered = online.merged(
             [cast(OnlineCalibrator, scorer.on(self.backend).fit(rows, online))]

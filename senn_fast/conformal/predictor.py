@@ -32,6 +32,8 @@ class ConformalPredictor:
         head: maps activations to logits: a torch module, a function on tensors or on NumPy arrays,
             a scikit-learn classifier, or a ``Head``. Concept sets need none.
         alpha: the miscoverage.
+        task: ``"classification"``; ``"ordinal"``, for sets that are one run of grades;
+            ``"multilabel"``; or ``"regression"``, which gives ``label_intervals``.
         confidence: with it, the coverage is at least ``1 - alpha`` in this share of calibrations,
             and not only on average over them.
         alpha_by_label: as in ``{"melanoma": 0.02}``. Each of these labels is missed at most so
@@ -63,6 +65,7 @@ class ConformalPredictor:
         head: Any = None,
         alpha: float = 0.1,
         *,
+        task: str = "classification",
         confidence: float | None = None,
         alpha_by_label: Mapping[Any, float] | None = None,
         concept_rule: str | ConceptScore = "recall",
@@ -76,7 +79,7 @@ class ConformalPredictor:
     ) -> None:
         self.head, self.alpha = head, options.miscoverage(alpha)
         self.confidence = None if confidence is None else options.confidence(confidence)
-        self.alpha_by_label = alpha_by_label
+        self.task, self.alpha_by_label = task, alpha_by_label
         self.concept_rule, self.label_rule = concept_rule, label_rule
         self.class_conditional, self.ball = class_conditional, ball
         self.concept_names, self.label_names = concept_names, label_names
@@ -90,7 +93,8 @@ class ConformalPredictor:
 
     def _settings(self) -> Settings:
         rules = self.label_rule, self.concept_rule
-        return Settings.checked(self, *rules, self.class_conditional, self.alpha_by_label)
+        by_label = self.class_conditional, self.alpha_by_label
+        return Settings.checked(self, *rules, *by_label, self.task)
 
     def calibrate(
         self,
@@ -111,7 +115,8 @@ class ConformalPredictor:
             concepts: ``(N,)`` with one concept per row, or ``(N, C)`` of 0 and 1, or of -1 and 1.
                 For ``"interval"``, ``(N, C)`` real values.
             labels: ``(N,)`` indices or names. Numbers that cannot be indices are names, or count
-                from 1. Either truth may be left out, and then so are its sets.
+                from 1. For ``"multilabel"`` and ``"regression"``, ``(N, M)`` with NaN where they
+                are unknown. Either truth may be left out, and then so are its sets.
             context: a tuple of side inputs with a row for each row, which searches hold fixed. The
                 head is called as ``head(activations, *context)``.
             logits: the model's own logits or probabilities. It is an error if the head does not

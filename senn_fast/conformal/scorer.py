@@ -11,11 +11,11 @@ from senn_fast import _kernels
 from senn_fast._ball import Ball
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.warn import warn
-from senn_fast._heads import capture
 from senn_fast._heads.agreement import are_same_logits
 from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.schema import Rows
+from senn_fast._inputs.tasks import WITH_LABEL_TABLES
 from senn_fast._kernels.table import Backend
 from senn_fast._search.labels import passes_for_sets
 from senn_fast._search.prepared import PreparedHead
@@ -262,7 +262,7 @@ class LabelScorer(Scorer):
 
     def check_passed_back(self, head: Any) -> None:
         """Raise unless the head that a user passes to ``load`` is the calibrated one."""
-        captured = self.head if self.head.is_opaque else capture(head, self.probe)
+        captured = self.head if self.head.is_opaque else self.rule._captured(head, self.probe)
         backend = _kernels.resolve("auto", kernel_request(captured, None))
         self._check_logits(PreparedHead(captured, self.ball, backend, self.dtype))
 
@@ -298,16 +298,22 @@ class LabelScorer(Scorer):
         head.for_each_batch(work, rows, passes, title, threaded=threaded and not self.rule._custom)
 
     @property
+    def has_label_table(self) -> bool:
+        return self.rule._task in WITH_LABEL_TABLES
+
+    @property
     def is_by_label(self) -> bool:
         """Whether each label has a bin of scores, and a column of thresholds."""
         return bool(self.class_conditional or self.alpha_by_label)
 
     def new_calibrator(self) -> SplitCalibrator:
         pools = self.class_conditional, self.alpha_by_label
+        if self.has_label_table:  # whose rule bins its scores by label itself, where it must
+            pools = bool(self.alpha_by_label), self.alpha_by_label
         return SplitCalibrator(pooling(self.rule, *pools, self.seed))
 
     def _by_class(self, scores: BinnedScores, rows: Rows, batch: Batch) -> BinnedScores:
-        if not self.is_by_label:
+        if self.has_label_table or not self.is_by_label:
             return scores
         return scores._replace(bins=to_numpy(rows.labels_of(batch)), n_bins=self.head.n_labels)
 

@@ -151,6 +151,8 @@ def hashes_of(rows: Activations) -> np.ndarray:
 def thresholds_behind(sets: Any, calibration: Calibration, rows: Rows) -> dict[str, np.ndarray]:
     """Return, by target, thresholds by which the rows are missed just where these sets miss."""
     served, table = {}, sets
+    if calibration.schema.has_label_table and rows.knows("labels"):
+        return _thresholds_of(sets, calibration, rows)
     if isinstance(sets, PredictionSets):
         _check_are_of(sets, rows.activations)
         if rows.knows("concepts"):
@@ -164,6 +166,20 @@ def thresholds_behind(sets: Any, calibration: Calibration, rows: Rows) -> dict[s
     if rows.knows("labels"):
         served["labels"] = np.where(_missed(table, calibration, rows), -np.inf, np.inf)[:, None]
     return served
+
+
+def _thresholds_of(sets: Any, calibration: Calibration, rows: Rows) -> dict[str, np.ndarray]:
+    """Where a row has several labels, its sets alone do not show the thresholds."""
+    rules = {name: scorer.rule for name, (scorer, _) in calibration.targets.items()}
+    if not isinstance(sets, PredictionSets) or rules != {
+        k: x.rule for k, x in sets._scorers.items()
+    }:
+        raise ValueError(
+            f"for task={calibration.schema.task!r}, sets must be what predict returned, by a "
+            "predictor with the same rules"
+        )
+    _check_are_of(sets, rows.activations)
+    return {name: own.at(slice(None)) for name, own in sets._thresholds.items()}
 
 
 def _check_are_of(sets: PredictionSets, rows: Activations) -> None:

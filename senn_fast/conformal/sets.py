@@ -45,6 +45,7 @@ class PredictionSets:
         present: bool ``(N, C)``: under ``"three_way"``, those of ``concepts`` that are not unsure.
         intervals: float64 ``(N, C, 2)``: under ``"interval"``, each concept's lower and upper end.
             For a data frame it is a NumPy array.
+        label_intervals: float64 ``(N, M, 2)``, likewise for the outputs of ``task="regression"``.
         guaranteed: whether the sets have a coverage guarantee, as all do but those of the label
             rules ``"transfer"``, ``"prototype"`` and ``"naive"``.
     """
@@ -53,6 +54,7 @@ class PredictionSets:
     concepts: Array
     present: Array
     intervals: Array
+    label_intervals: Array
 
     def __init__(
         self,

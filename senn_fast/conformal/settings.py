@@ -8,10 +8,11 @@ import numpy as np
 from senn_fast import _kernels
 from senn_fast._ball import Ball, as_ball, check_ball_names
 from senn_fast._core import options
-from senn_fast._core.arrays import Array
+from senn_fast._core.arrays import Array, column_names
 from senn_fast._core.columns import Names, check_columns
 from senn_fast._heads import check_head
 from senn_fast._heads.base import BaseHead
+from senn_fast._inputs import tasks
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.categorical import groups_of
 from senn_fast._inputs.memberships import GroupColumns, columns_of
@@ -58,16 +59,21 @@ class Settings:
         concept_rule: Any = "recall",
         class_conditional: Any = False,
         alpha_by_label: Any = None,
+        task: str = tasks.CLASSIFICATION,
     ) -> Self:
         """Return a predictor's attributes as they are now, with these rules."""
+        task = options.choice(task, "task", tasks.TASKS)
         if predictor.head is not None:
-            check_head(predictor.head)
+            check_head(predictor.head, task)
+        class_conditional = pools.as_class_conditional(class_conditional)
+        _check_suits(task, class_conditional)
+        alphas = options.shares_by_label(alpha_by_label, "alpha_by_label")
         return cls(
             predictor.head,
             rules.concept_rule(concept_rule),
-            rules.label_rule(label_rule),
-            pools.as_class_conditional(class_conditional),
-            options.shares_by_label(alpha_by_label, "alpha_by_label"),
+            rules.for_task(rules.label_rule(label_rule), task, bool(class_conditional or alphas)),
+            class_conditional,
+            alphas,
             None if predictor.ball is None else as_ball(predictor.ball),
             as_names(predictor.concept_names, "concept_names"),
             as_names(predictor.label_names, "label_names"),
@@ -93,7 +99,9 @@ class Settings:
         """Return a calibration that has no scores yet, and its first rows, checked."""
         first = Activations(activations, context, self.expected_columns)
         strata = groups is not None, weights is not None
-        unfitted = self.unfitted(first, truth.targets, *strata, checks_sigmoid=logits is None)
+        unfitted = self.unfitted(
+            first, truth.targets, *strata, labels=truth.labels, checks_sigmoid=logits is None
+        )
         schema = unfitted.schema.with_label_numbers(truth.labels, are_first=True)
         unfitted = self.with_alphas(replace(unfitted, schema=schema))
         if words := schema.as_words(truth.concepts):
@@ -172,32 +180,41 @@ class Settings:
         has_groups: bool,
         has_weights: bool,
         *,
+        labels: Array | None = None,
         checks_sigmoid: bool = True,
     ) -> Calibration:
-        """Bind the rules of the targets whose truth is known, for rows like the first."""
+        """Bind the rules of the targets whose truth is known, for rows like the first.
+
+        ``labels`` are all of them, or the distinct ones, which show how many grades there are.
+        """
         check_has_rows(first)
         scorers: dict[str, Scorer] = {}
         columns, label_names, seed = first.columns, self.label_names, self._seed()
         if "concepts" in known and not self.answers:
             scorers["concepts"] = Scorer.without_head(self.concept_rule, seed, first.sample())
-        labels = None
+        of_labels = None
         if "labels" in known or (self.label_rule._calibrated_on in known and self.head is not None):
             if has_groups or has_weights or self.class_conditional:
                 self.label_rule._check_conformal("it takes no groups, weights or class_conditional")
-            head = capture_for(self._head(), first)
-            columns, label_names = columns or head.columns, _label_names(label_names, head)
+            rule = self.label_rule._beside(self.concept_rule)._for_labels(labels, label_names)
+            head = capture_for(self._head(), first, rule._captured)
+            label_names = _label_names(label_names, head, rule._n_labels(head))
+            if not label_names and rule._task in tasks.WITH_LABEL_TABLES:
+                label_names = _of_columns(labels, rule._n_labels(head))
+            columns = columns or head.columns
             pools.check_label_groups(self.class_conditional, head.n_labels, label_names)
-            rule = self.label_rule._beside(self.concept_rule)
             bound = head, self.ball or rule._default_ball, self.backend, seed
-            scorers["labels"] = labels = LabelScorer.of(rule, *bound, self.class_conditional, first)
+            scorers["labels"] = of_labels = LabelScorer.of(
+                rule, *bound, self.class_conditional, first
+            )
 
         concept_names = _sized(self.concept_names, first.n_concepts, "concept") or columns
         columns = columns or first.header
         check_columns(columns, concept_names, "activations", "concept_names", may_rename=True)
         for names, source in (columns, "activations"), (concept_names, "concept_names"):
             self.concept_rule._check_names(names, source)
-            if labels:
-                check_ball_names(labels.ball, names, source)
+            if of_labels:
+                check_ball_names(of_labels.ball, names, source)
         schema = schema_of(
             scorers,
             n_concepts=first.n_concepts,
@@ -235,11 +252,30 @@ class Settings:
         return int.from_bytes((self.random_state or np.random.default_rng()).bytes(8), "little")
 
 
-def _label_names(given: Names, head: BaseHead) -> Names:
+def _check_suits(task: str, class_conditional: ClassConditional) -> None:
+    if task == tasks.REGRESSION and class_conditional:
+        raise ValueError(
+            "task='regression' has no classes, and each output has its own threshold already. "
+            "Leave out class_conditional"
+        )
+    if task == tasks.MULTILABEL and not isinstance(class_conditional, bool):
+        raise ValueError(
+            "for task='multilabel', a row may have several labels of one group or cluster, so "
+            "their scores are not exchangeable. Pass class_conditional=True"
+        )
+
+
+def _of_columns(labels: Array | None, n_labels: int) -> Names:
+    """Return the names that a frame of labels gives them."""
+    names = column_names(labels)
+    return names if names and len(names) == n_labels else None
+
+
+def _label_names(given: Names, head: BaseHead, n_labels: int) -> Names:
     """Return the given names, or else a classifier's classes, unless those are 0, 1, ..."""
     is_named = head.classes not in (None, tuple(range(head.n_labels)))
     own = as_names(head.classes, "classes_") if is_named else None
-    names = _sized(given, head.n_labels, "label")
+    names = _sized(given, n_labels, "label")
     check_columns(names, own, "label_names", "the head's classes_", may_rename=True)
     weights = "the rows of the head's weights"
     check_columns(names, head.weight_rows, "label_names", weights, may_rename=True)

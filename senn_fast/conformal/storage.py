@@ -283,7 +283,7 @@ def _upgrade(settings: Settings, arrays: Arrays) -> None:
                 arrays.setdefault(f"{name}.recent", arrays[f"{name}.0.scores"][:0])
     if labels := calibration["labels"]:
         labels.setdefault("class_conditional", False)
-        labels["head"] = labels["head"] or OpaqueForm()._asdict()
+        labels["head"] = labels["head"] or OpaqueForm().settings()
         if "by_probability" in settings:  # a selective predictor of format 1
             labels["gate"] = {key: settings[key] for key in ("by_probability", "label_values")}
             calibration["confidence"] = settings["confidence"]

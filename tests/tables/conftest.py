@@ -1,1 +1,1 @@
-from tests.jobs.conftest import job, small_pieces  # noqa: F401
+from tests.jobs.conftest import client, job, small_pieces  # noqa: F401

@@ -24,6 +24,9 @@ class QuantileRule(Protocol):
 
     def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray: ...
 
+    def _ranked(self, scores: SortedScores) -> list[tuple[int, int]]:
+        """Return the first bin that each threshold serves, and how many rows stand behind it."""
+
     def _watched(self, scores: SortedScores) -> np.ndarray: ...
 
     def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str: ...

@@ -73,6 +73,11 @@ class _Pooling:
     def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray:
         return self.rule._thresholds(scores, level)
 
+    def _ranked(self, scores: SortedScores) -> list[tuple[int, int]]:
+        pooled, codes = scores.pools()
+        firsts = np.unique(np.asarray(codes), return_index=True)[1]
+        return list(zip(firsts.tolist(), pooled.sizes().tolist(), strict=True))
+
     def _watched(self, scores: SortedScores) -> np.ndarray:
         return self.rule._watched(scores)
 

@@ -64,10 +64,11 @@ class SplitCalibrator(Calibrator):
     def ranks(self, level: Level) -> list[Rank]:
         found = []
         for group in () if self.is_weighted else self.groups:
-            scores, codes = self.of_group(group).pools()
-            firsts = range(scores.n_bins) if codes is None else np.unique_all(codes).indices
-            for bin_, size in enumerate(scores.sizes().tolist()):
-                found.append(Rank(int(firsts[bin_]), scores.level_of(bin_, level).rank(size), size))
+            scores = self.of_group(group)
+            for first, size in self.rule._ranked(scores):
+                pooled, codes = scores.pools()
+                own = pooled.level_of(first if codes is None else int(codes[first]), level)
+                found.append(Rank(first, own.rank(size), size))
         return found
 
     def exchangeable_scores(self) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The watch on a predictor's misses."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from senn_fast._core.arrays import Array, flattened
-from senn_fast._core.devices import to_numpy
+from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.schema import Rows, Truth
@@ -37,8 +38,9 @@ class MissWatch:
     A set misses where the true label's score is high. Testing the miss rate against ``alpha``
     itself would ring falsely, since each calibration's rate is a little off it.
 
-    A dialogue's score takes answers that a new row is never asked for. So there it bets on the
-    misses themselves, against a rate that the calibration's is almost surely below.
+    A dialogue's score takes answers that a new row is never asked for, and a row with several
+    labels has several scores. So there it bets on the misses themselves, against a rate that the
+    calibration's is almost surely below. A row that misses a share counts with that probability.
 
     Attributes:
         kind: that of the predictor's file.
@@ -73,7 +75,7 @@ class MissWatch:
                 f"a monitor's predictor needs at least {LEAST_ROWS} labelled calibration rows, "
                 f"and has {len(scores)}"
             )
-        if dialogues:
+        if dialogues or not calibration.label_scorer().rule._has_one_score:
             rate = _highest_miss_rate(calibration, level, false_alarm / 2)
             martingales = Martingales.on_events(rate, false_alarm / 2, int(rng.integers(2**63)))
         else:
@@ -106,8 +108,11 @@ class MissWatch:
         rows = schema.read(
             activations, None, groups, None, Truth(concepts, labels), may_be_empty=True
         )
-        if self.dialogues:
-            scores = missed = self._of_dialogues(self.dialogues, rows, backend)[has_label]
+        if self.dialogues or not self.calibration.label_scorer().rule._has_one_score:
+            shares = self._shares_missed(rows, backend)[has_label]
+            shares = shares[~np.isnan(shares)]
+            stream = np.random.PCG64(self.martingales.seed + 1).advance(self.martingales.n_rows)
+            scores = missed = np.random.Generator(stream).random(len(shares)) < shares
         else:
             scores, missed = self._of_scores(rows, has_label, backend)
         misses = self.misses.extended(self.misses.last + missed.cumsum()[:, None])
@@ -131,26 +136,41 @@ class MissWatch:
             shape, own = (len(batch.values), frozen.schema.n_labels), batch.rows.start + places
             labels = rows.labels_of(batch)[places]
             scores[own] = scorer.rule._watched_scores(scorer.batch(batch.at(places)), labels)
-            limits = np.broadcast_to(thresholds.at(batch.rows), shape)[places, to_numpy(labels)]
+            columns = 0 if frozen.schema.has_label_table else to_numpy(labels)
+            limits = np.broadcast_to(thresholds.at(batch.rows), shape)[places, columns]
             missed[own] = scores[own] > limits
 
         scorer.run(score, rows.activations, "monitor", n_scores=1)
         return scores[has_label], missed[has_label]
 
-    def _of_dialogues(
-        self, dialogues: InteractiveCalibration, rows: Rows, backend: str
-    ) -> np.ndarray:
-        """Mark the rows whose dialogue, with these answers, ends without the true label."""
-        interviewer = dialogues.interviewer(backend, rows.activations.device)
-        _, limits = dialogues.thresholds(self.level, rows)
-        missed = np.empty(len(limits), np.bool_)
+    def _shares_missed(self, rows: Rows, backend: str) -> np.ndarray:
+        """Return the share of each row's truth that is missed, or NaN if none is known."""
+        shares = np.empty(rows.activations.n_rows)
 
-        def replay(batch: Batch) -> None:
-            tallies = simulation.tallies(interviewer, batch, rows, limits[batch.rows])
-            missed[batch.rows] = tallies["missed"]
+        def store(batch: Batch, hits: Values, trials: Values) -> None:
+            with np.errstate(invalid="ignore"):
+                shares[batch.rows] = 1 - to_numpy(hits) / to_numpy(trials)
 
-        interviewer.run(replay, rows.activations, "monitor")
-        return missed
+        if self.dialogues:
+            interviewer = self.dialogues.interviewer(backend, rows.activations.device)
+            limits = self.dialogues.thresholds(self.level, rows)
+
+            def replay(batch: Batch) -> None:
+                own = simulation.tallies(interviewer, batch, rows, *limits)
+                store(batch, own["hits"][:, -1], own["trials"])
+
+            interviewer.run(replay, rows.activations, "monitor")
+            return shares
+        scorer = self.calibration.label_scorer(backend)
+        scorer.check()
+        thresholds = self.calibration.at(self.level, backend).thresholds["labels"].of(rows.strata)
+
+        def count(batch: Batch) -> None:
+            own = scorer.rule._tallies(scorer.batch(batch), thresholds.at(batch.rows), rows)
+            store(batch, own["hits"], own["trials"])
+
+        scorer.run(count, rows.activations, "monitor")
+        return shares
 
     def predicted_labels(self, rows: Activations, backend: str) -> np.ndarray:
         """Return the head's choices. Rows that have drifted may get NaN, and still get one."""
@@ -207,8 +227,15 @@ class MissWatch:
 
 
 def _highest_miss_rate(calibration: Calibration, level: Level, risk: float) -> float:
-    """Return a rate that, but for this share of calibrations, no group's dialogues exceed."""
+    """Return a rate that, but for this share of calibrations, no threshold's misses exceed."""
     ranks = calibration.targets["labels"].calibrator.ranks(level)
+    if not ranks:
+        raise ValueError(
+            "with several labels a row, a monitor compares misses with the rate of a fixed "
+            "calibration. Pass the predictor that the online one started from"
+        )
+    if calibration.schema.has_label_table:
+        risk /= math.e  # Bentkus' bound, for rows that miss a share
     return max(level.alpha, *(1 - rank.coverage(risk / len(ranks)) for rank in ranks))
 
 

@@ -120,7 +120,7 @@ class DriftMonitor:
             schema = calibration.schema
             schema.check_activations(rows)
             names = names or schema.concept_names
-            if not schema.context.get("labels"):
+            if not (schema.context.get("labels") or schema.has_label_table):
                 predicted = misses.predicted_labels(rows, self._backend)
                 shares = ShareWatch.fit(predicted, schema.n_labels, _LEVEL_OF_SHARES * false_alarm)
                 level -= shares.level

@@ -14,7 +14,7 @@ from senn_fast.conformal.calibrators.base import Calibrator
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
 from senn_fast.conformal.calibrators.thresholds import RowThresholds, Table
-from senn_fast.conformal.interactive import learning
+from senn_fast.conformal.interactive import all_questions, learning
 from senn_fast.conformal.interactive.answers import answers_of
 from senn_fast.conformal.interactive.interviewer import Interviewer
 from senn_fast.conformal.interactive.policies import POLICIES, CustomPolicy, PolicyInput, uncertain
@@ -58,7 +58,7 @@ class InteractiveCalibration:
         return interviewer
 
     def thresholds(self, level: Level, rows: Rows) -> tuple[RowThresholds, Values]:
-        """Return the rows' thresholds, and the same as ``(N,)`` on the rows' device.
+        """Return the rows' thresholds, and as ``(N,)`` on the rows' device those that stop them.
 
         When a dialogue stops depends on every label's threshold, so labels cannot be calibrated
         apart. All take the highest, since a row stays covered at any threshold above its score.
@@ -66,9 +66,10 @@ class InteractiveCalibration:
         table = Table(np.full((1, 1), np.inf), None)
         if not self.is_interview:
             table = cast(Table, self.base.at(level, "auto").thresholds["labels"].of(rows.strata))
-            table = table._replace(by_group=table.by_group.max(-1, keepdims=True, initial=0))
-        activations, limits = rows.activations, np.empty(0)
-        if activations.n_rows:
+        activations = rows.activations
+        limits = np.full(activations.n_rows, np.inf)
+        if activations.n_rows and not self.base.schema.has_label_table:
+            table = table._replace(by_group=table.by_group.max(1, keepdims=True))
             limits = np.full(activations.n_rows, table.at(slice(None))[:, 0])
         return table, to_device(limits, activations.device)
 
@@ -122,11 +123,16 @@ class InteractiveCalibration:
                 interviewer.start(batch).at(places),
                 answers_of(rows).codes(batch)[places],
             )
-            labels = to_device_of(rows.labels_of(batch), places)[places]
-            scores = to_numpy(calibration_scores(interviewer.replay(state, codes), labels))
-            binned = BinnedScores.one_per_row(scores)._replace(rows=counted)
-            if interviewer.scorer.is_by_label:
-                binned = binned._replace(bins=to_numpy(labels), n_bins=interviewer.head.n_labels)
+            steps, scorer = interviewer.replay(state, codes), interviewer.scorer
+            if scorer.has_label_table:
+                table = rows.labels_of(batch)[counted]
+                binned = all_questions.calibration_scores(scorer, steps, table)
+            else:
+                labels = to_device_of(rows.labels_of(batch), places)[places]
+                binned = BinnedScores.one_per_row(to_numpy(calibration_scores(steps, labels)))
+                if scorer.is_by_label:
+                    binned = binned._replace(bins=to_numpy(labels), n_bins=scorer.head.n_labels)
+            binned = binned._replace(rows=counted[binned.rows])
             parts.append(empty.of_batch(binned, rows.strata, batch.rows))
 
         interviewer.run(score, rows.activations, "calibrate dialogues")

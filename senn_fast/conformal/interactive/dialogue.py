@@ -15,7 +15,7 @@ from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._inputs.schema import Rows
 from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.interactive import storage
+from senn_fast.conformal.interactive import all_questions, storage
 from senn_fast.conformal.interactive.answers import (
     NOT_ASKED,
     as_codes,
@@ -216,8 +216,21 @@ class Dialogue:
     @property
     def labels(self) -> Array:
         """Bool ``(N, M)``: the label sets. With ``stop="single"``, the guarantee needs ``done``."""
-        sets = self._progress.scores <= self._limits[:, None]
-        return self._rows.kind.rows(sets, self._schema.label_names)
+        sets = self._results(self._progress).get("labels")
+        return None if sets is None else self._rows.kind.rows(sets, self._schema.label_names)
+
+    @property
+    def label_intervals(self) -> Array:
+        """Float64 ``(N, M, 2)`` for ``task="regression"``. The guarantee needs ``done``."""
+        return self.sets.label_intervals
+
+    def _results(self, progress: Progress) -> dict[str, Values]:
+        if not self._schema.has_label_table:
+            return {"labels": progress.scores <= self._limits[:, None]}
+        thresholds = self._thresholds.at(slice(None)) if len(self) else np.zeros((1, 1))
+        return all_questions.results(
+            self._calibration.base.label_scorer(), progress.scores, thresholds
+        )
 
     @property
     def n_questions(self) -> Array:
@@ -248,7 +261,7 @@ class Dialogue:
         rows = self._rows.held_in(progress.values, progress.context)
         kept, scorers = KeptRows(rows), {"labels": interviewer.scorer_for(progress.answers)}
         interviewer.run(kept.record, rows, "sets")
-        outputs = {"labels": progress.scores <= self._limits[:, None]}
+        outputs = self._results(progress)
         fixed = self._schema, scorers, {"labels": self._thresholds}, self._calibration.base.summary
         sets = PredictionSets(*fixed, kept, outputs, progress.scores, interviewer.questions.levels)
         sets.guaranteed = interviewer.stop == "any" or bool((progress.questions < 0).all())

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,28 +12,14 @@ from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._search.frozen import WithFrozenConcepts
 from senn_fast._search.prepared import PreparedHead
+from senn_fast.conformal.interactive import all_questions
 from senn_fast.conformal.interactive.answers import CANNOT_TELL, NOT_ASKED, PRESENT, is_known
 from senn_fast.conformal.interactive.policies import CustomPolicy, Policy, PolicyInput
 from senn_fast.conformal.interactive.questions import Questions
-from senn_fast.conformal.interactive.state import Ranking, State, copied, indices_of
+from senn_fast.conformal.interactive.state import Ranking, State, Step, copied, indices_of
 from senn_fast.conformal.scorer import LabelScorer
 
 STOPS = "single", "any"
-
-
-class Step(NamedTuple):
-    """The dialogues that have come this far.
-
-    Attributes:
-        places: each one's place among those that were replayed.
-        concepts: what each was last asked about; ``None`` before the first question.
-        ends: marks those that go no further.
-    """
-
-    places: Values
-    state: State
-    concepts: Values | None
-    ends: Values
 
 
 @dataclass(frozen=True)
@@ -118,6 +103,9 @@ class Interviewer:
         return self.scorer.with_head(WithFrozenConcepts(self.head, is_known(answers)))
 
     def _scored(self, state: State) -> State:
+        if self.scorer.has_label_table:
+            with _naming_rows(state):
+                return all_questions.scored(self.scorer, state)
         may_search = self.scorer.rule._search or self.scorer.rule._custom
         scorer = self.scorer_for(state.answers) if may_search else self.scorer
         with _naming_rows(state):

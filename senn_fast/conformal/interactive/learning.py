@@ -10,10 +10,10 @@ from senn_fast._core import options
 from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
 from senn_fast._inputs.activations import Activations, Batch
 from senn_fast.conformal.interactive.answers import ABSENT, PRESENT, RecordedAnswers
-from senn_fast.conformal.interactive.interviewer import Interviewer, Step
+from senn_fast.conformal.interactive.interviewer import Interviewer
 from senn_fast.conformal.interactive.policies import POLICIES
 from senn_fast.conformal.interactive.questions import Questions
-from senn_fast.conformal.interactive.state import joined
+from senn_fast.conformal.interactive.state import Step, joined
 from senn_fast.conformal.interactive.stopping import calibration_scores
 
 _SHARE, _MOST_ROWS, _MOST_VALUES = 0.2, 2000, 2**24
@@ -102,6 +102,8 @@ def cheapest_policy(
     """Return the name of the policy whose dialogues cost least on these rows."""
     if not interviewer.head.given.has_gradient:
         return "uncertain"  # the others would take a pass through the head for each concept
+    if interviewer.scorer.has_label_table:
+        return "margin"  # all cost the same there, and this one takes most variance off an output
     costs = [
         _mean_cost(replace(interviewer, policy=POLICIES[name]), given, labels, alpha)
         for name in _CANDIDATES

@@ -13,6 +13,7 @@ from senn_fast._core.arrays import Array
 from senn_fast._core.columns import check_columns, entry_names
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.schema import Rows, Truth
+from senn_fast._inputs.tasks import WITH_LABEL_TABLES
 from senn_fast.conformal import faces, storage
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.level import Level
@@ -40,6 +41,8 @@ class InteractivePredictor:
     Args:
         head: as in ``ConformalPredictor``.
         alpha: the miscoverage.
+        task: as in ``ConformalPredictor``. For ``"multilabel"`` and ``"regression"``, every row is
+            asked all ``max_questions``.
         confidence, alpha_by_label, class_conditional: as in ``ConformalPredictor``. All labels take
             the highest threshold that any needs, so the others are covered more often.
         max_questions: the most that a row is asked.
@@ -72,6 +75,7 @@ class InteractivePredictor:
         head: Any,
         alpha: float = 0.1,
         *,
+        task: str = "classification",
         confidence: float | None = None,
         alpha_by_label: Mapping[Any, float] | None = None,
         class_conditional: bool | str | Sequence[Any] = False,
@@ -91,6 +95,7 @@ class InteractivePredictor:
     ) -> None:
         self.head, self.alpha, self.max_questions = head, options.miscoverage(alpha), max_questions
         self.confidence = None if confidence is None else options.confidence(confidence)
+        self.task = task
         self.alpha_by_label, self.class_conditional = alpha_by_label, class_conditional
         self.policy, self.stop, self.cost, self.concept_groups = policy, stop, cost, concept_groups
         self.present, self.absent, self.label_rule, self.ball = present, absent, label_rule, ball
@@ -107,8 +112,15 @@ class InteractivePredictor:
         if not callable(self.policy):
             options.choice(self.policy, "policy, unless it is a function,", ["auto", *POLICIES])
         by_label = self.class_conditional, self.alpha_by_label
-        settings = Settings.checked(self, self.label_rule, "recall", *by_label)
-        if not settings.label_rule._leader_scores_0:
+        asks_all = self.task in WITH_LABEL_TABLES
+        rule = "auto" if asks_all and self.label_rule == "logit_gap" else self.label_rule
+        settings = Settings.checked(self, rule, "recall", *by_label, self.task)
+        if asks_all and self.stop == "any":
+            raise ValueError(
+                f"for task={self.task!r}, the guarantee is for the last question alone, so leave "
+                "out stop='any'. For shorter dialogues, lower max_questions"
+            )
+        if not (asks_all or settings.label_rule._leader_scores_0):
             raise ValueError(
                 "a dialogue needs a label_rule whose leading label scores 0: 'logit_gap', 'radius' "
                 f"or such a LabelScore of your own; got {self.label_rule!r}"

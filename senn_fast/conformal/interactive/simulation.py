@@ -12,7 +12,9 @@ from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows
 from senn_fast.conformal import metrics
 from senn_fast.conformal.calibrators.level import Level
+from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.counts import RunningCounts
+from senn_fast.conformal.interactive import all_questions
 from senn_fast.conformal.interactive.answers import answers_of
 from senn_fast.conformal.interactive.calibration import InteractiveCalibration
 from senn_fast.conformal.interactive.interviewer import Interviewer
@@ -91,16 +93,13 @@ def simulate(
 ) -> Simulation:
     """Replay the dialogues of each batch, count, and let them go."""
     interviewer = calibration.interviewer(backend, rows.activations.device)
-    _, limits = calibration.thresholds(level, rows)
-    running = RunningCounts(rows.strata)
+    thresholds, running = calibration.thresholds(level, rows), RunningCounts(rows.strata)
 
     def add(batch: Batch) -> None:
-        given = interviewer, batch, rows, limits[batch.rows]
-        if rows.strata.codes is None:  # then only sums leave a GPU
-            sums = {name: x.sum(0, keepdims=True) for name, x in _on_device(*given).items()}
-            running.add({name: to_numpy(x) for name, x in sums.items()}, batch.rows)
-        else:
-            running.add(tallies(*given), batch.rows)
+        own = tallies(interviewer, batch, rows, *thresholds)
+        if not rows.strata.has_groups:  # then only sums leave a GPU
+            own = {name: values.sum(0, keepdims=True) for name, values in own.items()}
+        running.add({name: to_numpy(values) for name, values in own.items()}, batch.rows)
 
     interviewer.run(add, rows.activations, "simulate")
     counts, names = running.result(), calibration.base.schema.label_names
@@ -109,20 +108,20 @@ def simulate(
     return _figures(counts.total(), *settings, groups or None)
 
 
-def tallies(interviewer: Interviewer, batch: Batch, rows: Rows, limits: Values) -> Tallies:
-    """Return what each dialogue adds. ``hits`` and ``size`` have what each step changes of them."""
-    return {name: to_numpy(x) for name, x in _on_device(interviewer, batch, rows, limits).items()}
-
-
-def _on_device(
-    interviewer: Interviewer, batch: Batch, rows: Rows, limits: Values
+def tallies(
+    interviewer: Interviewer, batch: Batch, rows: Rows, thresholds: RowThresholds, limits: Values
 ) -> dict[str, Values]:
+    """Return what each dialogue adds. ``hits`` and ``size`` have a column for each step."""
+    limits, codes = limits[batch.rows], answers_of(rows).codes(batch)
+    steps = interviewer.replay(interviewer.start(batch), codes, limits)
+    if interviewer.scorer.has_label_table:
+        given = interviewer.questions.cost, thresholds.at(batch.rows), rows.labels_of(batch)
+        return all_questions.tallies(interviewer.scorer, steps, *given)
     labels, xp = to_device_of(rows.labels_of(batch), batch.values), namespace(batch.values)
     cost, n_steps = to_device_of(interviewer.questions.cost, labels), interviewer.questions.n_steps
     hits, sizes = xp.zeros((2, n_steps + 1, len(labels)), dtype=xp.int32, device=labels.device)
     is_hit, size, n_questions = xp.zeros((3, len(labels)), dtype=xp.int32, device=labels.device)
     spent = converted(xp.zeros_like(labels), np.float64)
-    steps = interviewer.replay(interviewer.start(batch), answers_of(rows).codes(batch), limits)
     for number, (places, state, concepts, _) in enumerate(steps):
         sets = state.scores <= limits[places, None]
         for changes, latest, now in (
@@ -134,8 +133,9 @@ def _on_device(
         if concepts is not None:
             n_questions[places] += 1
             spent[places] += cost[concepts]
-    found = {"hits": hits.T, "size": sizes.T, "questions": n_questions, "cost": spent}
-    found |= {"rows": size >= 0, "singletons": size == 1, "empty": size == 0, "missed": is_hit == 0}
+    found = {"hits": hits.cumsum(0).T, "size": sizes.cumsum(0).T, "trials": size >= 0}
+    found |= {"questions": n_questions, "cost": spent}
+    found |= {"rows": size >= 0, "singletons": size == 1, "empty": size == 0}
     truth = labels[:, None] == xp.arange(interviewer.head.n_labels, device=labels.device)
     return found | metrics.tallies_by_class(truth, is_hit[:, None] > 0, size)
 
@@ -148,20 +148,21 @@ def _figures(
     stop: str,
     groups: dict[Any, Simulation] | None = None,
 ) -> Simulation:
-    hits, sizes, n_rows = totals["hits"].cumsum(), totals["size"].cumsum(), int(totals["rows"])
+    hits, sizes, n_rows = totals["hits"], totals["size"], int(totals["rows"])
+    n_trials = max(1, int(totals["trials"]))
     return Simulation(
         alpha=alpha,
         n_rows=n_rows,
         policy=policy,
         stop=stop,
-        coverage=float(hits[-1] / n_rows),
-        interval=clopper_pearson(hits[-1], n_rows - hits[-1]),
+        coverage=float(hits[-1] / n_trials),
+        interval=clopper_pearson(float(hits[-1]), float(n_trials - hits[-1])),
         mean_questions=float(totals["questions"] / n_rows),
         mean_cost=float(totals["cost"] / n_rows),
         mean_size=float(sizes[-1] / n_rows),
         singleton_rate=float(totals["singletons"] / n_rows),
         empty_rate=float(totals["empty"] / n_rows),
-        coverage_by_questions=tuple((hits / n_rows).tolist()),
+        coverage_by_questions=tuple((hits / n_trials).tolist()),
         size_by_questions=tuple((sizes / n_rows).tolist()),
         by_class=metrics.by_class(totals, names),
         groups=groups,

@@ -25,6 +25,7 @@ def margin_slopes(head: PreparedHead, state: State, present: Values, absent: Val
     """Return ``(N, C)`` slopes by the concepts' probabilities.
 
     Where the head takes no sigmoid, probabilities 0 and 1 stand for ``absent`` and ``present``.
+    Where the two leading labels are one, the margin is that one's logit.
     """
     given = head.given
     if not given.has_gradient:
@@ -32,8 +33,8 @@ def margin_slopes(head: PreparedHead, state: State, present: Values, absent: Val
     values, (first, second, _) = state.values, state.ranking
     margin = empty((len(values), head.n_labels), head.dtype, device_of(values))
     margin[:] = 0
-    margin[positions(values), first] = 1
     margin[positions(values), second] = -1
+    margin[positions(values), first] = 1
     if given.saturates:
         values = values.clip(-_SATURATED, _SATURATED)
     gradient = head.gradient(state.batch._replace(values=values), margin)
@@ -49,7 +50,7 @@ def _by_trial(head: PreparedHead, state: State, present: Values, absent: Values)
 
     def margins(changed: Values) -> Values:
         logits = head.logits(state.batch._replace(values=changed))
-        return logits[rows, first] - logits[rows, second]
+        return logits[rows, first] - logits[rows, second] * (first != second)
 
     now, slopes, changed = margins(values), xp.zeros_like(values), copied(values)
     goals = converted(xp.where(rises, present, absent), to_numpy(values[:0]).dtype)

@@ -54,6 +54,21 @@ class State(NamedTuple):
         return State(self.rows[places], self.values[places], context, *tables, ranking)
 
 
+class Step(NamedTuple):
+    """The dialogues that have come this far.
+
+    Attributes:
+        places: each one's place among those that were replayed.
+        concepts: what each was last asked about; ``None`` before the first question.
+        ends: marks those that go no further.
+    """
+
+    places: Values
+    state: State
+    concepts: Values | None
+    ends: Values
+
+
 class Progress(NamedTuple):
     """All that a dialogue in progress holds: a ``State``'s tables, and each row's questions.
 

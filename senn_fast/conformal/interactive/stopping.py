@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 
 from senn_fast._core.devices import Values, namespace
-from senn_fast.conformal.interactive.interviewer import Step
+from senn_fast.conformal.interactive.state import Step
 
 
 def calibration_scores(steps: Iterable[Step], labels: Values) -> Values:

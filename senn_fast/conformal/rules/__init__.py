@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from senn_fast._heads.cumulative import Cumulative
+from senn_fast._inputs import tasks
 from senn_fast._inputs.not_stored import NotStoredError
 from senn_fast._search.versions import saved_search
 from senn_fast.conformal.rules.auto import Auto
@@ -11,6 +13,8 @@ from senn_fast.conformal.rules.custom import CustomLabelRule, CustomScore, is_cu
 from senn_fast.conformal.rules.gate import Gate
 from senn_fast.conformal.rules.interval import Interval
 from senn_fast.conformal.rules.logit_gap import LogitGap
+from senn_fast.conformal.rules.ordinal import Ordinal
+from senn_fast.conformal.rules.outputs import MultiLabel, Regression
 from senn_fast.conformal.rules.radius import Radius
 from senn_fast.conformal.rules.softmax import APS, LAC, RAPS, SAPS, Naive, NonEmptyLAC
 from senn_fast.conformal.rules.three_way import ThreeWay
@@ -39,11 +43,27 @@ CONCEPT_RULES: dict[str, type[ConceptRule]] = {
     for rule in (Recall, Joint, PerConcept, Exclusive, WeightedL1, ThreeWay, Interval)
 }
 
+_OUTPUT_RULES: dict[str, type[LabelRule]] = {x._name: x for x in (MultiLabel, Regression)}
+
 
 def label_rule(given: Any) -> LabelRule:
     """Return the rule that a name, one of our rules or a user's score stands for."""
     score = _checked(given, "label_rule", LabelScore, LABEL_RULES)
     return CustomLabelRule(CustomScore(score, "label")) if is_custom(score) else score
+
+
+def for_task(rule: LabelRule, task: str, by_label: bool) -> LabelRule:
+    """Return the rule that serves a task. ``by_label``: whether each label has its own level."""
+    if task == tasks.CLASSIFICATION:
+        return rule
+    if task == tasks.ORDINAL:
+        return Ordinal(rule)
+    if rule != Auto():
+        raise ValueError(
+            f"label_rule={rule._public!r} compares a row's labels to choose one, which "
+            f"task={task!r} does not. Leave it out"
+        )
+    return Regression() if task == tasks.REGRESSION else MultiLabel(by_label=by_label)
 
 
 def concept_rule(given: Any) -> ConceptRule:
@@ -91,12 +111,18 @@ def saved_label_rule(settings: dict[str, Any], given: Any) -> LabelRule:
         rule = CustomLabelRule(
             CustomScore(_passed_back(given, LabelScore, argument, options["class"]), "label")
         )
+    elif name in _OUTPUT_RULES:
+        rule = _OUTPUT_RULES[name](**options)
+        for_task(label_rule(given or Auto._name), name, by_label=False)
     else:
         rule = LABEL_RULES[name](**options)
         if not (gate and gate["by_probability"] and given == "probability"):
             _check_is_stored(given, rule, argument)
     if settings["search"]:
         rule = rule._with_search(saved_search(settings["search"]))
+    if ordinal := settings.get("ordinal"):
+        reading = ordinal["cumulative"]
+        rule = Ordinal(rule, cumulative=Cumulative(*reading) if reading else None)
     return Gate(rule, **gate) if gate else rule
 
 

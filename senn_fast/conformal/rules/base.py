@@ -11,12 +11,16 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 
 from senn_fast._ball import Ball
+from senn_fast._core.arrays import Array
 from senn_fast._core.columns import Names
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.lazy import torch
+from senn_fast._heads import capture
 from senn_fast._heads.base import BaseHead
+from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows
 from senn_fast._inputs.targets import Concepts
+from senn_fast._inputs.tasks import CLASSIFICATION
 from senn_fast._kernels.table import Backend
 from senn_fast._search.base import Search
 from senn_fast.conformal import metrics
@@ -173,6 +177,9 @@ class Rule(Score):
     def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray:
         return scores.thresholds(level)
 
+    def _ranked(self, scores: SortedScores) -> list[tuple[int, int]]:
+        return list(enumerate(scores.sizes().tolist()))
+
     def _watched(self, scores: SortedScores) -> np.ndarray:
         """Return the calibration rows' ``_watched_scores``."""
         return scores.values
@@ -230,6 +237,7 @@ class LabelRule(Rule, LabelScore):
     """A rule that reads the head.
 
     Attributes:
+        _task: the ``task`` that it serves.
         _scores_every_label: whether its sets are the labels that score at most a threshold.
         _leader_scores_0: whether the head's choice always does, as a dialogue needs.
         _method: the ``method`` whose kernels it needs.
@@ -237,6 +245,7 @@ class LabelRule(Rule, LabelScore):
 
     _target = _calibrated_on = "labels"
     _outputs: ClassVar[tuple[Output, ...]] = (Output("labels", "set"),)
+    _task: ClassVar[str] = CLASSIFICATION
     _default_ball: ClassVar[Ball] = Ball()
     _scores_every_label: ClassVar[bool] = True
     _leader_scores_0: ClassVar[bool] = False
@@ -247,6 +256,11 @@ class LabelRule(Rule, LabelScore):
         return "auto"
 
     @property
+    def _has_one_score(self) -> bool:
+        """Whether each row's truth has one, as ``_watched_scores`` gives it."""
+        return True
+
+    @property
     def _witness_search(self) -> Search | None:
         """The search that decides the sets, if one does."""
         return self._search
@@ -255,6 +269,17 @@ class LabelRule(Rule, LabelScore):
     def _radius_search(self) -> Search | None:
         """The search whose radii are its scores, if they are radii."""
         return None
+
+    def _for_labels(self, labels: Array | None, names: Names) -> Self:
+        """Return it with what it must know of the first labels, before it is given a head."""
+        return self
+
+    def _captured(self, head: Any, sample: Batch) -> BaseHead:
+        """Return the user's head in the form that it reads."""
+        return capture(head, sample)
+
+    def _n_labels(self, head: BaseHead) -> int:
+        return head.n_labels
 
     def _resolved(self, head: BaseHead, ball: Ball, backend: Backend) -> LabelRule:
         """Return the rule with each ``"auto"`` replaced by its choice, and its search fixed."""

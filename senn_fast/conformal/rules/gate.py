@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from senn_fast._ball import Ball
 from senn_fast._core import tables
 from senn_fast._core.columns import Names
 from senn_fast._core.devices import Values, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
-from senn_fast._heads.base import BaseHead
 from senn_fast._inputs.schema import Rows
-from senn_fast._kernels.table import Backend
 from senn_fast.conformal import metrics
 from senn_fast.conformal.calibrators import learn_then_test
 from senn_fast.conformal.calibrators.learn_then_test import FIRST_LABEL, PILOT, RIGHT, WRONG
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
-from senn_fast.conformal.rules.base import GRAPH_SLACK, Constants, LabelRule, Output
+from senn_fast.conformal.rules.base import GRAPH_SLACK, Constants, Output
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
+from senn_fast.conformal.rules.wrapping import WrappingRule
 
 _WORST_SHOWN = 5
 
@@ -93,7 +91,7 @@ class GateEvaluation:
 
 
 @dataclass(frozen=True)
-class Gate(LabelRule):
+class Gate(WrappingRule):
     """A row's confidence is the lowest score among the labels that the head does not choose.
 
     Attributes:
@@ -104,7 +102,6 @@ class Gate(LabelRule):
 
     _outputs = Output("label", "label"), Output("accepted", "flag")
     _is_pilot = np.empty(0, bool)
-    rule: LabelRule
     by_probability: bool
     label_values: list[Any] | None = None
     max_miss: Sequence[tuple[int, float]] = ()
@@ -112,19 +109,11 @@ class Gate(LabelRule):
     def __post_init__(self) -> None:
         if not self.rule._guaranteed:
             raise ValueError(f"score={self.rule!r} cannot rank rows; use 'probability' or 'radius'")
-        for name in "_name", "_custom", "_search", "_is_random", "_has_graph":
-            vars(self)[name] = getattr(self.rule, name)
+        super().__post_init__()
 
     @property
     def _public(self) -> Any:
         return "probability" if self.by_probability else self.rule._public
-
-    @property
-    def _method(self) -> str:
-        return self.rule._method
-
-    def _options(self) -> dict[str, Any]:
-        return self.rule._options()
 
     def _label_values(self) -> list[Any] | None:
         return self.label_values
@@ -136,15 +125,6 @@ class Gate(LabelRule):
     def named_max_miss(self, names: Names) -> dict[str | int, float]:
         are_distinct = names and len(set(names)) == len(names)
         return {names[x] if names and are_distinct else x: share for x, share in self.max_miss}
-
-    def _resolved(self, head: BaseHead, ball: Ball, backend: Backend) -> Self:
-        return replace(self, rule=self.rule._resolved(head, ball, backend))
-
-    def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
-        return self.rule._scores(batch, labels)
-
-    def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
-        return self.rule._within(batch, thresholds)
 
     def _check_takes_overlapping_groups(self) -> None:
         raise ValueError(

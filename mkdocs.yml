@@ -55,7 +55,7 @@ plugins:
 
 nav:
   - Home: index.md
-  - Sets: [your-model.md, guarantees.md, risk.md, explanations.md, inputs.md, heads.md, search.md, own-scores.md]
+  - Sets: [your-model.md, guarantees.md, risk.md, tasks.md, explanations.md, inputs.md, heads.md, search.md, own-scores.md]
   - Asking an expert: [dialogues.md]
   - Selection: [selection.md, p-values.md, dictionaries.md]
   - Deployment: [deployment.md, format.md]

@@ -72,6 +72,7 @@ def test_the_head_in_dense_gradients(benchmark, report, problem, enough):
     report("dense gradients", 10 * seconds / of_ten, at_most=40)
 
 
+@pytest.mark.filterwarnings("ignore:Implicit dimension choice")
 @pytest.mark.parametrize("epochs", [25, 250])
 def test_the_head_against_glm_saga(benchmark, report, problem, epochs):
     """The step and the batches are those of Label-free CBM."""

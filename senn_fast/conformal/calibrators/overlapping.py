@@ -37,6 +37,7 @@ class OverlappingCalibrator(Calibrator):
     """Keeps each row's score and pattern of groups, sorted, so that the rows' order is lost."""
 
     name, is_weighted = "overlapping", False
+    group_columns: GroupColumns
 
     def __init__(self, rule: QuantileRule, group_columns: GroupColumns = ()) -> None:
         super().__init__(rule)

@@ -50,7 +50,7 @@ def default_bets() -> np.ndarray:
     ends = ndtri(np.linspace(0, 1, _N_CELLS + 1))
     bets = [np.diff(ndtr((ends - shift) / scale)) for shift, scale in _SHIFTS_AND_SCALES]
     middles = (np.arange(_N_CELLS) + 0.5) / _N_CELLS
-    on_low_tail = [middles > width for width in _EMPTY_TAILS]
+    on_low_tail: list[np.ndarray] = [middles > width for width in _EMPTY_TAILS]
     on_low_tail.append(1 - _RARE_SHARE + _RARE_SHARE / _RARE_TAIL * np.exp(-middles / _RARE_TAIL))
     table = np.column_stack([*bets, *(bet[::side] for bet in on_low_tail for side in (1, -1))])
     return (1 - _HEDGE) * table / table.mean(axis=0) + _HEDGE

@@ -219,7 +219,9 @@ class DriftMonitor:
 
     def _first_alarm(self) -> Alarm | None:
         state = self._fitted()
-        alarms = state.activations.martingales.first_alarm, state.shares and state.shares.alarm
+        alarms = [state.activations.martingales.first_alarm]
+        if state.shares:
+            alarms.append(state.shares.alarm)
         return min(filter(None, alarms), default=None)
 
     @property

@@ -7,7 +7,7 @@ e-value, and gets a share of the level. Those shares add up to it (Markov's ineq
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,11 +23,6 @@ _MEDIAN_BLOCK = 10
 
 _STARTS_KEPT = 4
 """A start is kept for so many times the largest power of 2 that divides its block's number."""
-
-_STEPS, _STEP_WEIGHTS = np.arange(-2, 3), np.array([1, 4, 6, 4, 1]) / 16
-_UP_OR_DOWN = np.array([0.46, 0.02, 0.04, 0.02, 0.46])
-_LOG_ODDS = np.array([0.15 * _STEPS, 0.35 * _STEPS, 0.15 * _STEPS, [-2, -0.7, 0, 0.7, 2]])
-"""How a label's odds may change: a little, more, by one factor up or down, or for a few much."""
 
 _MOST_LOG_EVIDENCE = 400
 _MOST_NAMED = 4
@@ -134,11 +129,9 @@ class ShareWatch:
             return None
         numbers = "level", "n_rows", "alarm_row", "change_row"
         tables = "counts", "starts", "counts_before", "shares_at_alarm"
-        return cls(
-            history=History.from_state(arrays, "shares.history"),
-            **{name: arrays[f"shares.{name}"].item() for name in numbers},
-            **{name: arrays[f"shares.{name}"] for name in tables},
-        )
+        own: dict[str, Any] = {name: arrays[f"shares.{name}"] for name in tables}
+        own |= {name: arrays[f"shares.{name}"].item() for name in numbers}
+        return cls(history=History.from_state(arrays, "shares.history"), **own)
 
 
 def log_e_values(recent: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -157,17 +150,28 @@ def log_e_values(recent: np.ndarray, totals: np.ndarray) -> np.ndarray:
     log_of_number += n_recent * np.log(share) + n_earlier * np.log1p(-share)
 
     # The axes are the tests, the kinds of change, the labels, and a label's possible odds.
-    odds, share = np.exp(_LOG_ODDS)[:, None], share[:, None, None, None]
+    log_odds, weights = _kinds_of_change(len(totals))
+    odds = np.exp(log_odds)[:, None]
+    share = share[:, None, None, None]
     divisors = 1 - share + share * odds
-    ratios = recent[:, None, :, None] * _LOG_ODDS[:, None] - totals[:, None] * np.log(divisors)
+    ratios = recent[:, None, :, None] * log_odds[:, None] - totals[:, None] * np.log(divisors)
     largest = ratios.max(axis=3, keepdims=True)
-    few = min(1 / 8, 1 / (4 * len(totals)))
-    weights = np.array(
-        [_STEP_WEIGHTS, _STEP_WEIGHTS, _UP_OR_DOWN, [few, few, 1 - 4 * few, few, few]]
-    )
     mixed = np.log(np.exp(ratios - largest) @ weights[:, :, None]) + largest
 
     coins = share * odds / divisors
     least_variance = n_all * (coins * (1 - coins)).min(axis=(2, 3))
     logs = mixed.sum(axis=(2, 3)) + log_of_number[:, None] - np.log(i0e(least_variance))
-    return np.logaddexp.reduce(logs, axis=1) - np.log(len(_LOG_ODDS))
+    return np.logaddexp.reduce(logs, axis=1) - np.log(len(log_odds))
+
+
+def _kinds_of_change(n_labels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each kind, five shifts of a label's log odds, and their prior probabilities."""
+    steps, bell = np.arange(-2, 3), np.array([1, 4, 6, 4, 1]) / 16
+    few = min(1 / 8, 1 / (4 * n_labels))
+    kinds = [
+        (0.15 * steps, bell),  # all labels change a little
+        (0.35 * steps, bell),  # or more
+        (0.15 * steps, [0.46, 0.02, 0.04, 0.02, 0.46]),  # some gain, and the others lose
+        ([-2, -0.7, 0, 0.7, 2], [few, few, 1 - 4 * few, few, few]),  # a few change much
+    ]
+    return np.array([shifts for shifts, _ in kinds]), np.array([prior for _, prior in kinds])

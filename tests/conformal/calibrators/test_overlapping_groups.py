@@ -197,6 +197,17 @@ def test_evaluate_gives_the_figures_of_each_column(has_groups):
         assert part.labels.mean_size == pytest.approx(sets[own].sum(1).mean())
 
 
+def test_a_gate_and_a_dialogue_report_each_column():
+    gate = sf.SelectivePredictor(HEAD, 0.6).calibrate(ROWS, labels=LABELS)
+    asker = sf.InteractivePredictor(HEAD).calibrate(ROWS, concepts=CONCEPTS, labels=LABELS)
+    for report in (
+        gate.evaluate(ROWS, labels=LABELS, groups=GROUPS),
+        asker.simulate(ROWS, concepts=CONCEPTS, labels=LABELS, groups=GROUPS),
+    ):
+        assert report.n_rows == 900
+        assert {name: part.n_rows for name, part in report.groups.items()} == GROUPS.sum().to_dict()
+
+
 def test_each_row_has_its_own_radius_and_witnesses():
     sets = calibrated(label_rule="radius").predict(ROWS[NEW], groups=GROUPS[NEW])
     assert len(np.unique(sets.radius)) > 4

@@ -136,6 +136,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "LABEL=ALPHA",
         "help": "labels that have a miscoverage rate of their own",
     },
+    "task": {"help": "classification (default), ordinal, multilabel or regression"},
     "concept-rule": {"metavar": "RULE", "help": "recall (default), joint, per_concept, ..."},
     "label-rule": {"metavar": "RULE", "help": "auto (default), radius, lac, aps, raps, ..."},
     "class-conditional": {
@@ -177,7 +178,7 @@ _JOBS = {
     "calibrate": (
         "calibrate concept sets and label sets on held-out rows",
         "activations out",
-        "concepts labels concept-mask context groups weights head sigmoid relu alpha "
+        "concepts labels concept-mask context groups weights head sigmoid relu task alpha "
         "confidence alpha-by-label concept-rule label-rule class-conditional concept-names "
         "label-names seed backend",
         "--activations held/ --concepts c.npy --labels y.npy --head head.npz --out cal.safetensors",

@@ -54,9 +54,15 @@ def _converse(own: Interview) -> None:
         else:
             own.answer(question, readings.pop())
             if own.dialogue.done[row]:
-                labels = np.flatnonzero(own.dialogue.labels[row])
-                label_set = ", ".join(own.label_names[label] for label in labels) or "none"
-                _say(f"  Label set: {printable_name(label_set)}")
+                _say(f"  {printable_name(_result(own, row))}")
+
+
+def _result(own: Interview, row: int) -> str:
+    if own.has_intervals:
+        intervals = zip(own.label_names, own.dialogue.label_intervals[row].tolist(), strict=True)
+        return ", ".join(f"{name}: {low:g} to {high:g}" for name, (low, high) in intervals)
+    labels = np.flatnonzero(own.dialogue.labels[row])
+    return "Label set: " + (", ".join(own.label_names[label] for label in labels) or "none")
 
 
 def _next_question(own: Interview) -> Question | None:

@@ -169,7 +169,7 @@ def _matched(titles: Sequence[str], names: Sequence[str]) -> tuple[dict[int, Col
     found, lacking = dict[int, Column](), []
     for concept, name in enumerate(names):
         title, word = (name, None) if folded(name) in places else _split(name)
-        if len(own := places.get(folded(title), ())) != 1:
+        if len(own := places.get(folded(title), [])) != 1:
             lacking.append(name)
             continue
         column = found.setdefault(own[0], Column(title, [], []))

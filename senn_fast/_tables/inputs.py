@@ -254,7 +254,7 @@ def _check_one_column(source: Source) -> None:
         if source.name == "groups":
             message += ". Groups that overlap are columns of 0 and 1 alone"
         if source.name == "labels":
-            message += ". A column for each output needs a calibration with a --task that has such"
+            message += ". Several labels for each row need --task multilabel or regression"
         if source.tables[0].is_text:
             message += f". If each line is one {noun}, pass --sep {source.name}=none"
         raise ValueError(message)

@@ -8,6 +8,7 @@ import numpy as np
 
 from senn_fast._core import tables
 from senn_fast._core.arrays import Array
+from senn_fast._core.categories import group_codes
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.text import printable_name
 from senn_fast._inputs.activations import Batch
@@ -123,6 +124,8 @@ class PredictionSets:
             levels = self._summary.level_sums.levels(of_sigmoid)
         if "concepts" in self._scorers:
             groups = self._scorers["concepts"].rule._alternatives(self._schema.n_concepts)
+        if groups is None and self._schema.concept_groups:
+            groups = group_codes(self._schema.concept_groups, self._schema.n_concepts)
         return None if levels is None else States(levels, of_sigmoid, groups)
 
     def _explainer(self) -> LabelExplainer:

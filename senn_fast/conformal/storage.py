@@ -83,6 +83,7 @@ class SavedFile(NamedTuple):
             has_groups=calibrator.is_grouped,
             has_weights=calibrator.is_weighted,
             group_columns=calibrator.group_columns,
+            concept_groups=as_names(settings.get("concept_groups"), "concept_groups"),
         )
         summary = get_summary(settings, arrays, not concepts or concepts["one_per_row"])
         level = get_level(settings)
@@ -164,7 +165,7 @@ def _parts(calibration: Calibration, level: Level, *, with_scores: bool) -> tupl
     put_summary(summary, settings, arrays)
     if not calibration.holds_users_rows:
         settings["trial_rows"] = "made up"
-    for name in "unit_share", "is_double":
+    for name in "unit_share", "is_double", "concept_groups":
         if (value := getattr(schema, name)) is not None:
             settings[name] = value
     return settings, arrays

@@ -12,6 +12,7 @@ import numpy as np
 from senn_fast._core import files
 from senn_fast._core.arrays import real_array, unless_positions
 from senn_fast._core.columns import Names
+from senn_fast._inputs.tasks import REGRESSION
 from senn_fast._tables.formats.options import ByInput, options_by_input
 from senn_fast._tables.ids import as_text
 from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
@@ -32,6 +33,7 @@ _WORDS = "absent", "present", "cannot tell"
 
 _ANSWER_COLUMNS = "concept", "concept_name", "answer"
 _SET_COLUMNS = "done", "n_questions", "labels", "label_names"
+_INTERVAL_COLUMNS = "done", "n_questions", "label_intervals"
 
 
 class Question(NamedTuple):
@@ -120,6 +122,7 @@ class Interview:
         columns = unless_positions(inputs.activations.columns)
         self.concept_names = _names(schema.concept_names or columns, "concept", schema.n_concepts)
         self.label_names = _names(schema.label_names, "label", schema.n_labels)
+        self.has_intervals = schema.task == REGRESSION
         self._start, self._stop, self.folder = start, asker.stop, folder
         self._id_column, self.ids = _ids_of(inputs)
         self.dialogue = start()
@@ -188,26 +191,30 @@ class Interview:
             (self.ids[row], concept, names[concept], _WORDS[code])
             for _, row, concept, code in self.log.lines.tolist()
         )
-        columns = self.ids, dialogue.done.tolist(), dialogue.n_questions.tolist(), dialogue.labels
+        results = dialogue.label_intervals if self.has_intervals else dialogue.labels
+        columns = self.ids, dialogue.done.tolist(), dialogue.n_questions.tolist(), results
         sets = (
-            (row_id, is_done, n_questions, *self._set_cells(labels, is_done))
-            for row_id, is_done, n_questions, labels in zip(*columns, strict=True)
+            (row_id, is_done, n_questions, *self._set_cells(result, is_done))
+            for row_id, is_done, n_questions, result in zip(*columns, strict=True)
         )
         tables = {}
         for name, header, lines in (
             ("answers", _ANSWER_COLUMNS, answers),
-            ("sets", _SET_COLUMNS, sets),
+            ("sets", _INTERVAL_COLUMNS if self.has_intervals else _SET_COLUMNS, sets),
         ):
             file = io.BytesIO()
             _sets_csv.write_lines(file, [self._id_column, *header], lines)
             tables[self.folder / f"{name}.csv"] = file.getvalue()
         return tables
 
-    def _set_cells(self, labels: np.ndarray, is_done: bool) -> tuple[Any, Any]:
-        """Leave out a set that has no guarantee."""
-        if not (is_done or self._stop == "any"):
+    def _set_cells(self, result: np.ndarray, is_done: bool) -> tuple[Any, ...]:
+        """Leave out a set, or intervals, that have no guarantee."""
+        is_guaranteed = is_done or self._stop == "any"
+        if self.has_intervals:
+            return (result.tolist() if is_guaranteed else None,)
+        if not is_guaranteed:
             return None, None
-        inside = np.flatnonzero(labels).tolist()
+        inside = np.flatnonzero(result).tolist()
         return inside, [self.label_names[label] for label in inside]
 
 
@@ -279,5 +286,5 @@ def _ids_of(inputs: Inputs) -> tuple[str, list[Any]]:
     if ids is None or ids.are_positions:
         return "row", list(range(n_rows))
     texts = [as_text(x) for part in ids.source.chunks(0, n_rows) for x in part[:, 0].tolist()]
-    is_free = ids.name and ids.name not in (*_ANSWER_COLUMNS, *_SET_COLUMNS)
+    is_free = ids.name and ids.name not in (*_ANSWER_COLUMNS, *_SET_COLUMNS, *_INTERVAL_COLUMNS)
     return ids.name if is_free else "id", [int(x) if x and ids.are_integers else x for x in texts]

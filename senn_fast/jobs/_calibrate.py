@@ -10,18 +10,23 @@ import numpy as np
 
 from senn_fast import _kernels
 from senn_fast._ball import Ball
+from senn_fast._core.arrays import Array, NamedArray
+from senn_fast._core.categories import MOST_CLASSES
+from senn_fast._core.columns import Names
 from senn_fast._heads.stack import Head
 from senn_fast._heads.traced import as_head, as_layers
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.categorical import groups_of
 from senn_fast._inputs.schema import Truth
 from senn_fast._inputs.targets import as_names
+from senn_fast._inputs.tasks import CLASSIFICATION, WITH_LABEL_TABLES
 from senn_fast._kernels import gpu
 from senn_fast._kernels.table import CUDA
 from senn_fast._search.versions import kernel_request
 from senn_fast._tables.formats.options import ByInput, options_by_input
 from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
 from senn_fast._tables.report import LOGGER
+from senn_fast._tables.scanning import LABEL_COLUMNS
 from senn_fast._tables.shards import TARGETS, Shard
 from senn_fast._tables.source import PathLike, Paths
 from senn_fast.conformal import storage
@@ -57,6 +62,7 @@ def calibrate(
     head: Any = None,
     sigmoid: bool | None = None,
     relu: bool = False,
+    task: str = "classification",
     alpha: float = 0.1,
     confidence: float | None = None,
     alpha_by_label: Mapping[Any, float] | None = None,
@@ -79,6 +85,8 @@ def calibrate(
     """Write to ``out`` the calibration that ``ConformalPredictor`` would make of all the rows.
 
     Args:
+        labels: one for each row or, for ``"multilabel"`` and ``"regression"``, a column for each
+            of the head's outputs.
         context: one input, or a tuple of them, whose rows may have any shape.
         groups, weights: one for each row. Groups that overlap are columns of 0 and 1.
         head: a file with ``W0, b0[, W1, b1]``, ``sigmoid`` and any ``concept_names`` and
@@ -94,7 +102,7 @@ def calibrate(
 
     Returns:
         ``out``, ``n_rows``, ``n_shards``, ``n_reused``, ``backend`` and the head's ``accuracy``,
-        by name.
+        by name. That is ``None`` unless each row has one class or grade.
     """
     truth = Truth(concepts, labels, concept_mask)
     if "labels" in truth.targets and head is None:
@@ -103,6 +111,7 @@ def calibrate(
     predictor = ConformalPredictor(
         given.head,
         alpha,
+        task=task,
         confidence=confidence,
         alpha_by_label=alpha_by_label,
         concept_rule=concept_rule,
@@ -118,10 +127,12 @@ def calibrate(
         id_column=id_column, sep=sep, decimal=decimal, header=header, encoding=encoding
     )
     classes = as_names(getattr(given.head, "classes_", ()), "classes_") or ()
-    known = {
+    known: dict[str, Names] = {
         "concepts": tuple(predictor.concept_names or ()),
         "labels": tuple(predictor.label_names or classes),
     }
+    if task in WITH_LABEL_TABLES:
+        known[LABEL_COLUMNS] = as_names(predictor.label_names, "label_names")
     paths = {"activations": activations, **truth._asdict(), **side_paths(context, groups, weights)}
     with started(out, paths, known, reading, workers, client) as (inputs, tasks):
         inputs.check_has_rows()
@@ -156,7 +167,7 @@ def _run(
     facts = [_workspace.read_result(own, mapped=True)[0] for own in paths]
     _rows.check_absences((own["absences"] for own in facts), inputs)
     accuracy = None
-    if "labels" in inputs.sources:
+    if "labels" in inputs.sources and not unfitted.schema.has_label_table:
         counts = Accuracy.merged(own["accuracy"] for own in facts)
         accuracy = _reported(counts, n_rows, unfitted.schema.may_count_from_1(labels))
     results = (_workspace.read_result(own, mapped=True) for own in paths)
@@ -188,16 +199,28 @@ def _reported(accuracy: Accuracy, n_rows: int, may_count_from_1: bool) -> float:
 def _unfitted_for_job(predictor: ConformalPredictor, inputs: Inputs, tasks: Runner) -> Calibration:
     """Return the job's settings, as a calibration without scores."""
     first_rows, shard = inputs.first_rows(), inputs.first_shard()
+    given = predictor, first_rows, _form_of_labels(predictor.task, inputs, tasks)
     if predictor.head is not None:
-        stack = None if inputs.context else as_layers(predictor.head, first_rows.sample())
+        # Other tasks may need a last sigmoid, which a trace drops.
+        may_trace = not inputs.context and predictor.task == CLASSIFICATION
+        stack = as_layers(predictor.head, first_rows.sample()) if may_trace else None
         if stack is None:
-            return _unfitted((predictor, first_rows), shard)
+            return _unfitted(given, shard)
         predictor.head = stack
         work = stack, predictor._settings().label_rule._method
         if predictor.backend == "auto" and all(tasks.run_on_workers(_has_gpu, work)):
             predictor.backend = CUDA.name
-    ((_, unfitted),) = tasks.map(_unfitted, (predictor, first_rows), [shard])
+    ((_, unfitted),) = tasks.map(_unfitted, given, [shard])
     return unfitted
+
+
+def _form_of_labels(task: str, inputs: Inputs, tasks: Runner) -> Array | None:
+    """Return enough of the labels to show how many grades there are, or the outputs' names."""
+    if (source := inputs.sources.get("labels")) is None or task == CLASSIFICATION:
+        return None
+    if task in WITH_LABEL_TABLES:
+        return NamedArray(np.empty((0, source.width)), source.columns)
+    return _rows.distinct_labels(inputs, tasks, MOST_CLASSES)
 
 
 def _has_gpu(head_and_method: tuple[Head, str]) -> bool:
@@ -211,13 +234,14 @@ def _has_gpu(head_and_method: tuple[Head, str]) -> bool:
     return _kernels.resolve("auto", kernel_request(as_head(head), gpu.current(), method)).on_gpu
 
 
-def _unfitted(given: tuple[ConformalPredictor, Activations], shard: Shard) -> Calibration:
+def _unfitted(given: tuple[ConformalPredictor, Activations, Array], shard: Shard) -> Calibration:
     """For a stored head it runs on a worker, which may have a backend that the driver lacks."""
-    (predictor, first_rows), inputs = given, set(shard.sources)
+    predictor, first_rows, labels = given
+    inputs = set(shard.sources)
     with shard.locating_errors(0):
         known = inputs & set(TARGETS)
         return predictor._settings().unfitted(
-            first_rows, known, "groups" in inputs, "weights" in inputs
+            first_rows, known, "groups" in inputs, "weights" in inputs, labels=labels
         )
 
 
@@ -230,7 +254,7 @@ def _fit(shared: _Shared, shard: Shard) -> _workspace.Result:
     for chunk, rows in reader:
         with shard.locating_errors(chunk.first):
             parts.append(unfitted.fit(rows, backend))
-            if rows.knows("labels"):
+            if rows.knows("labels") and not unfitted.schema.has_label_table:
                 taken = slice(-chunk.first % shared.stride, None, shared.stride)
                 accuracies.append(unfitted.accuracy(rows, backend, taken))
     facts, arrays = storage.put_scores(parts[0].merged(parts[1:]))

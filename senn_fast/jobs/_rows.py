@@ -13,6 +13,7 @@ from senn_fast._inputs.schema import Rows, Schema, Truth
 from senn_fast._inputs.targets import Concepts
 from senn_fast._tables.inputs import Inputs
 from senn_fast._tables.report import LOGGER
+from senn_fast._tables.scanning import LABEL_COLUMNS
 from senn_fast._tables.shards import Chunk, Shard, shard_ranges
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.jobs._runners import Runner
@@ -23,6 +24,8 @@ def expected_names(calibration: Calibration) -> dict[str, Names]:
     """Return those of the activations' columns, and those that the other inputs' values may use."""
     schema = calibration.schema
     names = _names_in_truth(schema) | {"activations": schema.expected_columns}
+    if schema.has_label_table:
+        names[LABEL_COLUMNS] = schema.label_names
     if schema.group_columns:
         return names | {"group_columns": names_among(schema.group_columns)}
     groups = tuple(group for group in calibration.groups if isinstance(group, str))
@@ -47,17 +50,28 @@ def with_label_numbers(
     calibration: Calibration, inputs: Inputs, tasks: Runner, *, are_first: bool = False
 ) -> tuple[Calibration, np.ndarray | None]:
     """Return it once it knows what numbers among the labels stand for, and the distinct ones."""
-    schema, source = calibration.schema, inputs.sources.get("labels")
-    if source is None or not schema.n_labels or schema.label_numbers:
+    schema = calibration.schema
+    if "labels" not in inputs.sources or not schema.n_labels:
         return calibration, None
-    shards = [inputs.shard(i, *rows, ["labels"]) for i, rows in enumerate(shard_ranges(source, 1))]
-    parts = [part for _, part in tasks.map(_distinct_numbers, schema.n_labels + 1, shards)]
-    if not len(distinct := np.unique(np.concatenate(parts))):
+    if schema.label_numbers or schema.has_label_table:
+        return calibration, None
+    distinct = distinct_labels(inputs, tasks, schema.n_labels + 1)
+    if not schema.label_names:  # a fraction is refused later, where its row is known
+        distinct = distinct[distinct == np.floor(distinct)]
+    if not len(distinct):
         return calibration, None
     schema = schema.with_label_numbers(distinct, are_first=are_first)
     if (numbers := schema.label_numbers) and numbers != tuple(range(len(numbers))):
         LOGGER.info(f"labels: {numbers[0]} is the head's first label, and {numbers[-1]} its last")
     return replace(calibration, schema=schema), distinct
+
+
+def distinct_labels(inputs: Inputs, tasks: Runner, most: int) -> np.ndarray:
+    """Return the numbers among the labels, of which each shard gives at most so many."""
+    ranges = shard_ranges(inputs.sources["labels"], 1)
+    shards = [inputs.shard(i, *rows, ["labels"]) for i, rows in enumerate(ranges)]
+    parts = [part for _, part in tasks.map(_distinct_numbers, most, shards)]
+    return np.unique(np.concatenate(parts))
 
 
 def _distinct_numbers(most: int, shard: Shard) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from senn_fast._core.arrays import Array, NamedArray
 from senn_fast._inputs.targets import Names, are_given
 from senn_fast._tables.formats.table import Table
 from senn_fast._tables.inputs import Inputs
@@ -134,7 +135,7 @@ class Stream:
             if has_new_label.any() and (truth := _rows.truth_of(chunk, shard)):
                 labels, strata = truth.labels, self._survey.groups_and_weights(chunk)
                 if not has_new_label.all():
-                    labels = np.where(has_new_label, labels, None)
+                    labels = _only(has_new_label, labels)
                 self._watcher.update_labels(
                     chunk.activations, labels, concepts=truth.concepts, groups=strata
                 )
@@ -143,7 +144,14 @@ class Stream:
 def _has_label(chunk: Chunk) -> np.ndarray:
     if chunk.labels is None:
         return np.zeros(chunk.activations.n_rows, bool)
-    return are_given(chunk.labels)
+    return are_given(chunk.labels.ravel()).reshape(len(chunk.labels), -1).any(axis=1)
+
+
+def _only(is_kept: np.ndarray, labels: Array) -> Array:
+    """Return labels, one for each row or a table, in which the other rows' are unknown."""
+    if isinstance(labels, NamedArray):
+        return replace(labels, values=np.where(is_kept[:, None], labels.values, np.nan))
+    return np.where(is_kept, labels, np.nan if labels.dtype.kind == "f" else None)
 
 
 def _signature(hashes: np.ndarray) -> str:

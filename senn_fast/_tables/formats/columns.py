@@ -193,6 +193,11 @@ def _own_column(sample: Sample, spec: InputSpec) -> int | None:
 
 def _unnamed_values(sample: Sample, free: list[int], spec: InputSpec) -> list[int]:
     """Return the columns that are left once those that cannot be values are set aside."""
+    if spec.is_label_table and spec.is_beside_activations:
+        raise ValueError(
+            "it holds the activations too. Say which columns are the labels, with --label-names "
+            "or PATH:NAME"
+        )
 
     def without(others: Collection[int]) -> list[int]:
         return [i for i in values if i not in others] or values

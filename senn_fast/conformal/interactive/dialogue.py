@@ -89,7 +89,7 @@ class Dialogue:
             answers: ``(N,)`` of 1 (present), 0 (absent) or NaN (cannot tell). Or ``(N, C)``, of
                 which the entries that ``asking`` marks are read, as a question about a group of
                 concepts needs. Those of rows that are done are not used. Absent may be -1 in a
-                dialogue that is given no 0.
+                dialogue that is given no 0. Or a table of words, as ``calibrate`` takes it.
             rows: those that ``answers`` is for, if not all; the others wait. They are positions
                 or, as strings or a pandas ``Index``, ids in the index of the activations.
             questions: the questions that these rows were shown. If a row has moved on since, as
@@ -171,6 +171,8 @@ class Dialogue:
         return to_device_of(places.astype(np.int64), self._progress.values)
 
     def _checked_answers(self, answers: Array, n_rows: int) -> Values:
+        if words := self._schema.as_words(answers):
+            answers = words.expanded("answers")
         values, n_concepts = sliceable(answers, "answers"), self._rows.n_concepts
         if values.dtype == object and hasattr(answers, "to_frame"):  # booleans, with nulls
             values = sliceable(answers.to_frame(), "answers")[:, 0]

@@ -7,6 +7,8 @@ import numpy as np
 from senn_fast._ball import Ball
 from senn_fast._core.devices import Values
 from senn_fast._heads.base import BaseHead
+from senn_fast._heads.mlp import MlpHead
+from senn_fast._heads.stack import softmax
 from senn_fast._kernels.table import Backend
 from senn_fast.conformal.rules.base import LabelRule
 from senn_fast.conformal.rules.batch import ScoreBatch
@@ -14,7 +16,7 @@ from senn_fast.conformal.rules.custom import is_custom
 from senn_fast.conformal.rules.radius import Radius
 from senn_fast.conformal.rules.softmax import NonEmptyLAC
 
-_MANY_CONCEPTS = 32
+_MANY_CONCEPTS, _MOST_LABELS = 32, 0.9
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,9 @@ class Auto(LabelRule):
     """``"auto"``: ``"radius"`` where that gives the smaller sets, and else ``"nonempty_lac"``.
 
     It picks the radius for a head with gradients that takes the sigmoid of 32 concepts or more and
-    has over two labels, and for any ``ball`` but the default. It reads no rows, so calibrations
-    of one head can always be merged. A calibration keeps the rule that was picked.
+    has over two labels, unless it is linear and needs several concepts to make a label likely; and
+    for any ``ball`` but the default. It reads no rows, so calibrations of one head can always be
+    merged. A calibration keeps the rule that was picked.
     """
 
     _name, _leader_scores_0 = "auto", True
@@ -57,4 +60,17 @@ def _hides_margins_in_a_sigmoid(head: BaseHead) -> bool:
     """
     saturates = head.link == "sigmoid" or bool(head.saturates)
     is_large = head.n_concepts >= _MANY_CONCEPTS and head.n_labels > 2
-    return saturates and head.has_gradient and is_large
+    return saturates and head.has_gradient and is_large and not _reads_patterns(head)
+
+
+def _reads_patterns(head: BaseHead) -> bool:
+    """Whether it is linear, and needs several concepts to make its labels likely.
+
+    A row of such a model has many concepts on, as a bird has many attributes, so its logits are
+    informative even where the model is unsure.
+    """
+    if not (isinstance(head, MlpHead) and head.is_affine):
+        return False
+    (weight,), (bias,) = head.layers
+    by_one_concept = softmax(weight.T + bias).max(axis=0)
+    return bool((by_one_concept > 0.5).mean() < _MOST_LABELS)

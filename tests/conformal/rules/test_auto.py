@@ -119,3 +119,10 @@ def test_a_score_of_your_own_may_build_on_the_default():
         for rule in (Halved(), "auto")
     )
     assert own["labels"] == pytest.approx(default["labels"] / 2)
+
+
+@pytest.mark.parametrize(("weight", "picked"), [(9, "Radius("), (0.5, "NonEmptyLAC(")])
+def test_a_linear_head_gets_the_radius_only_if_one_concept_makes_a_label_likely(weight, picked):
+    head = sf.Head([weight * np.tile(np.eye(4), 8)], [None], link="sigmoid")
+    rows = make_rows(40, 32)
+    assert picked in repr(sf.ConformalPredictor(head).calibrate(rows, labels=head(rows).argmax(1)))

@@ -19,6 +19,7 @@ from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.explain.explainer import LabelExplainer
 from senn_fast.conformal.explain.moves import States
+from senn_fast.conformal.explain.outputs import BY_TASK
 from senn_fast.conformal.explain.text import (
     LABELS_EXPLAINED,
     Reason,
@@ -106,14 +107,15 @@ class PredictionSets:
     @cached_property
     def _unchecked_explainer(self) -> LabelExplainer:
         assert self._summary.mean_row is not None
-        return LabelExplainer(
+        scorer = self._label_scorer()
+        return BY_TASK.get(scorer.rule._task, LabelExplainer)(
             schema=self._schema,
-            scorer=self._label_scorer(),
+            scorer=scorer,
             thresholds=self._thresholds["labels"],
             typical=self._summary.mean_row.values,
             states=self._states(),
             kept=self._kept,
-            sets=self._outputs["labels"],
+            sets=self._outputs[scorer.rule._outputs[0].name],
             scores=self._scores,
         )
 
@@ -160,40 +162,37 @@ class PredictionSets:
         float64, since half precision cannot hold so fine a change.
         """
         explainer, (row, index) = self._explainer(), self._pair(row, label)
-        if explainer.is_unbounded(slice(row, row + 1))[0, index]:
-            raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
-        if not self._outputs["labels"][row, index]:
-            raise ValueError(
-                f"label {label!r} is not in the set of row {row}, so it has no witness"
-            )
-        return self._kept.activations.like_a_row(explainer.changes.witnesses.find(row, index))
+        return self._kept.activations.like_a_row(explainer.witness(row, index))
 
-    def counterfactual(self, row: int | str, label: int | str) -> Array | None:
+    def counterfactual(
+        self, row: int | str, label: float | str, *, output: int | str | None = None
+    ) -> Array | None:
         """Return ``(C,)`` activations for which the head chooses a label, in the set or not.
 
         Each concept that differs from the row's is at its level for absent or for present, which
         the calibration stores, and none of those changes can be left out. The head's own choice
         needs no change. It returns ``None`` if it finds none.
+
+        For ``task="multilabel"`` it takes the label out of the set, or brings it in. For
+        ``"regression"``, ``label`` is a value that it takes the output past; ``output`` names one
+        of several.
         """
-        explainer, (row, index) = self._explainer(), self._pair(row, label)
+        explainer, row = self._explainer(), self._kept.activations.position(row)
         if explainer.states is None:
             raise ValueError(
                 "this calibration was saved without the levels of absent and present concepts, "
                 "which a counterfactual needs. Calibrate again, or use witness"
             )
-        batch = self._kept.read(slice(row, row + 1))
-        if explainer.is_leading(batch, index):
-            return self._kept.activations.like_a_row(batch.values[0].copy())
-        pair = np.array([0]), np.array([index])
-        (changed,), (is_found,) = explainer.changes.counterfactuals(batch, *pair)
-        return self._kept.activations.like_a_row(changed) if is_found else None
+        changed = explainer.counterfactual(self._kept.read(slice(row, row + 1)), label, output)
+        return None if changed is None else self._kept.activations.like_a_row(changed)
 
     def evidence(self, row: int | str, label: int | str) -> Array:
         """Return float64 ``(C,)``: what each concept contributes to a label, in the set or not.
 
         They sum to the label's logit less the mean of all labels', less the same for the mean
         calibration row, given this row's context. For a linear head they are exact. Otherwise they
-        are integrated gradients or, without gradients, sampled Shapley values.
+        are integrated gradients or, without gradients, sampled Shapley values. For several labels
+        at once, and in regression, no mean of all labels' is taken off.
         """
         explainer, (row, index) = self._explainer(), self._pair(row, label)
         batch = self._kept.read(slice(row, row + 1))
@@ -208,7 +207,7 @@ class PredictionSets:
     def why_not(self, row: int | str, label: int | str) -> WhyNot:
         """Return the changes that give a label outside the set, and how far out it is."""
         explainer, (row, index) = self._explainer(), self._pair(row, label)
-        if self._outputs["labels"][row, index]:
+        if "labels" in self._outputs and self._outputs["labels"][row, index]:
             raise ValueError(f"label {label!r} is in the set of row {row}; explain({row}) says why")
         return explainer.why_not(row, index)
 
@@ -333,4 +332,8 @@ class PredictionSets:
             noun, names = name.removesuffix("s"), self._schema.names_of(name)
             cells = (listed(to_numpy(sets[row]), noun, names, _MEMBERS_SHOWN) for row in rows)
             columns.append([f"{noun} set", *cells])
+        if (intervals := self._outputs.get("label_intervals")) is not None:
+            for output, ends in enumerate(to_numpy(intervals[: len(rows)]).swapaxes(0, 1)):
+                title = name_of(output, "output", self._schema.label_names)
+                columns.append([title, *(f"{low:.3g} to {high:.3g}" for low, high in ends)])
         return tables.as_html(list(zip(*columns, strict=True)), repr(self))

@@ -1,6 +1,7 @@
 """One row's concepts, and why each label is in its set."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
     return ax
 
 
-def _shown(explanation: RowExplanation, reasons: list[Reason], n_concepts: int) -> np.ndarray:
+def _shown(explanation: RowExplanation, reasons: Sequence[Reason], n_concepts: int) -> np.ndarray:
     """Return the concepts to draw, the most active first."""
     values, is_evidence = explanation.values, np.zeros(len(explanation.values), bool)
     for reason in reasons:

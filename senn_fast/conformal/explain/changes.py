@@ -14,7 +14,7 @@ from senn_fast._search.versions import radius_search
 from senn_fast._search.witnesses import KeptRows, Witnesses
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.explain.counterfactuals import counterfactuals
-from senn_fast.conformal.explain.goals import LabelWins
+from senn_fast.conformal.explain.goals import Goal, LabelWins
 from senn_fast.conformal.explain.moves import Moves, States
 from senn_fast.conformal.explain.rounding import rounded_witnesses
 from senn_fast.conformal.explain.text import shown
@@ -54,18 +54,24 @@ class ChangeFinder:
         head = self.scorer.prepared
         return Witnesses(head, search, self.kept, wanted, lambda _: np.array([[math.inf]]))
 
+    def counterfactual(self, batch: Batch, goal: Goal) -> np.ndarray | None:
+        """Return that of a batch of one row."""
+        (changed,), (is_found,) = self.counterfactuals(batch, np.array([0]), goal)
+        return changed if is_found else None
+
     def counterfactuals(
-        self, batch: Batch, rows: np.ndarray, labels: np.ndarray
+        self, batch: Batch, rows: np.ndarray, goal: Goal
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each pair's activations, which are its row's unless it is marked as found."""
         changed, is_found = batch.values[rows], np.zeros(len(rows), bool)
         if self.states is None:
             return changed, is_found
         size = 1 + _VALUES_AT_ONCE // max(batch.values.shape[1], self.sets.shape[1])
-        for own in (slice(first, first + size) for first in range(0, len(rows), size)):
+        for first in range(0, len(rows), size):
+            own = slice(first, first + size)
             moves = Moves(self.scorer.prepared, self.states, batch, rows[own])
-            start, goal = batch.at(rows[own]), LabelWins(labels[own])
-            values, is_found[own] = counterfactuals(self.scorer.plain_head, moves, start, goal)
+            head, start = self.scorer.plain_head, batch.at(rows[own])
+            values, is_found[own] = counterfactuals(head, moves, start, goal.at(own))
             np.copyto(changed[own], values, where=is_found[own, None])
         return changed, is_found
 
@@ -73,11 +79,9 @@ class ChangeFinder:
         self, batch: Batch, rows: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each pair's changed activations and their words, for labels of the sets."""
-        changed, is_found = self.counterfactuals(batch, rows, labels)
+        changed, is_found = self.counterfactuals(batch, rows, LabelWins(labels))
         phrases = np.full(len(rows), NO_CHANGE, object)
-        if self.states is not None:
-            before = batch.values[rows[is_found]]
-            phrases[is_found] = state_phrases(before, changed[is_found], self.states, self.names)
+        phrases[is_found] = self.state_phrases(batch.values[rows[is_found]], changed[is_found])
         if is_found.all() or self.scorer.head.unsearchable:
             return changed, phrases
         others = np.flatnonzero(~is_found)
@@ -88,6 +92,10 @@ class ChangeFinder:
             start = batch.at(rows[others])
             phrases[others] = self.witness_phrases(start, labels[others], changed[others])
         return changed, phrases
+
+    def state_phrases(self, before: np.ndarray, after: np.ndarray) -> list[str]:
+        """Without levels there are no counterfactuals to word."""
+        return [] if self.states is None else state_phrases(before, after, self.states, self.names)
 
     def witness_phrases(self, start: Batch, labels: np.ndarray, witnesses: np.ndarray) -> list[str]:
         head, squashed = self.scorer.plain_head, self.scorer.takes_sigmoid

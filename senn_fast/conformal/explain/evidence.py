@@ -27,7 +27,13 @@ _VALUES_AT_ONCE = 2**20
 
 
 def evidence(
-    head: PreparedHead, typical: np.ndarray, batch: Batch, rows: np.ndarray, labels: np.ndarray
+    head: PreparedHead,
+    typical: np.ndarray,
+    batch: Batch,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    *,
+    is_centred: bool = True,
 ) -> np.ndarray:
     """Return float64 ``(P, C)``, for pairs of a row of a batch on the host and a label."""
     given, result = head.given, np.empty((len(rows), batch.values.shape[1]))
@@ -36,7 +42,7 @@ def evidence(
     for first in range(0, len(rows), step := 1 + _VALUES_AT_ONCE // (width * points)):
         own = slice(first, first + step)
         context = tuple(x[rows[own]] for x in batch.context)
-        pairs = _Pairs(batch.values[rows[own]], context, labels[own], typical)
+        pairs = _Pairs(batch.values[rows[own]], context, labels[own], typical, float(is_centred))
         if (layers := given.as_mlp(context)) is not None:
             result[own] = _in_closed_form(layers, given.link, pairs)
         else:
@@ -45,10 +51,13 @@ def evidence(
 
 
 class _Pairs(NamedTuple):
+    """``centring`` is 1, or 0 for outputs that stand alone."""
+
     values: np.ndarray
     context: tuple[np.ndarray, ...]
     labels: np.ndarray
     typical: np.ndarray
+    centring: float
 
     def ends(self, link: str | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the features at the start of the line, and at its end."""
@@ -75,14 +84,14 @@ class _Pairs(NamedTuple):
         batch = Batch(points.reshape(n_pairs * n_points, -1), slice(0, n_pairs), context)
         logits = head.distinct_logits(head.region(batch))
         logits = head.for_all_labels(logits, batch).astype(float).reshape(n_pairs, n_points, -1)
-        return logits[np.arange(n_pairs), :, self.labels] - logits.mean(2)
+        return logits[np.arange(n_pairs), :, self.labels] - self.centring * logits.mean(2)
 
 
 def _in_closed_form(layers: Layers, link: str | None, pairs: _Pairs) -> np.ndarray:
     """A hidden unit's mean slope is the share of the line on which it is active."""
     (start, end), last = pairs.ends(link), layers.weights[-1]
     own = last[pairs.labels] if last.ndim == 2 else last[np.arange(len(last)), pairs.labels]
-    slopes = own - last.mean(-2, dtype=np.float64)
+    slopes = own - pairs.centring * last.mean(-2, dtype=np.float64)
     if len(layers.weights) == 2:
         before, after = (x @ layers.weights[0].T + layers.biases[0] for x in (start, end))
         spans = abs(before) + abs(after)
@@ -97,7 +106,7 @@ def _by_gradients(head: PreparedHead, pairs: _Pairs) -> np.ndarray:
     line = pairs.line(link, (np.arange(_POINTS)[:, None] + 0.5) / _POINTS).astype(head.dtype)
     context = tuple(x.repeat(_POINTS, 0) for x in pairs.context)
     batch = Batch(line.reshape(-1, n_concepts), slice(0, n_pairs), context)
-    centring = (pairs.labels[:, None] == np.arange(head.n_labels)) - 1 / head.n_labels
+    centring = (pairs.labels[:, None] == np.arange(head.n_labels)) - pairs.centring / head.n_labels
     slopes = head.gradient(batch, centring.repeat(_POINTS, 0)).reshape(line.shape)
     start, end = pairs.ends(link)
     parts = slopes.mean(1, dtype=np.float64) * (end - start)

@@ -11,11 +11,13 @@ import numpy as np
 from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Schema
+from senn_fast._inputs.targets import position
 from senn_fast._search.labels import pairs_of, radii_of
 from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.explain.changes import NO_CHANGE, ChangeFinder
 from senn_fast.conformal.explain.evidence import evidence
+from senn_fast.conformal.explain.goals import LabelWins
 from senn_fast.conformal.explain.moves import States
 from senn_fast.conformal.explain.text import (
     LABELS_EXPLAINED,
@@ -25,7 +27,7 @@ from senn_fast.conformal.explain.text import (
     label_set,
     name_of,
 )
-from senn_fast.conformal.explain.words import evidence_phrases, leading_concepts, state_phrases
+from senn_fast.conformal.explain.words import evidence_phrases, leading_concepts
 from senn_fast.conformal.rules.logit_gap import largest_logits
 from senn_fast.conformal.scorer import LabelScorer
 
@@ -44,7 +46,7 @@ class Members(NamedTuple):
     is_leading: np.ndarray
 
     def likeliest(self, n_labels: int) -> Self:
-        return self._make(column[self.ranks < n_labels] for column in self)
+        return type(self)(*(column[self.ranks < n_labels] for column in self))
 
 
 class Reasons(NamedTuple):
@@ -84,6 +86,9 @@ class LabelExplainer:
     sets: Values
     scores: Values | None
 
+    _noun = "label"
+    _clause = staticmethod(label_clause)
+
     @cached_property
     def changes(self) -> ChangeFinder:
         names = self.schema.concept_names
@@ -92,11 +97,13 @@ class LabelExplainer:
     @cached_property
     def label_names(self) -> np.ndarray:
         labels, names = range(self.schema.n_labels), self.schema.label_names
-        return np.array([name_of(label, "label", names) for label in labels], object)
+        return np.array([name_of(label, self._noun, names) for label in labels], object)
 
     def is_unbounded(self, rows: slice) -> np.ndarray:
         """Mark the labels that are in some rows' sets because their radius is infinite."""
-        return (self._thresholds_of(rows) == math.inf) & bool(self.scorer.rule._witness_search)
+        if self.scorer.rule._witness_search is None:
+            return np.zeros((rows.stop - rows.start, self.schema.n_labels), bool)
+        return self._thresholds_of(rows) == math.inf
 
     def _thresholds_of(self, rows: slice) -> np.ndarray:
         shape = rows.stop - rows.start, self.schema.n_labels
@@ -104,15 +111,46 @@ class LabelExplainer:
 
     def evidence(self, batch: Batch, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return ``(P, C)``, for pairs of one of a batch's rows and a label."""
-        return evidence(self.scorer.plain_head, self.typical, batch, rows, labels)
+        return self._evidence(self.typical, batch, rows, labels)
 
-    def is_leading(self, batch: Batch, label: int) -> bool:
+    def _evidence(
+        self, baseline: np.ndarray, batch: Batch, rows: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        return evidence(self.scorer.plain_head, baseline, batch, rows, labels)
+
+    def _logits(self, batch: Batch) -> np.ndarray:
+        return self.scorer.prepared.logits(batch)
+
+    def index_of(self, label: Any) -> int:
+        return position(label, self.schema.n_labels, self._noun, self.schema.label_names)
+
+    def witness(self, row: int, label: int) -> np.ndarray:
+        if self.is_unbounded(slice(row, row + 1))[0, label]:
+            raise ValueError("the calibrated radius is inf, so sets are full and have no witnesses")
+        if not self.sets[row, label]:
+            name = self.schema.label_names[label] if self.schema.label_names else label
+            raise ValueError(f"label {name!r} is not in the set of row {row}, so it has no witness")
+        return self.changes.witnesses.find(row, label)
+
+    def counterfactual(self, batch: Batch, label: Any, output: Any) -> np.ndarray | None:
+        """Return that of a batch of one row, given the arguments of the public method."""
+        index = self._only_label(label, output)
+        if self._is_leading(batch, index):
+            return batch.values[0].copy()
+        return self.changes.counterfactual(batch, LabelWins(np.array([index])))
+
+    def _only_label(self, label: Any, output: Any) -> int:
+        if output is not None:
+            raise ValueError("output= is for task='regression'; leave it out")
+        return self.index_of(label)
+
+    def _is_leading(self, batch: Batch, label: int) -> bool:
         """Whether the head chooses a label, or has it tied with its choice, in a batch of one."""
-        (logits,) = self.scorer.prepared.logits(batch)
+        (logits,) = self._logits(batch)
         return bool(logits[label] == logits.max())
 
     def members(self, batch: Batch) -> Members:
-        logits = self.scorer.prepared.logits(batch)
+        logits = self._logits(batch)
         rows, labels = pairs_of(to_numpy(self.sets[batch.rows]))
         labels = labels[np.lexsort((-logits[rows, labels], rows))]
         ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
@@ -153,7 +191,7 @@ class LabelExplainer:
         self, baseline: np.ndarray, batch: Batch, rows: np.ndarray, labels: np.ndarray
     ) -> np.ndarray:
         with contextlib.suppress(ValueError):  # some heads refuse rows that are unlike their data
-            return evidence(self.scorer.plain_head, baseline, batch, rows, labels)
+            return self._evidence(baseline, batch, rows, labels)
         return np.full((len(rows), batch.values.shape[1]), np.nan)
 
     def sentences(self, batch: Batch, members: Members, reasons: Reasons) -> list[str]:
@@ -164,13 +202,13 @@ class LabelExplainer:
         words = self.label_names[labels], reasons.verdicts, reasons.support
         for row, rank, *own in zip(rows.tolist(), ranks.tolist(), *words, strict=True):
             if rank < LABELS_EXPLAINED:
-                clauses[row].append(label_clause(*own))
+                clauses[row].append(self._clause(*own))
         is_other = members.ranks >= LABELS_EXPLAINED
         names = self.label_names[members.labels[is_other]]
         for row, name in zip(members.rows[is_other].tolist(), names, strict=True):
             others[row].append(name)
         texts = list(map(label_set, clauses, others))
-        for row in np.flatnonzero(self.is_unbounded(batch.rows).all(axis=1)):
+        for row in np.flatnonzero(self.is_unbounded(batch.rows).all(axis=1)).tolist():
             texts[row] = "every label: the calibrated radius is inf"
         return texts
 
@@ -178,12 +216,12 @@ class LabelExplainer:
         batch = self.kept.read(slice(row, row + 1))
         rows, labels = np.array([0]), np.array([label])
         radius, witness = self._cheapest_change(batch, label)
-        changed, (is_found,) = self.changes.counterfactuals(batch, rows, labels)
+        changed = self.changes.counterfactual(batch, LabelWins(labels))
         is_in_states = False
-        if self.is_leading(batch, label):
+        if self._is_leading(batch, label):
             verdict = PREDICTED
-        elif is_found and self.states is not None:
-            (phrase,) = state_phrases(batch.values, changed, self.states, self.schema.concept_names)
+        elif changed is not None:
+            (phrase,) = self.changes.state_phrases(batch.values, changed[None])
             verdict, is_in_states = f"only {phrase}", True
         elif witness is not None:
             verdict = f"only {self.changes.witness_phrases(batch, labels, witness[None])[0]}"
@@ -195,7 +233,7 @@ class LabelExplainer:
         like_a_row = self.kept.activations.like_a_row
         return WhyNot(
             witness=None if witness is None else like_a_row(witness),
-            counterfactual=like_a_row(changed[0]) if is_found else None,
+            counterfactual=None if changed is None else like_a_row(changed),
             radius=radius,
             score=radius if math.isnan(score) else score,
             threshold=threshold,
@@ -240,7 +278,9 @@ class LabelExplainer:
         """Return ``PredictionSets.to_frame``."""
         import pandas as pd
 
-        parts = [(np.empty(0, np.int64),) * 2 + (np.empty(0),) + (np.empty(0, object),) * 2]
+        parts: list[tuple[np.ndarray, ...]] = [
+            (np.empty(0, np.int64),) * 2 + (np.empty(0),) + (np.empty(0, object),) * 2
+        ]
 
         def add(batch: Batch) -> None:
             self.kept.check(batch := batch.on_host())
@@ -252,7 +292,7 @@ class LabelExplainer:
         columns = {
             "id": rows.kind.place.to_flat_index()[ids] if rows.kind.library == "pandas" else ids,
             "label": pd.arrays.IntegerArray(labels, labels < 0),
-            "name": np.append(self.label_names, [None])[labels],
+            "name": np.array([*self.label_names, None], object)[labels],
             "score": scores,
             "evidence": support,
             "changes": changes,

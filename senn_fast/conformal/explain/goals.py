@@ -5,13 +5,13 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 _LEAST_LEAD = 1e-4
-"""A label must lead by this share of its logit, and of 1, so that no rounding undoes the win."""
+"""A goal must be passed by this share of the output, and of 1, so that no rounding undoes it."""
 
 
 class Goal(Protocol):
     """One for each of ``P`` rows. Outputs are ``(P, M)``, and NaN where the head refuses a row."""
 
-    def at(self, places: np.ndarray) -> Self:
+    def at(self, places: np.ndarray | slice) -> Self:
         """Return the goals of some of the rows."""
         ...
 
@@ -29,7 +29,7 @@ class LabelWins(NamedTuple):
 
     labels: np.ndarray
 
-    def at(self, places: np.ndarray) -> Self:
+    def at(self, places: np.ndarray | slice) -> Self:
         return self._replace(labels=self.labels[places])
 
     def assess(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,3 +51,23 @@ class LabelWins(NamedTuple):
         best = rivals.max(axis=0)
         with np.errstate(invalid="ignore"):
             return own, own - best, np.exp(rivals - best)
+
+
+class OutputPasses(NamedTuple):
+    """One output of each row is past a value: above it if its sign is 1, and below it if -1."""
+
+    columns: np.ndarray
+    values: np.ndarray
+    signs: np.ndarray
+
+    def at(self, places: np.ndarray | slice) -> Self:
+        return type(self)(self.columns[places], self.values[places], self.signs[places])
+
+    def assess(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        margins = self.signs * (outputs[np.arange(len(outputs)), self.columns] - self.values)
+        return margins, margins > _LEAST_LEAD * (1 + abs(self.values))
+
+    def slopes(self, outputs: np.ndarray) -> np.ndarray:
+        slopes = np.zeros_like(outputs)
+        slopes[np.arange(len(outputs)), self.columns] = self.signs
+        return slopes

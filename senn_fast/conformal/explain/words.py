@@ -30,8 +30,11 @@ _PRESENT, _SIGNS, _FAINT_SIGNS, _ABSENT, _LESS, _HIGH, _LOW, _UNNAMED = range(le
 _ARTICLE = re.compile(r"^(?:an?|the) (?=\S)")
 
 
-def leading_concepts(evidence: np.ndarray) -> np.ndarray:
-    """Return ``(P, 3)``: the concepts that count most for each label, then -1 for any too few."""
+def leading_concepts(evidence: np.ndarray, largest: np.ndarray | None = None) -> np.ndarray:
+    """Return ``(P, 3)``: the concepts that count most for each label, then -1 for any too few.
+
+    Their shares are of ``(P, 1)`` ``largest``, by default that of the first.
+    """
     remaining, pairs = evidence.copy(), np.arange(len(evidence))
     concepts = np.empty((len(evidence), _MOST_EVIDENCE_NAMED), np.int64)
     sizes = np.empty(concepts.shape)
@@ -39,7 +42,8 @@ def leading_concepts(evidence: np.ndarray) -> np.ndarray:
         concepts[:, rank] = best = remaining.argmax(axis=1)
         sizes[:, rank] = remaining[pairs, best]
         remaining[pairs, best] = 0
-    is_named = (sizes >= _LEAST_SHARE * sizes[:, :1]) & (sizes >= _LEAST_EVIDENCE)
+    largest = sizes[:, :1] if largest is None else largest
+    is_named = (sizes >= _LEAST_SHARE * largest) & (sizes >= _LEAST_EVIDENCE)
     return np.where(is_named & np.isfinite(sizes[:, :1]), concepts, -1)
 
 

@@ -52,7 +52,8 @@ def test_select_concepts(run):
     assert Path("select_concepts.png").stat().st_size
 
 
-def test_cebab_on_made_up_reviews_in_its_format(run):
+def write_made_up_reviews():
+    """Write ``reviews.zip``, in CEBaB's format."""
     rng, reviews = np.random.default_rng(0), []
     aspects, votes = ("food", "service", "ambiance", "noise"), ("Negative", "unknown", "Positive")
     for number, truth in enumerate(rng.integers(3, size=(900, 4))):
@@ -71,6 +72,20 @@ def test_cebab_on_made_up_reviews_in_its_format(run):
     with zipfile.ZipFile("reviews.zip", "w") as archive:
         for place, part in enumerate(("train_inclusive", "dev", "test")):
             archive.writestr(f"CEBaB-v1.1/{part}.json", json.dumps(reviews[place::3]))
+
+
+def test_cebab_ratings(run):
+    write_made_up_reviews()
+    output = run("cebab_ratings", path="reviews.zip", n_splits=2)
+    for task in "ordinal", "regression":
+        figures = re.findall(rf"^{task}, up to \d questions +(\S+) +(\S+)", output, re.M)
+        without, with_questions = np.array(figures, float)
+        assert min(without[0], with_questions[0]) > 0.85
+        assert with_questions[1] < without[1]
+
+
+def test_cebab(run):
+    write_made_up_reviews()
     figures = re.findall(
         r"^one worker +(\S+) +(\S+)", run("cebab", path="reviews.zip", n_splits=2), re.M
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from senn_fast._core.arrays import Array, check_real, flattened, header
+from senn_fast._core.arrays import Array, check_real, column_names, flattened, header
 from senn_fast._core.columns import Names, check_columns, with_columns
 from senn_fast._core.devices import to_numpy
 from senn_fast._core.row_ids import check_same_rows
@@ -30,6 +30,11 @@ def label_table(
     values = by_rows(array, "labels")
     values = to_numpy(values[:] if is_sparse(array) else values)
     given_shape, values = values.shape, values[:, None] if values.ndim == 1 else values
+    if values.ndim == 2 and values.shape[1] > n_outputs and (titles := column_names(array)):
+        raise ValueError(
+            f"for task={task!r}, labels must have a column for each of the head's {n_outputs} "
+            f"outputs, but has {list(titles)!r:.200}. Select them, or list them in label_names"
+        )
     if values.shape != (rows.n_rows, n_outputs):
         raise ValueError(
             f"for task={task!r}, labels must have a column for each of the head's outputs, of "
@@ -37,7 +42,7 @@ def label_table(
         )
     check_real(values, f"for task={task!r}, labels")
     if n_outputs > 1:
-        check_columns(header(array), names, "labels", "label_names", may_rename=True)
+        check_columns(header(array), names, "labels", "label_names")
     if task == REGRESSION:
         values = values.astype(np.float64, copy=False)
         _check(~(np.abs(values) > LARGEST_ACTIVATION), values, f"within +-{LARGEST_ACTIVATION:g}")

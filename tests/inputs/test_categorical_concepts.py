@@ -208,3 +208,18 @@ def test_a_counterfactual_takes_one_word_for_another(case):
     predictor = sf.ConformalPredictor(case.head)
     predictor.calibrate(case.activations, concepts=case.words, labels=case.labels)
     assert predictor.predict(case.activations[:5])._states().groups.tolist() == [0, 1, 0, 1, 1, 2]
+
+
+def test_the_monitor_replays_answers_in_words(case, tmp_path):
+    asker = sf.InteractivePredictor(case.head)
+    asker.calibrate(case.activations, concepts=case.words, labels=case.labels)
+    asker.save(tmp_path / "asker")
+    held = write(case.activations, tmp_path / "held.parquet")
+    truth = write(case.words.assign(label=case.labels), tmp_path / "truth.csv")
+    report = sf.jobs.monitor(
+        held, reference=held, calibration=tmp_path / "asker", concepts=truth, labels=truth
+    )
+    watcher = sf.DriftMonitor(predictor=asker, random_state=0).fit(case.activations)
+    watcher.update(case.activations)
+    watcher.update_labels(case.activations, case.labels, concepts=case.answers)
+    assert report["summary"] == watcher.summary()

@@ -102,8 +102,20 @@ def test_labels_of_another_task_are_refused(tmp_path):
         sf.jobs.calibrate(held, labels=labels, **given)
     with pytest.raises(ValueError, match=r"labels.csv: labels has .* in row 1.*'regression'"):
         sf.jobs.calibrate(held, labels=f"{labels}:edema", **given)
-    with pytest.raises(ValueError, match=r"labels.csv: labels has .* in row 1.*'multilabel'"):
+    with pytest.raises(ValueError, match=r"labels.csv: labels has .* in row 0.*'multilabel'"):
         sf.jobs.calibrate(held, labels=labels, task="multilabel", **given)
+
+
+def test_another_finding_does_not_stand_in_for_a_label(tmp_path):
+    case, saved = Case("multilabel"), tmp_path / "calibration"
+    case.predictor().save(saved)
+    held = write(case.activations, tmp_path / "held.csv")
+    others = case.labels.rename(columns={"fracture": "pneumonia"})
+    with pytest.raises(ValueError, match="'pneumonia' in place of 'fracture'"):
+        sf.jobs.evaluate(held, calibration=saved, labels=write(others, tmp_path / "labels.csv"))
+    more = write(others.assign(lesion=0), tmp_path / "more.csv")
+    with pytest.raises(ValueError, match="list them in label_names"):
+        sf.jobs.calibrate(held, labels=more, head=case.head, task=case.task, out=saved)
 
 
 def test_a_regression_keeps_its_last_sigmoid(tmp_path):

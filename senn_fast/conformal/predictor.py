@@ -113,7 +113,8 @@ class ConformalPredictor:
         Args:
             activations: ``(N, C)``, as the head takes them; dense or sparse.
             concepts: ``(N,)`` with one concept per row, or ``(N, C)`` of 0 and 1, or of -1 and 1.
-                For ``"interval"``, ``(N, C)`` real values.
+                For ``"interval"``, ``(N, C)`` real values. For activations named as
+                ``streaks=regular``, a frame with a column of words such as ``streaks``.
             labels: ``(N,)`` indices or names. Numbers that cannot be indices are names, or count
                 from 1. For ``"multilabel"`` and ``"regression"``, ``(N, M)`` with NaN where they
                 are unknown. Either truth may be left out, and then so are its sets.

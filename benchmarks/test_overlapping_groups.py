@@ -16,7 +16,7 @@ from benchmarks.timing import side_by_side
 from senn_fast._kernels.table import Backend
 from senn_fast.conformal.calibrators.quantile_program import QuantileProgram, as_patterns
 
-N_FOR_MAPIE = 50
+N_FOR_MAPIE, SCALE = 50, 1e4
 
 
 def groups_of(model, n_groups, kind="highest fifth"):
@@ -51,6 +51,8 @@ def test_against_mapie(benchmark, report, one_model):
             lambda x: np.column_stack([np.ones(len(x)), x[:, -20:]]),
             FirstColumns().fit(rows, labels),
         ).conformalize(rows[held], labels[held])
+    # MAPIE skips any step under 1e-5, which on scores below 1 puts some of its thresholds off.
+    peer._conformalize_conditional(rows[held], SCALE * peer.scores_calib)
     program = QuantileProgram.of(as_patterns(groups[held]), 20, peer.scores_calib, 0.1)
 
     def ours():
@@ -60,8 +62,7 @@ def test_against_mapie(benchmark, report, one_model):
         return [peer._predict_conditional_cutoff(0.9, row[None]) for row in rows[new][:N_FOR_MAPIE]]
 
     expected, found = np.array(theirs()), ours()
-    report("thresholds within 1e-6", np.mean(np.abs(found[:N_FOR_MAPIE] - expected) < 1e-6))
-    report("largest difference", np.abs(found[:N_FOR_MAPIE] - expected).max())
+    report("largest difference", np.abs(found[:N_FOR_MAPIE] - expected).max() / SCALE, at_most=1e-6)
     our_time, their_time = side_by_side(benchmark, ours, theirs, rounds=5)
     report("microseconds a row", 1e6 * our_time / len(found))
     report("times MAPIE", their_time / N_FOR_MAPIE / (our_time / len(found)), at_least=1000)

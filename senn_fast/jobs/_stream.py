@@ -144,7 +144,8 @@ class Stream:
 def _has_label(chunk: Chunk) -> np.ndarray:
     if chunk.labels is None:
         return np.zeros(chunk.activations.n_rows, bool)
-    return are_given(chunk.labels.ravel()).reshape(len(chunk.labels), -1).any(axis=1)
+    is_given = are_given(chunk.labels.ravel()).reshape(len(chunk.labels), -1)
+    return np.asarray(is_given.any(axis=1))
 
 
 def _only(is_kept: np.ndarray, labels: Array) -> Array:

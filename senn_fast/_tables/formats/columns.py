@@ -66,10 +66,11 @@ def choose(sample: Sample, spec: InputSpec) -> Choice:
 
     values = _named_columns(sample, spec) if spec.key is None else None
     is_named = values is not None
-    if words := _columns_of_words(sample, spec):
-        values, is_named = list(words), True
-        facts["categorical"] = tuple(words.values())
-        facts["columns"] = tuple(column.title for column in words.values())
+    if by_place := _columns_of_words(sample, spec):
+        values = list(by_place)
+        is_named = True
+        facts["categorical"] = tuple(by_place.values())
+        facts["columns"] = tuple(column.title for column in by_place.values())
     elif values is not None:
         facts["columns"] = spec.columns
     elif (own := _own_column(sample, spec)) is not None:

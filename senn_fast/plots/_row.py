@@ -14,7 +14,7 @@ from senn_fast.plots._axes import GREY, Axes, axes_or_new, legend_beside, shorte
 
 _CHOSEN, _UNSURE = "#9ecae1", "#fee391"
 _OF_LABELS = "#252525", "#d55e00", "#009e73", "#7b3294", "#e69f00", "#0072b2"
-_EVIDENCE_WIDTH, _LEGEND_WIDTH = 0.5, 36
+_EVIDENCE_WIDTH, _LEGEND_WIDTH = 0.5, 26
 
 
 def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None = None) -> Axes:

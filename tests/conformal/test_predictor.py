@@ -45,7 +45,10 @@ def test_too_few_rows_give_full_sets_and_say_how_many_are_needed(concept_rule, l
         sets = predictor.predict(ROWS)
     assert sets.concepts.all()
     assert sets.labels.all()
-    with pytest.raises(ValueError, match=r"is inf|searches for no change"):
+    if label_rule == "lac":  # whose witnesses come from a search of their own
+        assert HEAD(torch.tensor(sets.witness(0, 0))).argmax() == 0
+        return
+    with pytest.raises(ValueError, match="radius is inf"):
         sets.witness(0, 0)
 
 

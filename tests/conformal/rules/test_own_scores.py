@@ -84,8 +84,9 @@ def test_a_subclass_is_not_overruled_by_the_fast_path_of_its_base():
 
     sets = calibrated(alpha=0.7, label_rule=Reversed()).predict(ROWS[NEW])
     assert not sets.labels[range(60), logits_of(HEAD, ROWS[NEW]).argmax(1)].any()
-    with pytest.raises(ValueError, match="searches for no change"):
-        sets.witness(0, 0)
+    row, label = np.argwhere(sets.labels)[0]
+    assert sets.radius is None
+    assert logits_of(HEAD, sets.witness(row, label)).argmax() == label
 
 
 @pytest.mark.parametrize(

@@ -266,8 +266,9 @@ def _check_suits(task: str, class_conditional: ClassConditional) -> None:
 
 
 def _of_columns(labels: Array | None, n_labels: int) -> Names:
-    """Return the names that a frame of labels gives them."""
-    names = column_names(labels)
+    """Return the names that a frame of labels gives them, or a series."""
+    name = getattr(labels, "name", None)
+    names = column_names(labels) or ((name,) if name and isinstance(name, str) else None)
     return names if names and len(names) == n_labels else None
 
 

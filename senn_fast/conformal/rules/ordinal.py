@@ -19,8 +19,10 @@ from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.tasks import ORDINAL, number_of_grades
 from senn_fast._kernels.table import Backend
 from senn_fast._search.base import Search
+from senn_fast.conformal.rules.auto import Auto
 from senn_fast.conformal.rules.base import Constants
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
+from senn_fast.conformal.rules.softmax import NonEmptyLAC
 from senn_fast.conformal.rules.wrapping import WrappingRule
 
 
@@ -67,7 +69,9 @@ class Ordinal(WrappingRule):
         return captured
 
     def _resolved(self, head: BaseHead, ball: Ball, backend: Backend) -> Self:
-        return replace(super()._resolved(head, ball, backend), cumulative=head.cumulative)
+        """Grades are few, and lie along one line. There the softmax beats the radius."""
+        rule = NonEmptyLAC() if self.rule == Auto() and ball == Ball() else self.rule
+        return replace(self, rule=rule._resolved(head, ball, backend), cumulative=head.cumulative)
 
     def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
         scores = self.rule._scores(batch, None)

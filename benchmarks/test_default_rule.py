@@ -17,7 +17,7 @@ ALPHAS = 0.1, 0.05, 0.02
 N_EXPLAINED = 1000
 
 
-def compare(report, head, rows, n_sized=None, n_explained=N_EXPLAINED, **truth):
+def compare(report, head, rows, n_explained=N_EXPLAINED, **truth):
     given = {"labels": rows.labels, "context": rows.context or None}
     default, *others = (
         sf.ConformalPredictor(head, label_rule=rule).calibrate(rows.activations, **given)
@@ -25,8 +25,7 @@ def compare(report, head, rows, n_sized=None, n_explained=N_EXPLAINED, **truth):
     )
 
     def sizes(predictor, alpha):
-        activations, context, _ = rows.at(slice(n_sized))
-        sets = predictor.predict(activations, alpha=alpha, context=context or None)
+        sets = predictor.predict(rows.activations, alpha=alpha, context=given["context"])
         return sets.labels.sum(1).double()
 
     for alpha in ALPHAS:
@@ -99,8 +98,8 @@ def test_on_gradient_boosting(report, one_model, monkeypatch):
     spare, held = one_model.spare, one_model.calibration
     boosting = HistGradientBoostingClassifier(max_iter=40, max_depth=4, l2_regularization=1)
     boosting.fit(spare.activations.numpy(), spare.labels.numpy())
-    rows = Rows(held.activations, (), held.labels).at(slice(2500))
-    compare(report, boosting, rows, n_sized=300, n_explained=100)
+    rows = Rows(held.activations, (), held.labels).at(slice(2000))
+    compare(report, boosting, rows, n_explained=100)
 
     predictor = sf.ConformalPredictor(boosting).calibrate(rows.activations, labels=rows.labels)
     sizes, predict_proba = [], type(boosting).predict_proba

@@ -312,6 +312,7 @@ class LabelExplainer:
         )
         empty = np.flatnonzero(np.bincount(members.rows, minlength=len(batch.values)) == 0)
         places = np.searchsorted(members.rows, empty)
-        blanks = zip(columns, (-1, np.nan, "", ""), strict=True)
+        fillers: tuple[Any, ...] = -1, np.nan, "", ""
+        blanks = zip(columns, fillers, strict=True)
         ids = batch.rows.start + np.insert(members.rows, places, empty)
         return ids, *(np.insert(column, places, blank) for column, blank in blanks)

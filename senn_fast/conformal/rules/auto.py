@@ -16,7 +16,7 @@ from senn_fast.conformal.rules.custom import is_custom
 from senn_fast.conformal.rules.radius import Radius
 from senn_fast.conformal.rules.softmax import NonEmptyLAC
 
-_MANY_CONCEPTS, _MOST_LABELS = 32, 0.9
+_MANY_CONCEPTS, _MANY_LABELS, _MOST_LABELS = 32, 10, 0.9
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Auto(LabelRule):
     """``"auto"``: ``"radius"`` where that gives the smaller sets, and else ``"nonempty_lac"``.
 
     It picks the radius for a head with gradients that takes the sigmoid of 32 concepts or more and
-    has over two labels, unless it is linear and needs several concepts to make a label likely; and
-    for any ``ball`` but the default. It reads no rows, so calibrations of one head can always be
-    merged. A calibration keeps the rule that was picked.
+    has 10 labels or more, unless it is linear and needs several concepts to make a label likely;
+    and for any ``ball`` but the default. It reads no rows, so calibrations of one head can always
+    be merged. A calibration keeps the rule that was picked.
     """
 
     _name, _leader_scores_0 = "auto", True
@@ -59,7 +59,7 @@ def _hides_margins_in_a_sigmoid(head: BaseHead) -> bool:
     The radius does. Anywhere else it is a noisy gap between logits, and the softmax does better.
     """
     saturates = head.link == "sigmoid" or bool(head.saturates)
-    is_large = head.n_concepts >= _MANY_CONCEPTS and head.n_labels > 2
+    is_large = head.n_concepts >= _MANY_CONCEPTS and head.n_labels >= _MANY_LABELS
     return saturates and head.has_gradient and is_large and not _reads_patterns(head)
 
 

@@ -23,13 +23,13 @@ def on_numpy(module):
 @pytest.mark.parametrize(
     ("kind", "shape", "wrap", "ball", "picked"),
     [
-        ("sigmoid_linear", (32, 3), None, None, "radius"),
-        ("sigmoid_mlp", (32, 3), hiding_its_sigmoid, None, "radius"),
-        ("sigmoid_mlp", (32, 3), on_numpy, None, "nonempty_lac"),
-        ("sigmoid_linear", (31, 3), None, None, "nonempty_lac"),
-        ("sigmoid_linear", (32, 2), None, None, "nonempty_lac"),
-        ("mlp", (32, 3), None, sf.Ball(), "nonempty_lac"),
-        ("mlp", (32, 3), hiding_its_sigmoid, None, "nonempty_lac"),
+        ("sigmoid_mlp", (32, 10), None, None, "radius"),
+        ("sigmoid_mlp", (32, 10), hiding_its_sigmoid, None, "radius"),
+        ("sigmoid_mlp", (32, 10), on_numpy, None, "nonempty_lac"),
+        ("sigmoid_mlp", (31, 10), None, None, "nonempty_lac"),
+        ("sigmoid_mlp", (32, 9), None, None, "nonempty_lac"),
+        ("mlp", (32, 10), None, sf.Ball(), "nonempty_lac"),
+        ("mlp", (32, 10), hiding_its_sigmoid, None, "nonempty_lac"),
         ("linear", (4, 3), None, sf.Ball(max_changes=2), "radius"),
     ],
 )
@@ -123,6 +123,6 @@ def test_a_score_of_your_own_may_build_on_the_default():
 
 @pytest.mark.parametrize(("weight", "picked"), [(9, "Radius("), (0.5, "NonEmptyLAC(")])
 def test_a_linear_head_gets_the_radius_only_if_one_concept_makes_a_label_likely(weight, picked):
-    head = sf.Head([weight * np.tile(np.eye(4), 8)], [None], link="sigmoid")
+    head = sf.Head([weight * np.tile(np.eye(16), 2)], [None], link="sigmoid")
     rows = make_rows(40, 32)
     assert picked in repr(sf.ConformalPredictor(head).calibrate(rows, labels=head(rows).argmax(1)))

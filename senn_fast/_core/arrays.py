@@ -221,3 +221,22 @@ class Kind(NamedTuple):
         if self.place is None or (not self.is_cuda and is_double(to_numpy(values).dtype)):
             return torch.as_tensor(values, device="cpu")
         return torch.as_tensor(values, device=self.place)
+
+
+_NUMPY, _TORCH_ON_HOST = Kind("numpy"), Kind("torch")
+
+
+def as_plain(array: Array) -> tuple[np.ndarray, Kind] | None:
+    """Return a NumPy array, or a dense tensor on the host, with its kind; for others ``None``.
+
+    Asking these all that must be asked of other arrays would take a fifth of one row's time.
+    """
+    if type(array) is np.ndarray:
+        return array, _NUMPY
+    torch = sys.modules.get("torch")
+    if torch is None or type(array) is not getattr(torch, "Tensor", None):
+        return None
+    is_plain = array.is_cpu and array.layout is torch.strided and array.dtype is not torch.bfloat16
+    return (
+        (array.numpy(force=True), _TORCH_ON_HOST) if is_plain and not _is_tracing(torch) else None
+    )

@@ -11,6 +11,7 @@ from senn_fast._core import options
 from senn_fast._core.arrays import (
     Array,
     Kind,
+    as_plain,
     check_real,
     header,
     is_double,
@@ -70,26 +71,36 @@ class Activations:
     """
 
     def __init__(self, array: Array, context: Array | None = None, names: Names = None) -> None:
-        array = joined(with_columns(array, names))
-        self._data = by_rows(array, "activations")
-        self.is_sparse = isinstance(self._data, SparseRows)
-        shape = tuple(self._data.shape)
+        self._data: Values
+        self._header: Names = None
+        self._labels: Any = None
+        self.device: Device = None
+        if plain := as_plain(array):
+            self._data, self.kind = plain
+            self.is_sparse, self.on_host, like = False, True, self._data
+        else:
+            self._open(joined(with_columns(array, names)))
+            like = of_same_dtype(self._data)
+        shape = self._data.shape
         if len(shape) != 2 or shape[1] == 0:
             raise ValueError(
-                f"activations must have shape (rows, concepts), got {shape}. "
+                f"activations must have shape (rows, concepts), got {tuple(shape)}. "
                 "For a single row, pass activations[None]"
             )
-        self.on_host = isinstance(self._data, np.ndarray) or self._data.is_cpu
-        like = of_same_dtype(self._data)
         check_real(like, "activations")
         self.n_rows: int = shape[0]
         self.n_concepts: int = shape[1]
         self.dtype = _DOUBLE if is_double(like.dtype) else _SINGLE
+        self.columns = self._header and unless_positions(self._header)
+        self.context = Context(context, self.n_rows, self.kind)
+
+    def _open(self, array: Array) -> None:
+        self._data = by_rows(array, "activations")
+        self.is_sparse = isinstance(self._data, SparseRows)
+        self.on_host = isinstance(self._data, np.ndarray) or self._data.is_cpu
         self.kind, self.device = Kind.of(array), None if self.on_host else device_of(self._data)
         self._header = header(array)
-        self.columns = self._header and unless_positions(self._header)
-        self._labels = array.columns if self.kind.library == "pandas" else None
-        self.context = Context(context, self.n_rows, self.kind)
+        self._labels = getattr(array, "columns", None) if self.kind.library == "pandas" else None
 
     @property
     def header(self) -> Names:

@@ -1,5 +1,6 @@
 """What the public predictors do alike: they take levels, come back from a file, and print."""
 
+import functools
 from typing import Any, TypeVar
 
 from senn_fast._core import options, tables
@@ -20,10 +21,17 @@ def calibrated(calibration: _Fitted | None) -> _Fitted:
 
 def level_of(predictor: Any, alpha: Any) -> Level:
     """Return a predictor's level as it is now, with another ``alpha`` if one is given."""
-    alpha = options.miscoverage(predictor.alpha if alpha is None else alpha)
-    if predictor.confidence is None:
-        return Level(alpha)
-    return Level(alpha, options.confidence(predictor.confidence))
+    alpha, confidence = predictor.alpha if alpha is None else alpha, predictor.confidence
+    are_floats = type(alpha) is float and (confidence is None or type(confidence) is float)
+    return (_level_of_floats if are_floats else _checked_level)(alpha, confidence)
+
+
+def _checked_level(alpha: Any, confidence: Any) -> Level:
+    confidence = None if confidence is None else options.confidence(confidence)
+    return Level(options.miscoverage(alpha), confidence)
+
+
+_level_of_floats = functools.lru_cache(64)(_checked_level)
 
 
 def risk_arguments_of(calibration: Calibration, level: Level) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Each kind of head under every rule, and the heads that cannot be searched."""
 
 import functools
+import re
 import time
 import warnings
 
@@ -75,7 +76,8 @@ def test_it_comes_back_to_a_saved_calibration(kind, tmp_path):
     predictor.save(tmp_path / "file")
     loaded = sf.ConformalPredictor.load(tmp_path / "file", HEADS[kind]())
     assert (loaded.p_values(NEW) == predictor.p_values(NEW)).all()
-    assert repr(loaded) == repr(predictor)
+    obstacle = r" \(it [^)]*\)"  # a loaded head keeps its form, and is not traced again
+    assert repr(loaded) == re.sub(obstacle, "", repr(predictor))
 
 
 def test_torchscript_is_left_as_found():

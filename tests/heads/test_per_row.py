@@ -178,5 +178,5 @@ def test_bad_context(context, message):
 
 
 def test_numba_has_no_kernel_for_it():
-    with pytest.raises(ValueError, match=r"'native' .*also a PerRowHead"):
+    with pytest.raises(ValueError, match=r"'native' .*also run a PerRowHead"):
         sf.label_radius(sf.PerRowHead(), ROWS, context=(THETA,), backend="numba")

@@ -92,8 +92,8 @@ def test_more_than_two_billion_elements():
     np.testing.assert_allclose(sf.topk_score(rows, k=1)[-3:], expit(-rows[-3:].max(1)), rtol=1e-5)
 
 
-def test_probabilities_give_a_warning():
-    with pytest.warns(UserWarning, match="like probabilities"):
+def test_probabilities_are_refused():
+    with pytest.raises(ValueError, match="like probabilities"):
         sf.topk_score(expit(make_rows(9)), k=1)
 
 

@@ -22,6 +22,7 @@ _FORMATTED_NUMBER = re.compile(
     r"[-+(<>~=$€£¥\s]*(\d{1,3}([,.'\s]\d{3})+|\d+)([.,]\d+)?[-)%$€£¥°\s]*"  # (4.65), $1,250
     r"|-?\d+([.,]\d+\s?|\s)[^\W\d]{1,3}"  # 12 kg
 )
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+([.,]0*)?|[1-9](\.[0-9]+)?e\+[0-9]{2}")
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -53,6 +54,8 @@ def is_whole(cell: str) -> bool:
 
 def number(cell: str, decimal: str) -> float | None:
     """Return a cell's value, which is NaN if it is missing, or ``None`` if it is no number."""
+    if decimal == "." and _FRACTION.fullmatch(cell):
+        return float(cell)
     word = cell.lower()
     if word in _TRUTH_VALUES:
         return _TRUTH_VALUES[word]

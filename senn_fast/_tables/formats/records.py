@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
@@ -76,6 +77,8 @@ def unquoted(text: str, separator: str) -> tuple[str, str | None]:
     """Return lines as records, and the last cell if its quote is still open."""
     if '"' not in text:
         return text, None
+    if _are_quotes_needless(text, separator):
+        return text.replace('"', ""), None
     edge = re.escape(separator) + ("\t\n" if separator == " " else "\n")
     opening = f'"(?:(?<![^{edge}]")|(?<=[{edge}] "))'  # elsewhere in a cell, a quote is text
     parts = re.split(opening + r'([^"]*+(?:""[^"]*+)*+)(?:"|\Z)', text + "\n")
@@ -87,6 +90,20 @@ def unquoted(text: str, separator: str) -> tuple[str, str | None]:
     if len(parts) > 1:
         parts[1::2] = quoted.split("\0")
     return "".join(parts).removesuffix("\n"), open_cell
+
+
+def _are_quotes_needless(text: str, separator: str) -> bool:
+    """Whether each pair encloses a whole cell of plain text, as where every number is quoted."""
+    if separator not in (",", ";", "\t", "|") or '""' in text:
+        return False
+    codes = np.frombuffer(f"\n{text}\n".encode(errors="surrogatepass"), np.uint8)
+    is_edge = (codes == ord(separator)) | (codes == ord("\n"))
+    marks = np.flatnonzero(is_edge | (codes == ord('"')))
+    quotes = np.flatnonzero(~is_edge[marks])
+    opening, closing = quotes[::2], quotes[1::2]
+    if not np.array_equal(opening + 1, closing):  # then a separator or a line break lies between
+        return False
+    return bool(is_edge[marks[opening] - 1].all() and is_edge[marks[closing] + 1].all())
 
 
 def n_lines_in(record: str) -> int:

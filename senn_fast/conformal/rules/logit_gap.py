@@ -35,5 +35,7 @@ class LogitGap(LabelRule):
 
 
 def largest_logits(logits: Values) -> Values:
-    """Return each row's. NumPy's ``max`` of short rows is slower."""
+    """Return each row's. NumPy's ``max`` of many short rows is slower."""
+    if len(logits) == 1 and isinstance(logits, np.ndarray):
+        return np.maximum.reduce(logits, 1)
     return logits[positions(logits), logits.argmax(axis=1)]

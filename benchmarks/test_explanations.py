@@ -29,7 +29,7 @@ def test_a_job_that_explains(benchmark, report, model, calibrated, tmp_path, rul
     def predict(name, explain):
         shutil.rmtree(tmp_path / "sets", ignore_errors=True)
         paths = {"calibration": tmp_path / name, "out": tmp_path / "sets"}
-        sf.jobs.predict(tmp_path / "rows.npy", **paths, explain=explain, workers=1)
+        sf.jobs.predict(tmp_path / "rows.npy", **paths, explain=explain)
 
     calls = lambda: predict(rule, True), lambda: predict("radius", False)
     seconds, theirs = side_by_side(benchmark, *calls, rounds=3)

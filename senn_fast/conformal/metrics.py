@@ -1,8 +1,9 @@
 """How well sets did on rows whose truth is known."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _PARTS_OF_A_SHARE = 2.0**26
 """A row's share is rounded to so many parts, so that float64 sums them exactly, in any order."""
 
 _WORST_SHOWN = 5
+_Figures = TypeVar("_Figures")
 
 
 @dataclass(frozen=True)
@@ -130,10 +132,17 @@ class Evaluation:
         return parts
 
 
+def worst_of(
+    by_class: dict[int | str, _Figures], merit: Callable[[_Figures], float]
+) -> tuple[str, list[tuple[int | str, _Figures]]]:
+    """Return the few labels of least merit, under a title that says whether those are all."""
+    worst = sorted(by_class.items(), key=lambda item: merit(item[1]))[:_WORST_SHOWN]
+    return "label" if len(worst) == len(by_class) else "worst labels", worst
+
+
 def worst_labels(by_class: dict[int | str, ClassMetrics]) -> tables.Table:
     """Return a table of the labels that are covered least."""
-    worst = sorted(by_class.items(), key=lambda item: item[1].coverage)[:_WORST_SHOWN]
-    title = "label" if len(worst) == len(by_class) else "worst labels"
+    title, worst = worst_of(by_class, lambda own: own.coverage)
     lines = [(str(label), str(own.n_rows), *_group_cells(own)) for label, own in worst]
     return [(title, "rows", "coverage", "set size"), *lines]
 
@@ -194,10 +203,15 @@ def one_hot(labels: np.ndarray, n_labels: int) -> np.ndarray:
     return labels[:, None] == np.arange(n_labels)
 
 
+def distinct_names(names: Names) -> Names:
+    """Return the names if they can be keys, as they cannot where two classes share one."""
+    return names if names and len(set(names)) == len(names) else None
+
+
 def seen_classes(totals: Tallies, names: Names, *keys: str) -> dict[int | str, list[float]]:
     """Return some totals of each class that has rows, by its name unless another has that too."""
     (seen,) = totals["class_rows"].nonzero()
-    titles = names if names and len(set(names)) == len(names) else range(len(totals["class_rows"]))
+    titles = distinct_names(names) or range(len(totals["class_rows"]))
     columns = zip(seen.tolist(), *(totals[key][seen].tolist() for key in keys), strict=True)
     return {titles[index]: own for index, *own in columns}
 

@@ -23,8 +23,6 @@ from senn_fast.conformal.rules.base import GRAPH_SLACK, Constants, Output
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
 from senn_fast.conformal.rules.wrapping import WrappingRule
 
-_WORST_SHOWN = 5
-
 
 @dataclass(frozen=True)
 class GateClass:
@@ -72,8 +70,7 @@ class GateEvaluation:
         return "".join(map(tables.as_html, [self._table(), self._worst_labels()]))
 
     def _worst_labels(self) -> tables.Table:
-        worst = sorted(self.by_class.items(), key=lambda item: -item[1].miss_rate)[:_WORST_SHOWN]
-        title = "label" if len(worst) == len(self.by_class) else "worst labels"
+        title, worst = metrics.worst_of(self.by_class, lambda own: -own.miss_rate)
         lines = [(title, "rows", "accepted", "accepted as another")]
         for label, own in worst:
             missed = metrics.with_interval(own.miss_rate, own.interval)
@@ -123,8 +120,8 @@ class Gate(WrappingRule):
         return {"gate": own | ({"max_miss": self.max_miss} if self.max_miss else {})}
 
     def named_max_miss(self, names: Names) -> dict[str | int, float]:
-        are_distinct = names and len(set(names)) == len(names)
-        return {names[x] if names and are_distinct else x: share for x, share in self.max_miss}
+        names = metrics.distinct_names(names)
+        return {names[x] if names else x: share for x, share in self.max_miss}
 
     def _check_takes_overlapping_groups(self) -> None:
         raise ValueError(

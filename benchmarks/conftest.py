@@ -15,6 +15,7 @@ from senn_fast._kernels import native
 _INSTRUCTION_SETS = [name for name in native.INSTRUCTION_SETS if name != "portable"] or ["portable"]
 _FIGURES = pytest.StashKey[list]()
 _RATIOS = pytest.StashKey[dict]()
+_LINES = pytest.StashKey[list]()
 _MISSED = pytest.StashKey[list]()
 
 
@@ -30,16 +31,21 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.stash[_FIGURES], config.stash[_RATIOS] = [], {}
+    config.stash[_FIGURES], config.stash[_RATIOS], config.stash[_LINES] = [], {}, []
 
 
-def pytest_generate_tests(metafunc):
-    folder = metafunc.config.getoption("--heads")
+def sources_of(config):
+    """Return the models' sources, and the one on whose activations other heads are trained."""
+    folder = config.getoption("--heads")
     sources = models.KINDS if folder is None else sorted(folder.glob("*.npz"))
     if not sources:
         raise pytest.UsageError(f"--heads: there is no .npz file in {folder}")
-    chosen = [max(sources, key=lambda source: "sigmoid_mlp" in str(source))]
-    for name, own in ("model", sources), ("one_model", chosen):
+    return sources, max(sources, key=lambda source: "sigmoid_mlp" in str(source))
+
+
+def pytest_generate_tests(metafunc):
+    sources, chosen = sources_of(metafunc.config)
+    for name, own in ("model", sources), ("one_model", [chosen]):
         if name in metafunc.fixturenames:
             ids = [Path(source).stem for source in own]
             metafunc.parametrize(name, own, indirect=True, scope="session", ids=ids)
@@ -74,6 +80,10 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section("figures")
     for line in config.stash[_FIGURES]:
         terminalreporter.write_line(line)
+    if config.stash[_LINES]:
+        terminalreporter.section("every case, worst first")
+        for _, line in sorted(config.stash[_LINES], reverse=True):
+            terminalreporter.write_line(line)
     if config.stash[_RATIOS] and (path := config.getoption("--chart")):
         from benchmarks import chart  # matplotlib, which the GPU check does without
 
@@ -92,6 +102,11 @@ def one_model(request):
 
 
 @pytest.fixture(scope="session")
+def one_source(request):
+    return sources_of(request.config)[1]
+
+
+@pytest.fixture(scope="session")
 def phrases(request):
     """The ``activations`` and ``labels`` of a label-free model, by default simulated."""
     if path := request.config.getoption("--phrases"):
@@ -103,23 +118,9 @@ def phrases(request):
 
 @pytest.fixture(scope="session")
 def class_table_model(request):
-    """Rows whose concepts are their class's, read with noise that gives an accuracy near 0.85."""
     if (path := request.config.getoption("--class-table")) is None:
         pytest.skip("pass --class-table, such as CUB's 200 classes by 112 attributes")
-    torch.manual_seed(0)
-    table = torch.tensor(np.load(path)).float()
-    labels = torch.randint(len(table), (28_000,))
-    concepts, signal = table[labels], 0.77
-    readings = signal * (2 * concepts - 1) + torch.randn(concepts.shape)
-    activations = 2 * signal * readings + table.mean(0).logit(1e-3)  # the true log-odds
-    head = torch.nn.Sequential(torch.nn.Sigmoid(), torch.nn.Linear(*table.T.shape))
-    optimiser = torch.optim.Adam(head.parameters(), 0.03)
-    for rows in torch.randint(16_000, len(labels), (1000, 256)):
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(head(activations[rows]), labels[rows]).backward()
-        optimiser.step()
-    held_out = (values[:16_000] for values in (activations, concepts, labels))
-    return models.Model(head.requires_grad_(False), *held_out)
+    return models.on_class_table(np.load(path))
 
 
 @pytest.fixture
@@ -171,6 +172,21 @@ def report(request):
             figure = {"name": name, "value": float(value), "target": target, "met": bool(met)}
             with path.open("a") as file:
                 print(json.dumps(_case_of(request.node) | figure), file=file)
+
+    return record
+
+
+@pytest.fixture
+def report_line(request):
+    """Return a function that records a line of the table of cases, as ``report`` does a figure."""
+
+    def record(work, shape, size, seconds, floor, ratio, at_most):
+        line = f"{work:<42} {shape:<12} {size:<4} {1e3 * seconds:>9.3f} ms {ratio:>8.2f} x {floor}"
+        if at_most is not None:
+            line += f"  (target: at most {at_most}{'' if ratio <= at_most else ', MISSED'})"
+            if ratio > at_most:
+                request.node.stash[_MISSED] = [line]
+        request.config.stash[_LINES].append((ratio, line))
 
     return record
 

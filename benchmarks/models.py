@@ -13,6 +13,7 @@ KINDS = "linear", "sigmoid_linear", "mlp", "sigmoid_mlp"
 N_CALIBRATION, N_TEST = 6000, 4000
 
 _N_CONCEPTS, _N_LABELS, _N_FEATURES, _N_TRAINING, _N_SPARE = 100, 20, 48, 40_000, 6000
+_N_PHRASES, _N_CLASSES = 4750, 1000
 
 
 class Model(NamedTuple):
@@ -112,3 +113,51 @@ def stack(sigmoid, sizes):
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
+
+
+def on_class_table(table):
+    """Rows whose concepts are their class's, read with noise. On CUB's the accuracy is 0.85."""
+    torch.manual_seed(0)
+    table = torch.tensor(table).float()
+    labels = torch.randint(len(table), (28_000,))
+    concepts, signal = table[labels], 0.77
+    readings = signal * (2 * concepts - 1) + torch.randn(concepts.shape)
+    activations = 2 * signal * readings + table.mean(0).logit(1e-3)  # the true log-odds
+    head = nn.Sequential(nn.Sigmoid(), nn.Linear(*table.T.shape))
+    optimiser = torch.optim.Adam(head.parameters(), 0.03)
+    for rows in torch.randint(16_000, len(labels), (1000, 256)):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(head(activations[rows]), labels[rows]).backward()
+        optimiser.step()
+    held_out = (values[:16_000] for values in (activations, concepts, labels))
+    return Model(head.requires_grad_(False), *held_out)
+
+
+class LabelFreeHead(nn.Module):
+    """At ImageNet's size. A sparse one has 30 weights for each class."""
+
+    def __init__(self, kind, generator):
+        super().__init__()
+        self.mean, self.std = torch.rand(2, _N_PHRASES, generator=generator) + 0.5
+        self.final = nn.Linear(_N_PHRASES, _N_CLASSES).requires_grad_(False)
+        self.final.bias.zero_()
+        if kind == "dense":  # with logits of the same scale
+            self.final.weight.normal_(0, 1.5 / _N_PHRASES**0.5, generator=generator)
+            return
+        used = torch.rand(_N_CLASSES, _N_PHRASES, generator=generator).topk(30).indices
+        values = torch.empty(used.shape).exponential_(5, generator=generator)
+        self.final.weight.zero_().scatter_(1, used, values)
+
+    def forward(self, activations):
+        return self.final((activations - self.mean) / self.std)
+
+
+def label_free(kind, n_rows):
+    """Return twice so many rows: each its class's weights plus noise, at a real accuracy."""
+    generator = torch.Generator().manual_seed(0)
+    head, labels = LabelFreeHead(kind, generator), torch.arange(2 * n_rows) % _N_CLASSES
+    rows = torch.randn(2 * n_rows, _N_PHRASES, generator=generator)
+    signals = {"sparse": 4.3, "dense": 3.65}[kind] * nn.functional.normalize(head.final.weight)
+    for part in rows.split(_N_CLASSES):
+        part.add_(signals).mul_(head.std).add_(head.mean)
+    return head, rows, labels

@@ -3,48 +3,17 @@
 import timeit
 
 import pytest
-import torch
-from torch import nn
 
 import senn_fast as sf
+from benchmarks import models
 from benchmarks.memory import needs_glibc, reset_peak, resident_megabytes
 
-N_ROWS, N_CONCEPTS, N_LABELS = 25_000, 4750, 1000
-
-
-class Head(nn.Module):
-    """A sparse one has 30 weights for each class."""
-
-    def __init__(self, kind, generator):
-        super().__init__()
-        self.mean, self.std = torch.rand(2, N_CONCEPTS, generator=generator) + 0.5
-        self.final = nn.Linear(N_CONCEPTS, N_LABELS).requires_grad_(False)
-        self.final.bias.zero_()
-        if kind == "dense":  # with logits of the same scale
-            self.final.weight.normal_(0, 1.5 / N_CONCEPTS**0.5, generator=generator)
-            return
-        used = torch.rand(N_LABELS, N_CONCEPTS, generator=generator).topk(30).indices
-        values = torch.empty(used.shape).exponential_(5, generator=generator)
-        self.final.weight.zero_().scatter_(1, used, values)
-
-    def forward(self, activations):
-        return self.final((activations - self.mean) / self.std)
-
-
-def make_task(kind):
-    """Each row is its class's weights plus noise, at about the accuracy of the real models."""
-    generator = torch.Generator().manual_seed(0)
-    head, labels = Head(kind, generator), torch.arange(2 * N_ROWS) % N_LABELS
-    rows = torch.randn(2 * N_ROWS, N_CONCEPTS, generator=generator)
-    signals = {"sparse": 4.3, "dense": 3.65}[kind] * nn.functional.normalize(head.final.weight)
-    for part in rows.split(N_LABELS):
-        part.add_(signals).mul_(head.std).add_(head.mean)
-    return head, rows, labels
+N_ROWS = 25_000
 
 
 @pytest.fixture(scope="module", params=["sparse", "dense"])
 def imagenet(request):
-    return make_task(request.param)
+    return models.label_free(request.param, N_ROWS)
 
 
 @needs_glibc

@@ -143,11 +143,25 @@ struct StopRadius {
     float within, beyond;
 };
 
+// One for each pair.
+struct StopRadii {
+    StopRadius operator[](Index i) const { return {within[i], beyond[i]}; }
+    const float *within, *beyond;
+};
+
 struct Rows {
     const float* activations;
     const float* cost;
     Index count;
     Index cost_stride;  // 0 when all rows share their costs
+};
+
+// Rows in compressed form, whose columns ascend.
+struct CompressedRows {
+    const Index* starts;
+    const std::int32_t* columns;
+    const float* values;
+    Index count;
 };
 
 struct Pairs {
@@ -185,7 +199,7 @@ struct SetsTask {
     GreedySettings greedy;
     Schedule schedule;
     BoundSettings bound;
-    float radius;
+    const float* radii;  // one for each row
     int patience;
 };
 
@@ -253,13 +267,14 @@ struct Kernels {
     void (*softmax_sets)(const SoftmaxTask&, const double* thresholds, bool* sets);
     void (*topk_score)(const ScoreTask&, float* scores);
     void (*logits)(const PackedModel&, const float* activations, Index rows, float* logits);
+    void (*sparse_logits)(const PackedModel&, const CompressedRows&, float* logits);
     void (*gradient)(const PackedModel&, const float* activations, const float* weights, Index rows,
                      float* gradients);
     void (*prune_labels)(const PackedModel&, const Rows&, const PruneTask&, PrunedLabels);
     void (*adaptive)(const PackedModel&, const Pairs&, const Schedule&, float stop_radius,
                      SearchOutput);
     void (*greedy)(const PackedModel&, const Pairs&, const GreedySettings&, const Schedule&,
-                   StopRadius, SearchOutput);
+                   StopRadii, SearchOutput);
     bool (*greedy_sets)(const PackedModel&, const Rows&, const SetsTask&, bool* sets);
     void (*pgd)(const PackedModel&, const Pairs&, float radius, int steps, float step_size,
                 float target_margin, SearchOutput);

@@ -158,6 +158,17 @@ Floats logits(const Kernels& kernels, const PackedModel& model, const Floats& ac
     return result;
 }
 
+Floats sparse_logits(const Kernels& kernels, const PackedModel& model, const Input<Index>& starts,
+                     const Input<std::int32_t>& columns, const Floats& values) {
+    const CompressedRows rows{starts.data(), columns.data(), values.data(), starts.size() - 1};
+    Floats result({rows.count, Index{model.labels()}});
+    {
+        py::gil_scoped_release release;
+        kernels.sparse_logits(model, rows, result.mutable_data());
+    }
+    return result;
+}
+
 Floats gradient(const Kernels& kernels, const PackedModel& model, const Floats& activations,
                 const Floats& weights) {
     Floats result({Index{activations.shape(0)}, Index{model.concepts()}});
@@ -193,18 +204,19 @@ Floats adaptive(const Kernels& kernels, const PackedModel& model, const PairArra
 }
 
 Floats greedy(const Kernels& kernels, const PackedModel& model, const PairArrays& arrays,
-              const GreedySettings& settings, const Schedule& schedule, float within, float beyond,
-              std::optional<Floats> witnesses) {
+              const GreedySettings& settings, const Schedule& schedule, const Floats& within,
+              const Floats& beyond, std::optional<Floats> witnesses) {
     return run_search(arrays, witnesses, [&](const Pairs& pairs, SearchOutput output) {
-        kernels.greedy(model, pairs, settings, schedule, {within, beyond}, output);
+        kernels.greedy(model, pairs, settings, schedule, {within.data(), beyond.data()}, output);
     });
 }
 
 std::optional<Input<bool>> greedy_sets(const Kernels& kernels, const PackedModel& model,
                                        const Floats& activations, const Floats& cost,
                                        const GreedySettings& settings, const Schedule& schedule,
-                                       const BoundSettings& bound, float radius, int patience) {
-    const SetsTask task{settings, schedule, bound, radius, patience};
+                                       const BoundSettings& bound, const Floats& radii,
+                                       int patience) {
+    const SetsTask task{settings, schedule, bound, radii.data(), patience};
     const Rows rows = make_rows(activations, cost);
     Input<bool> sets({rows.count, Index{model.labels()}});
     bool are_finite;
@@ -264,6 +276,7 @@ PYBIND11_MODULE(_native, module) {
         .def("softmax_sets", &softmax_sets)
         .def("topk_score", &topk_score)
         .def("logits", &logits)
+        .def("sparse_logits", &sparse_logits)
         .def("gradient", &gradient)
         .def("prune_labels", &prune_labels)
         .def("adaptive", &adaptive)

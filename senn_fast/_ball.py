@@ -99,7 +99,7 @@ def _checked_limit(limit: Any) -> float | tuple[float, ...] | None:
 def as_ball(ball: Ball | None) -> Ball:
     if ball is not None and not isinstance(ball, Ball):
         raise TypeError(f"ball must be a senn_fast.Ball or None, got {ball!r}")
-    return ball or Ball()
+    return ball or _DEFAULT
 
 
 def check_ball_names(ball: Ball, names: Names, source: str) -> None:
@@ -136,3 +136,6 @@ def top_k_mask(activations: Values, k: int) -> Values:
         kth = activations.topk(k).values[:, -1:]
     above, tied = activations > kth, activations == kth
     return above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
+
+
+_DEFAULT = Ball()

@@ -6,7 +6,8 @@ For a rule of your own, subclass ``LabelScore`` or ``ConceptScore``.
 
 from senn_fast.conformal.rules.auto import Auto
 from senn_fast.conformal.rules.base import ConceptScore, LabelScore
-from senn_fast.conformal.rules.concepts import Exclusive, Joint, PerConcept, Recall
+from senn_fast.conformal.rules.concepts import Joint, PerConcept, Recall
+from senn_fast.conformal.rules.exclusive import Exclusive
 from senn_fast.conformal.rules.interval import Interval
 from senn_fast.conformal.rules.logit_gap import LogitGap
 from senn_fast.conformal.rules.radius import Radius

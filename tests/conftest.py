@@ -11,7 +11,7 @@ from senn_fast._kernels import native  # the tests need the extension: a broken 
 from senn_fast._kernels.table import Backend
 
 KERNELS = {
-    *("topk_score", "checked_topk_score", "logits", "prune_labels"),
+    *("topk_score", "checked_topk_score", "logits", "sparse_logits", "prune_labels"),
     *("adaptive", "greedy", "greedy_sets", "exact", "pgd", "prototype"),
 }
 ON_THE_CPU = "numba", "native-portable", "native-avx2", "native-avx512"

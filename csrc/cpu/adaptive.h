@@ -10,10 +10,10 @@ class AdaptiveSearch {
   public:
     AdaptiveSearch(MarginObjective& objective, Schedule schedule, float stop_radius)
         : best(objective.network.model.concepts()),
+          stop_radius(stop_radius),
           objective_(objective),
           box_(objective.box),
           schedule_(schedule),
-          stop_radius_(stop_radius),
           concepts_(objective.network.model.concepts()),
           decay_(std::pow(schedule.last_step / schedule.first_step, 1.0f / (schedule.steps - 1))),
           change_(concepts_),
@@ -34,13 +34,14 @@ class AdaptiveSearch {
             if (start % schedule_.starts == 0) opened_.clear();
             if (start < n_built) build_start(model.sigmoid || start >= schedule_.starts);
             descend();
-            if (radius_ <= stop_radius_) return radius_;
+            if (radius_ <= stop_radius) return radius_;
         }
         if (radius_ < kInfinity) pull_back();
         return radius_;
     }
 
     Buffer best;
+    float stop_radius;
 
   private:
     // Moves one concept at a time until the label wins. No two starts open with the same.
@@ -100,7 +101,7 @@ class AdaptiveSearch {
                 radius_ = size;
                 best = change_;
             }
-            if (radius_ <= stop_radius_ ||
+            if (radius_ <= stop_radius ||
                 (step && sum_of(distance) < schedule_.settled * rate * size))
                 return;
 
@@ -146,7 +147,6 @@ class AdaptiveSearch {
     MarginObjective& objective_;
     const Box& box_;
     const Schedule schedule_;
-    const float stop_radius_;
     const int concepts_;
     const float decay_;
     float radius_ = kInfinity;  // the size of `best`

@@ -32,9 +32,17 @@ class Bound {
           linearised_(model.units()),
           unstable_(model.units()) {}
 
+    // For the rows that are loaded from now on.
+    void set_radius(float radius) {
+        radius *= 1 + slack_;
+        are_vertices_stale_ |= radius != radius_;
+        radius_ = radius;
+    }
+
     void load(const Rows& source, Index row, const FirstLayer* first) {
         network.load(source.activations + row * model_.concepts(), first);
-        if (row == 0 || !is_plain_ || source.cost_stride) {  // else the last row's vertices serve
+        if (are_vertices_stale_ || !is_plain_ || source.cost_stride) {
+            are_vertices_stale_ = false;
             box.load(source, row);
             are_units_stale_ |= rise_.load(model_, network.start, box, radius_, 1);
             are_units_stale_ |= fall_.load(model_, network.start, box, radius_, -1);
@@ -236,7 +244,8 @@ class Bound {
 
     const PackedModel& model_;
     const bool is_plain_;  // no limit and no sigmoid, so one concept may take the whole radius
-    const float radius_, slack_;
+    float radius_;
+    const float slack_;
     Matrix rival_weights_;
     Buffer rival_logits_;
     Vertices rise_, fall_;
@@ -244,7 +253,7 @@ class Bound {
     Buffer unit_rise_, unit_fall_, output_rise_, output_fall_;
     Buffer linear_, unranked_;
     SparseVector linearised_, unstable_;
-    bool has_rivals_ = false, are_units_stale_ = true;
+    bool has_rivals_ = false, are_vertices_stale_ = true, are_units_stale_ = true;
 };
 
 }  // namespace senn::SENN_ISA

@@ -9,8 +9,8 @@ namespace senn::SENN_ISA {
 class FusedGreedy {
   public:
     FusedGreedy(const Network& network, Box& box, const GreedySettings& settings,
-                const Schedule& schedule, StopRadius stop_radius)
-        : walk(network.model, network.start, box, settings, stop_radius, network.model.units()),
+                const Schedule& schedule)
+        : walk(network.model, network.start, box, settings, network.model.units()),
           model_(network.model),
           network_(network),
           gradient_(model_.concepts()),
@@ -21,8 +21,8 @@ class FusedGreedy {
     }
 
     // Returns the label's radius. Never inlined: radii and sets must round alike.
-    SENN_NOINLINE float run(const Rows& source, Index row, int label) {
-        walk.begin(label, network_.logits);
+    SENN_NOINLINE float run(const Rows& source, Index row, int label, StopRadius stop_radius) {
+        walk.begin(label, network_.logits, stop_radius);
         walk.rounding = 2 * network_.rounding;
         while (walk.stage == Walk::kMoving || walk.stage == Walk::kBisecting) {
             if (walk.stage == Walk::kMoving) plan();
@@ -89,12 +89,12 @@ class FusedGreedy {
 };
 
 void greedy(const PackedModel& model, const Pairs& pairs, const GreedySettings& settings,
-            const Schedule& schedule, StopRadius stop_radius, SearchOutput output) {
-    if (model.program) return layered_greedy(model, pairs, settings, schedule, stop_radius, output);
+            const Schedule& schedule, StopRadii stop_radii, SearchOutput output) {
+    if (model.program) return layered_greedy(model, pairs, settings, schedule, stop_radii, output);
     RowModel row_model(model);
     Network network(row_model.current());
     Box box(row_model.current(), network.start);
-    FusedGreedy search(network, box, settings, schedule, stop_radius);
+    FusedGreedy search(network, box, settings, schedule);
     std::vector<Index> rows;
     std::unique_copy(pairs.rows, pairs.rows + pairs.count, std::back_inserter(rows));
     FirstLayer first(model, pairs.source.activations, rows.size(), rows.data());
@@ -106,7 +106,8 @@ void greedy(const PackedModel& model, const Pairs& pairs, const GreedySettings& 
             network.load(pairs.source.activations + row * concepts, first.advance(n_loaded++));
             box.load(pairs.source, row);
         }
-        output.sizes[i] = search.run(pairs.source, row, static_cast<int>(pairs.labels[i]));
+        output.sizes[i] =
+            search.run(pairs.source, row, static_cast<int>(pairs.labels[i]), stop_radii[i]);
         if (output.witnesses)
             std::copy_n(search.walk.now.data(), concepts, output.witnesses + i * concepts);
     }

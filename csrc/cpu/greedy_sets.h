@@ -18,15 +18,16 @@ bool greedy_sets(const PackedModel& model, const Rows& rows, const SetsTask& tas
     settings.rivals = 1;
 
     RowModel row_model(model);
-    Bound bound(row_model.current(), task.radius, settings);
+    Bound bound(row_model.current(), 0, settings);
     const bool asks_by_label = uses_bound && !bound.is_lipschitz_tight();
-    FusedGreedy search(bound.network, bound.box, task.greedy, task.schedule,
-                       {task.radius, task.radius});
+    FusedGreedy search(bound.network, bound.box, task.greedy, task.schedule);
     FirstLayer first(model, rows.activations, rows.count);
     const int labels = model.labels();
     const Buffer& logits = bound.network.logits;
     Patience order(labels, task.patience);
     for (Index i = 0; i < rows.count; ++i, sets += labels) {
+        const float radius = task.radii[i];
+        bound.set_radius(radius);
         search.walk.leave_row();
         row_model.load(i);
         if (uses_bound) bound.load(rows, i, first.advance(i));
@@ -42,7 +43,7 @@ bool greedy_sets(const PackedModel& model, const Rows& rows, const SetsTask& tas
                 !uses_bound || bound.near_labels(label / kLanes) >> label % kLanes & 1;
             sets[label] = logits[label] == logits[bound.top_label] ||
                           (is_near && !(asks_by_label && bound.rules_out(label)) &&
-                           search.run(rows, i, label) <= task.radius);
+                           search.run(rows, i, label, {radius, radius}) <= radius);
             n_near -= is_near;
             order.record(label, sets[label]);
         }

@@ -10,14 +10,13 @@ class LayeredGreedy {
   public:
     // Goes through the labels of one row after another.
     struct Walker {
-        Walker(const PackedModel& model, const GreedySettings& settings, StopRadius stop_radius,
-               int number)
+        Walker(const PackedModel& model, const GreedySettings& settings, int number)
             : number(number),
               values(model),
               start(model.concepts()),
               logits(model.labels()),
               box(model, start),
-              walk(model, start, box, settings, stop_radius, model.program->moving_size) {}
+              walk(model, start, box, settings, model.program->moving_size) {}
 
         Frame here() {
             return walk.has_moved() ? values.frame_with(walk.here->values) : values.start();
@@ -35,16 +34,17 @@ class LayeredGreedy {
     static constexpr int kNoLabel = -1;
 
     LayeredGreedy(const PackedModel& model, const Rows& source, const GreedySettings& settings,
-                  const Schedule& schedule, StopRadius stop_radius, Index n_items)
+                  const Schedule& schedule, Index n_items)
         : model_(model), source_(source), n_items_(n_items), stalls_(model, schedule) {
         for (int i = 0; i < std::min<Index>(n_items, kWalkers); ++i) {
-            walkers_.push_back(std::make_unique<Walker>(model, settings, stop_radius, i));
+            walkers_.push_back(std::make_unique<Walker>(model, settings, i));
             idle_.push_back(walkers_.back().get());
         }
         frames_.reserve(walkers_.size() * Walk::kMostMoves);
     }
 
-    // The task gives each item's `row`, its `first_label`, and after each walk its `next_label`.
+    // The task gives each item's `row`, its `first_label`, after each walk its `next_label`, and
+    // the `stop_radius` of the label that it gave last.
     template <class Task>
     void run(Task& task) {
         for (Index item = 0; item < n_items_ || !busy_.empty();) {
@@ -58,23 +58,29 @@ class LayeredGreedy {
                     walker->row = task.row(item);
                 }
                 load_rows();
-                for (Walker* walker : loaded_) assign(*walker, task.first_label(*walker));
+                for (Walker* walker : loaded_) assign(*walker, task.first_label(*walker), task);
                 continue;
             }
             take_round();
             served_.clear();
             served_.swap(busy_);
             for (Walker* walker : served_)
-                if (walker->walk.stage == Walk::kEnded) assign(*walker, task.next_label(*walker));
+                if (walker->walk.stage == Walk::kEnded)
+                    assign(*walker, task.next_label(*walker), task);
                 else busy_.push_back(walker);
         }
     }
 
   private:
-    // This and the next two are never inlined: radii and sets must round alike.
-    SENN_NOINLINE void assign(Walker& walker, int label) {
-        if (label != kNoLabel) walker.walk.begin(label, walker.logits);
+    template <class Task>
+    void assign(Walker& walker, int label, const Task& task) {
+        if (label != kNoLabel) begin(walker, label, task.stop_radius(walker));
         (label == kNoLabel ? idle_ : busy_).push_back(&walker);
+    }
+
+    // This and the next two are never inlined: radii and sets must round alike.
+    SENN_NOINLINE void begin(Walker& walker, int label, StopRadius stop_radius) {
+        walker.walk.begin(label, walker.logits, stop_radius);
     }
 
     SENN_NOINLINE void load_rows() {
@@ -143,8 +149,8 @@ class LayeredGreedy {
 // Each item is a run of pairs that share their row.
 class RadiiOfPairs {
   public:
-    RadiiOfPairs(const Pairs& pairs, int concepts, SearchOutput output)
-        : pairs_(pairs), concepts_(concepts), output_(output) {
+    RadiiOfPairs(const Pairs& pairs, StopRadii stop_radii, int concepts, SearchOutput output)
+        : pairs_(pairs), stop_radii_(stop_radii), concepts_(concepts), output_(output) {
         for (Index i = 0; i < pairs.count; ++i)
             if (i == 0 || pairs.rows[i] != pairs.rows[i - 1]) next_pairs_.push_back(i);
     }
@@ -154,6 +160,10 @@ class RadiiOfPairs {
 
     int first_label(const LayeredGreedy::Walker& walker) const {
         return pairs_.labels[next_pairs_[walker.item]];
+    }
+
+    StopRadius stop_radius(const LayeredGreedy::Walker& walker) const {
+        return stop_radii_[next_pairs_[walker.item]];
     }
 
     int next_label(const LayeredGreedy::Walker& walker) {
@@ -167,6 +177,7 @@ class RadiiOfPairs {
 
   private:
     const Pairs& pairs_;
+    const StopRadii stop_radii_;
     const int concepts_;
     const SearchOutput output_;
     std::vector<Index> next_pairs_;
@@ -177,7 +188,7 @@ class SetsOfRows {
   public:
     SetsOfRows(Index rows, int labels, const SetsTask& task, bool* sets)
         : labels_(labels),
-          radius_(task.radius),
+          radii_(task.radii),
           sets_(sets),
           orders_(std::min<Index>(rows, LayeredGreedy::kWalkers), {labels, task.patience}) {}
 
@@ -196,7 +207,11 @@ class SetsOfRows {
     }
 
     int next_label(const LayeredGreedy::Walker& walker) {
-        return record(walker, walker.walk.label(), walker.walk.radius <= radius_);
+        return record(walker, walker.walk.label(), walker.walk.radius <= radii_[walker.row]);
+    }
+
+    StopRadius stop_radius(const LayeredGreedy::Walker& walker) const {
+        return {radii_[walker.row], radii_[walker.row]};
     }
 
     bool are_finite = true;  // all logits so far
@@ -211,22 +226,21 @@ class SetsOfRows {
     }
 
     const int labels_;
-    const float radius_;
+    const float* radii_;
     bool* sets_;
     std::vector<Patience> orders_;  // one for each walker
 };
 
 void layered_greedy(const PackedModel& model, const Pairs& pairs, const GreedySettings& settings,
-                    const Schedule& schedule, StopRadius stop_radius, SearchOutput output) {
-    RadiiOfPairs task(pairs, model.concepts(), output);
-    LayeredGreedy(model, pairs.source, settings, schedule, stop_radius, task.n_items()).run(task);
+                    const Schedule& schedule, StopRadii stop_radii, SearchOutput output) {
+    RadiiOfPairs task(pairs, stop_radii, model.concepts(), output);
+    LayeredGreedy(model, pairs.source, settings, schedule, task.n_items()).run(task);
 }
 
 bool layered_greedy_sets(const PackedModel& model, const Rows& rows, const SetsTask& given,
                          bool* sets) {
     SetsOfRows task(rows.count, model.labels(), given, sets);
-    const StopRadius stop_radius{given.radius, given.radius};
-    LayeredGreedy(model, rows, given.greedy, given.schedule, stop_radius, rows.count).run(task);
+    LayeredGreedy(model, rows, given.greedy, given.schedule, rows.count).run(task);
     return task.are_finite;
 }
 

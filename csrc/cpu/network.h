@@ -57,6 +57,15 @@ class Network {
         forward(SparseVector());
     }
 
+    // Sets `logits` alone, for a fused head without a link. Zeros change none of its sums.
+    SENN_NOINLINE void load(const CompressedRows& rows, Index row) {
+        dense_.clear();
+        for (Index k = rows.starts[row]; k < rows.starts[row + 1]; ++k)
+            dense_.add(rows.columns[k], rows.values[k]);
+        dense_.multiply(model.layers[0].by_input, &model.layers[0].bias, start_inputs_);
+        forward(SparseVector());
+    }
+
     // Sets `inputs` and `logits` for the row's features plus `changes`.
     SENN_INLINE void forward(const SparseVector& changes) {
         if (layered_) return forward_in_layers(changes);
@@ -76,6 +85,7 @@ class Network {
     // Sets `gradient` to that of a weighted sum of the logits, by the features.
     SENN_INLINE void backward(const SparseVector& weights) {
         if (layered_) return backward_in_layers(weights);
+        if (!model.has_hidden() && model.layers[0].nonzeros) return backward_by_nonzeros(weights);
         if (model.has_hidden()) {
             weights.multiply(model.layers[1].by_output, nullptr, hidden_);
             active_.clear();
@@ -118,6 +128,15 @@ class Network {
         row.read_logits(now[0], logits);
     }
 
+    // Skipping the weights that are 0 changes no sum.
+    SENN_NOINLINE void backward_by_nonzeros(const SparseVector& weights) {
+        const auto& [starts, concepts, values] = model.layers[0].nonzeros;
+        gradient.clear();
+        for (int i = 0; i < weights.size(); ++i)
+            for (Index k = starts[weights.row(i)]; k < starts[weights.row(i) + 1]; ++k)
+                gradient[concepts[k]] += weights.factor(i) * values[k];
+    }
+
     SENN_NOINLINE void backward_in_layers(const SparseVector& weights) {
         float* by_logit = layered_->row.begin_gradient();
         for (int i = 0; i < weights.size(); ++i) by_logit[weights.row(i)] = weights.factor(i);
@@ -142,6 +161,14 @@ void logits(const PackedModel& model, const float* activations, Index rows, floa
         if (!is_first_layer_all) network.load(activations + i * model.concepts(), known);
         const float* own = is_first_layer_all ? first.outputs() : network.logits.data();
         std::copy_n(own, model.labels(), out + i * model.labels());
+    }
+}
+
+void sparse_logits(const PackedModel& model, const CompressedRows& rows, float* out) {
+    Network network(model);
+    for (Index i = 0; i < rows.count; ++i) {
+        network.load(rows, i);
+        std::copy_n(network.logits.data(), model.labels(), out + i * model.labels());
     }
 }
 

@@ -12,8 +12,9 @@ class Stalls {
         : model_(model), schedule_(schedule) {}
 
     SENN_NOINLINE void finish(Walk& walk, const Rows& source, Index row) {
-        if (!fallback_) fallback_.emplace(model_, schedule_, walk.good_enough());
+        if (!fallback_) fallback_.emplace(model_, schedule_);
         auto& [objective, search] = *fallback_;
+        search.stop_radius = walk.good_enough();
         objective.load(source, row);
         objective.set_label(walk.label());
         const float radius = search.run();
@@ -23,8 +24,8 @@ class Stalls {
 
   private:
     struct Fallback {
-        Fallback(const PackedModel& model, const Schedule& schedule, float stop_radius)
-            : objective(model), search(objective, schedule, stop_radius) {}
+        Fallback(const PackedModel& model, const Schedule& schedule)
+            : objective(model), search(objective, schedule, 0) {}
         MarginObjective objective;
         AdaptiveSearch search;
     };

@@ -18,9 +18,9 @@
 namespace senn::SENN_ISA {
 
 const Kernels kernels{
-    widen_halves,    largest_size, keyed_sums,   rounded_sums,       coarse_moments, softmax_scores,
-    softmax_sets,    topk_score,   logits,       gradient,           prune_labels,   adaptive,
-    greedy,          greedy_sets,  pgd,          prototype,          exact,          make_lasso,
-    make_regression, head_pass,    quantile_fit, quantile_thresholds};
+    widen_halves, largest_size,    keyed_sums,  rounded_sums,  coarse_moments,     softmax_scores,
+    softmax_sets, topk_score,      logits,      sparse_logits, gradient,           prune_labels,
+    adaptive,     greedy,          greedy_sets, pgd,           prototype,          exact,
+    make_lasso,   make_regression, head_pass,   quantile_fit,  quantile_thresholds};
 
 }  // namespace senn::SENN_ISA

@@ -33,13 +33,12 @@ class Walk {
 
     // It narrows the box as concepts move.
     Walk(const PackedModel& model, const Buffer& start, Box& box, const GreedySettings& settings,
-         StopRadius stop_radius, Index n_values)
+         Index n_values)
         : now(model.concepts()),
           model_(model),
           start_(start),
           box_(box),
           settings_(settings),
-          stop_radius_(stop_radius),
           needs_sigmoid_(model.sigmoid || model.probability || model.may_hide_sigmoid),
           p_(model.concepts()),
           q_(model.concepts()),
@@ -60,11 +59,12 @@ class Walk {
         is_in_row_ = false;
     }
 
-    SENN_INLINE void begin(int label, const Buffer& logits) {
+    SENN_INLINE void begin(int label, const Buffer& logits, StopRadius stop_radius) {
         restore();
         for (int b = 0; !is_in_row_ && b < box_.n_blocks; ++b) move_block(b, blocks(start_)[b]);
         is_in_row_ = true;
         label_ = label;
+        stop_radius_ = stop_radius;
         std::copy_n(blocks(logits), blocks_for(model_.labels()), blocks(here->logits));
         find_margin(*here);
         soften(*here);
@@ -403,12 +403,12 @@ class Walk {
     const Buffer& start_;
     Box& box_;
     const GreedySettings settings_;
-    const StopRadius stop_radius_;
     const bool needs_sigmoid_;
     Buffer p_, q_;  // the sigmoid of `now`, and of its negative
     Buffer goals_, gains_, merits_;
     std::vector<Point> points_;
     std::vector<Limits> changed_;
+    StopRadius stop_radius_{};
     Bisection bisection_{};
     int label_ = 0, n_changed_ = 0, n_rounds_ = 0;
     float spent_ = 0, gap_ = 0;

@@ -69,6 +69,12 @@ def unwrapped(array: Array) -> Array:
     return array.tensor if _annotations(array) is not None else array
 
 
+def ready_to_read(array: Array) -> Array:
+    """Return a polars or Arrow frame inside narwhals, which takes long to tell what it is."""
+    frame = frames.as_narwhals(array) if _family(type(array)) == "table" else None
+    return array if frame is None else frame
+
+
 def joined(array: Array) -> Array:
     """Return as one matrix the list of ``(N, 1)`` tensors that some encoders emit."""
     parts = array if isinstance(array, list | tuple) else ()
@@ -157,7 +163,7 @@ def header(array: Array) -> tuple[str, ...] | None:
     if family == "frame":
         return tuple(map(str, array.columns.tolist()))
     if family == "table" and (frame := frames.as_narwhals(array)) is not None:
-        return tuple(map(str, frame.collect_schema().names()))
+        return tuple(map(str, frames.column_names(frame)))
     return None
 
 

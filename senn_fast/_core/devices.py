@@ -104,7 +104,8 @@ def converted(values: Values, dtype: Any) -> Values:
     if not isinstance(values, np.ndarray):
         return values.to(_torch_dtype(dtype)).contiguous()
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
-        return values
+        # An array that was pickled has a copy of its dtype, which NumPy's fast loops do not know.
+        return values if values.dtype.isbuiltin else values.view(values.dtype.type)
     with np.errstate(over="ignore"):
         return values.astype(dtype, order="C")
 

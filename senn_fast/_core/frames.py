@@ -21,7 +21,7 @@ def selected(table: Any, places: list[int]) -> Any:
     if hasattr(table, "iloc"):
         return table.iloc[:, places]
     frame = as_narwhals(table)
-    names = frame.collect_schema().names()
+    names = column_names(frame)
     return frame.select([names[place] for place in places]).to_native()
 
 
@@ -37,9 +37,10 @@ def cells(table: Any, place: int, n_rows: int | None = None) -> np.ndarray:
 
 
 def pandas_values(frame: Any, name: str) -> np.ndarray:
-    for column, dtype in frame.dtypes.items():
+    dtypes = frame.dtypes.tolist()
+    for dtype in dict.fromkeys(dtypes):
         if dtype.kind not in "biuf":
-            raise _not_numbers(name, column, dtype)
+            raise _not_numbers(name, frame.columns[dtypes.index(dtype)], dtype)
     values = frame.to_numpy()
     # Nullable columns, and booleans beside numbers, come out as objects.
     return frame.to_numpy(np.float64, na_value=np.nan) if values.dtype == object else values
@@ -51,11 +52,29 @@ def narwhals_values(frame: Any, name: str) -> np.ndarray:
 
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame; collect it first")
-    for column, dtype in frame.schema.items():
+    for column in _one_column_of_each_type(frame):
+        dtype = frame.get_column(column).dtype
         if not (dtype.is_numeric() or dtype == nw.Boolean):
             raise _not_numbers(name, column, dtype)
     values = frame.to_numpy()
     return frame.select(nw.all().cast(nw.Float64)).to_numpy() if values.dtype == object else values
+
+
+def _one_column_of_each_type(frame: Any) -> list[str]:
+    """narwhals takes microseconds to translate each type, and a frame may have thousands."""
+    native, columns = frame.to_native(), frame.columns
+    if frame.implementation.is_polars():
+        kinds = list(map(type, native.dtypes))
+    elif frame.implementation.is_pyarrow():
+        kinds = [own.id for own in native.schema.types]
+    else:
+        return columns
+    return [columns[kinds.index(kind)] for kind in dict.fromkeys(kinds)]
+
+
+def column_names(frame: Any) -> list[str]:
+    """A lazy frame, which has no shape, has them only in its schema."""
+    return frame.columns if hasattr(frame, "shape") else frame.collect_schema().names()
 
 
 def _not_numbers(name: str, column: Any, dtype: Any) -> TypeError:

@@ -1,5 +1,6 @@
 """The conformal threshold."""
 
+import functools
 import math
 from fractions import Fraction
 
@@ -36,6 +37,7 @@ def conformal_quantile(scores: Array, alpha: float) -> float:
     return float(np.partition(values, place)[place])
 
 
+@functools.lru_cache(256)
 def as_fraction(alpha: float) -> Fraction:
     """Return a checked ``alpha`` as its decimal; ``Fraction(0.7)`` is not 7/10."""
     return Fraction(repr(alpha))
@@ -43,7 +45,8 @@ def as_fraction(alpha: float) -> Fraction:
 
 def rank(n_scores: int, alpha: float) -> int:
     """Return the threshold's place among the sorted scores, counted from 1."""
-    return math.ceil((n_scores + 1) * (1 - as_fraction(alpha)))
+    numerator, denominator = as_fraction(alpha).as_integer_ratio()
+    return n_scores + 1 - (int(n_scores) + 1) * numerator // denominator
 
 
 def too_few_rows(n_scores: int, alpha: float) -> str:

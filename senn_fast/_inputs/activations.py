@@ -16,6 +16,7 @@ from senn_fast._core.arrays import (
     header,
     is_double,
     joined,
+    ready_to_read,
     unless_positions,
 )
 from senn_fast._core.batches import batch_size, for_each_batch
@@ -31,7 +32,7 @@ from senn_fast._core.devices import (
 )
 from senn_fast._core.row_ids import rows_of
 from senn_fast._core.rows import RowError
-from senn_fast._core.sparse import SparseRows, by_rows
+from senn_fast._core.sparse import CompressedRows, SparseRows, by_rows
 from senn_fast._inputs import scale
 from senn_fast._inputs.context import Context
 from senn_fast._kernels.reading import are_within, converted, extremes
@@ -68,7 +69,10 @@ class Activations:
         dtype: float64 if they are given so, else float32.
         columns: a data frame's column names.
         device: the GPU that holds them, if one does. Batches and results stay there.
+        compressed_width: if batches stay sparse, the number of values that a row counts as.
     """
+
+    compressed_width: int | None = None
 
     def __init__(self, array: Array, context: Array | None = None, names: Names = None) -> None:
         self._data: Values
@@ -79,8 +83,8 @@ class Activations:
             self._data, self.kind = plain
             self.is_sparse, self.on_host, like = False, True, self._data
         else:
-            self._open(joined(with_columns(array, names)))
-            like = of_same_dtype(self._data)
+            self._open(array, names)
+            like = of_same_dtype(getattr(self._data, "entries", self._data))
         shape = self._data.shape
         if len(shape) != 2 or shape[1] == 0:
             raise ValueError(
@@ -94,12 +98,15 @@ class Activations:
         self.columns = self._header and unless_positions(self._header)
         self.context = Context(context, self.n_rows, self.kind)
 
-    def _open(self, array: Array) -> None:
+    def _open(self, array: Array, names: Names) -> None:
+        self._header = header(array := ready_to_read(array))
+        if names and self._header not in (None, names):
+            self._header = header(array := with_columns(array, names))
+        array = joined(array)
         self._data = by_rows(array, "activations")
         self.is_sparse = isinstance(self._data, SparseRows)
         self.on_host = isinstance(self._data, np.ndarray) or self._data.is_cpu
         self.kind, self.device = Kind.of(array), None if self.on_host else device_of(self._data)
-        self._header = header(array)
         self._labels = getattr(array, "columns", None) if self.kind.library == "pandas" else None
 
     @property
@@ -118,8 +125,13 @@ class Activations:
 
     def read(self, rows: slice) -> Batch:
         """Read rows, or raise an error that names the first bad value among them."""
-        values = converted(to_device(self._data[rows], self.device), self.dtype)
         limit = LARGEST_ACTIVATION
+        if self.compressed_width:
+            part = self._data.part(rows)
+            entries = converted(part.entries, self.dtype)
+            if are_within(entries, limit):
+                return Batch(part.with_entries(entries), rows)
+        values = converted(to_device(self._data[rows], self.device), self.dtype)
         is_checked = self.device and not self.is_sparse and are_within(self._extremes, limit)
         if not (is_checked or are_within(values, limit)):
             values = to_numpy(values)
@@ -134,6 +146,25 @@ class Activations:
         context = self.context.read(rows, self.device) if self.context.arrays else ()
         return Batch(values, rows, context)
 
+    @property
+    def compressed_rows(self) -> CompressedRows | None:
+        """All the rows, unchecked, if they are sparse and on the host."""
+        return self._data if isinstance(self._data, CompressedRows) else None
+
+    def compressed(self, *, beside_dense_sets: bool) -> "Activations":
+        """Return it with batches whose values are ``CompressedRows``, if it can have those.
+
+        Args:
+            beside_dense_sets: whether a batch must leave room for a bool for each concept.
+        """
+        if (data := self.compressed_rows) is None or self.context.arrays:
+            return self
+        other = copy.copy(self)
+        other.compressed_width = 1 + len(data.entries) // max(1, self.n_rows)
+        if beside_dense_sets:
+            other.compressed_width += self.n_concepts // 16
+        return other
+
     @functools.cached_property
     def _extremes(self) -> np.ndarray:
         """On a GPU, the least and the largest value, so that all checks wait for it only once."""
@@ -143,7 +174,8 @@ class Activations:
         self, work: Callable[[Batch], None], title: str, size: int = 0, *, threaded: bool = True
     ) -> None:
         """Call ``work`` on batches of up to ``size`` rows; by default, what fits the cache."""
-        size = size or batch_size(self.n_concepts + self.context.width, on_gpu=bool(self.device))
+        width = self.compressed_width or self.n_concepts + self.context.width
+        size = size or batch_size(width, on_gpu=bool(self.device))
         threaded = threaded and self.on_host
         for_each_batch(
             lambda rows: work(self.read(rows)), self.n_rows, size, title=title, threaded=threaded

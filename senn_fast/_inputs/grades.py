@@ -4,11 +4,12 @@ import numpy as np
 
 from senn_fast._core.arrays import Array, sliceable, unwrapped
 from senn_fast._core.columns import Names
-from senn_fast._core.devices import Device, Values, to_device, to_numpy
+from senn_fast._core.devices import Device, Values, converted, to_device, to_numpy
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import LARGEST_ACTIVATION, Activations
 from senn_fast._inputs.targets import Concepts
+from senn_fast._kernels.reading import are_within
 
 
 class Grades(Concepts):
@@ -29,7 +30,9 @@ class Grades(Concepts):
 
     def read(self, rows: slice, device: Device) -> Values:
         """Return a float64 matrix."""
-        values, known = to_numpy(self._data[rows]).astype(np.float64), self.known(rows)
+        values, known = converted(to_numpy(self._data[rows]), np.float64), self.known(rows)
+        if known is None and are_within(values, LARGEST_ACTIVATION):
+            return to_device(values, device)
         known = np.ones(values.shape, bool) if known is None else known
         if (is_bad := known & ~(np.abs(values) <= LARGEST_ACTIVATION)).any():
             row, concept = np.argwhere(is_bad)[0]

@@ -1,6 +1,7 @@
 """What is known of rows before their truth is: the group of each, and its weight."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -75,14 +76,24 @@ class GroupsAndWeights(NamedTuple):
         if self.codes is None:
             yield None, slice(None)
         elif len(codes := self.codes[rows]):
-            order = np.argsort(codes, kind="stable")
-            for members in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-                yield self.groups[codes[members[0]]], members
+            codes = codes[order := self.order_of(rows)]
+            starts = np.flatnonzero(np.diff(codes, prepend=-1)).tolist()
+            for start, stop in pairwise([*starts, len(order)]):
+                yield self.groups[codes[start]], order[start:stop]
+
+    def order_of(self, rows: slice | np.ndarray) -> np.ndarray:
+        """Return the stable order of some rows by their groups. Narrow codes sort by radix."""
+        assert self.codes is not None
+        return self.codes[rows].astype(np.min_scalar_type(len(self.groups))).argsort(stable=True)
 
     def weights_of(
         self, rows: slice | np.ndarray, members: slice | np.ndarray
     ) -> np.ndarray | None:
-        return None if self.weights is None else self.weights[rows][members]
+        if self.weights is None:
+            return None
+        if isinstance(rows, np.ndarray):  # which would be gathered whole for each group
+            return self.weights[rows[members]]
+        return self.weights[rows][members]
 
 
 NO_STRATA = GroupsAndWeights()

@@ -21,7 +21,7 @@ from senn_fast._core.columns import Names, check_columns, positions_by_name, wit
 from senn_fast._core.devices import Device, Values, device_of, positions, to_device, to_numpy
 from senn_fast._core.row_ids import check_same_rows
 from senn_fast._core.rows import RowError
-from senn_fast._core.sparse import by_rows, is_sparse
+from senn_fast._core.sparse import CompressedRows, by_rows, is_sparse
 from senn_fast._inputs.activations import Activations, Batch
 
 __all__ = ["Concepts", "Names", "are_given", "as_names", "indices", "label_indices", "position"]
@@ -230,14 +230,31 @@ class Concepts:
         )
         return to_device(_zero_or_one(values, rows, "concepts", advice), device)
 
-    def on_host(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+    def on_host(self, batch: Batch) -> tuple[Values, np.ndarray | None]:
         """Return a batch's ``matrix``, and which of its cells are known, unless all are."""
-        return to_numpy(self.matrix(batch)), self.known(batch.rows)
+        matrix = self.matrix(batch)
+        return matrix if isinstance(matrix, CompressedRows) else to_numpy(matrix), self.known(
+            batch.rows
+        )
 
     def matrix(self, batch: Batch) -> Values:
-        """Return a bool matrix on the batch's device, whichever way the concepts were given."""
+        """Return a bool matrix on the batch's device. It may be compressed if the batch is."""
+        if isinstance(batch.values, CompressedRows) and (marks := self.compressed(batch.rows)):
+            return marks
         values = self.read(batch.rows, device_of(batch.values))
         return values[:, None] == positions(batch.values.T) if self.one_per_row else values
+
+    def compressed(self, rows: slice) -> CompressedRows | None:
+        """Return a bool matrix, if the concepts are indices, or a sparse matrix of 0 and 1."""
+        if self.one_per_row:
+            columns = to_numpy(self._data[rows])
+            starts, marks = np.arange(len(columns) + 1), np.ones(len(columns), bool)
+            return CompressedRows(starts, columns, marks, self._n_concepts)
+        if not isinstance(self._data, CompressedRows) or self.is_masked:
+            return None
+        part = self._data.part(rows)
+        marks = part.entries != 0
+        return part.with_entries(marks) if (part.entries == marks).all() else None
 
 
 def _mask(array: Array, concepts: Values, activations: Activations, names: Names) -> Values:

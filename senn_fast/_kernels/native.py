@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from senn_fast._core.sparse import CompressedRows
 from senn_fast._kernels import _native, constants  # type: ignore[attr-defined]
 from senn_fast._kernels.problem import LayeredProblem, Pairs, Problem, PrunedLabels, mask_gap
 from senn_fast._kernels.program import OPERATIONS
@@ -20,6 +21,9 @@ _BOUND = _native.BoundSettings(
     constants.CHORD_NEAR,
     constants.CHORD_SLOPE,
 )
+
+_Radii: TypeAlias = float | np.ndarray
+"""One for all pairs or rows, or one for each."""
 
 INSTRUCTION_SETS = tuple(_SUPPORTED)
 """Those that this CPU runs, best first."""
@@ -141,6 +145,10 @@ def logits(model: NativeModel, activations: np.ndarray) -> np.ndarray:
     return _kernels.logits(model.packed, activations)
 
 
+def sparse_logits(model: NativeModel, rows: CompressedRows) -> np.ndarray:
+    return _kernels.sparse_logits(model.packed, rows.starts, rows.columns, rows.entries)
+
+
 def gradient(model: NativeModel, activations: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return _kernels.gradient(model.packed, activations, weights)
 
@@ -159,17 +167,24 @@ def adaptive(
 
 
 def greedy(
-    model: NativeModel, pairs: Pairs, within: float, beyond: float, witnesses: np.ndarray | None
+    model: NativeModel, pairs: Pairs, within: _Radii, beyond: _Radii, witnesses: np.ndarray | None
 ) -> np.ndarray:
-    return _kernels.greedy(model.packed, pairs, _GREEDY, _SCHEDULE, within, beyond, witnesses)
+    limits = _each(within, len(pairs.rows)), _each(beyond, len(pairs.rows))
+    return _kernels.greedy(model.packed, pairs, _GREEDY, _SCHEDULE, *limits, witnesses)
 
 
 def greedy_sets(
-    model: NativeModel, activations: np.ndarray, cost: np.ndarray, radius: float, patience: int
+    model: NativeModel, activations: np.ndarray, cost: np.ndarray, radius: _Radii, patience: int
 ) -> np.ndarray | None:
     """Return ``None`` if a logit is not finite."""
-    settings = _GREEDY, _SCHEDULE, _BOUND, radius, patience
+    settings = _GREEDY, _SCHEDULE, _BOUND, _each(radius, len(activations)), patience
     return _kernels.greedy_sets(model.packed, activations, cost, *settings)
+
+
+def _each(radii: _Radii, count: int) -> np.ndarray:
+    each = np.empty(count, np.float32)
+    each[:] = radii
+    return each
 
 
 def exact(

@@ -5,6 +5,7 @@ import numpy as np
 from senn_fast._core import devices
 from senn_fast._core.devices import Values
 from senn_fast._core.lazy import torch
+from senn_fast._core.sparse import CompressedRows, cells_of, values_at
 from senn_fast._kernels import native_if_built as _native
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
@@ -18,7 +19,7 @@ _FINE_BITS = 24 - COARSE_BITS
 
 
 def converted(values: Values, dtype: np.dtype) -> Values:
-    if values.dtype is _HALF and dtype is _SINGLE and _native():
+    if values.dtype == _HALF and dtype == _SINGLE and _native():
         return _native().widen_halves(devices.converted(values, _HALF))
     return devices.converted(values, dtype)
 
@@ -58,6 +59,8 @@ def keyed_sums(bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 def rounded_sums(values: Values, scale: float) -> np.ndarray:
     """Return the float64 column sums of ``round(values * scale)``, for a power of 2."""
+    if isinstance(values, CompressedRows):
+        return np.bincount(values.columns, (values.entries * scale).round(), values.shape[1])
     if values.dtype is _SINGLE and _native():
         return _native().rounded_sums(values, scale)
     whole = (values * scale).round()
@@ -70,15 +73,38 @@ def coarse_moments(values: Values, chosen: Values | None = None) -> np.ndarray:
     They are the number of those cells, their sum and the sum of their squares, once each is rounded
     to ``COARSE_BITS`` significant bits; then the lowest and the highest of all cells, in float32.
     """
+    if isinstance(values, CompressedRows):
+        return _coarse_moments_of_entries(values, chosen)
     values = converted(values, _SINGLE)
     chosen = None if chosen is None else devices.to_device_of(chosen, values)
     if isinstance(values, np.ndarray) and _native():
         return _native().coarse_moments(values, chosen, _FINE_BITS, SUMS_SCALE)
     xp = devices.namespace(values)
-    bits = (values.view(xp.int32) + 2 ** (_FINE_BITS - 1)) & -(2**_FINE_BITS)
-    coarse = bits.view(xp.float32)
-    weights = xp.ones_like(coarse) if chosen is None else chosen
-    coarse = devices.converted(coarse * weights, np.float64)
-    sums = ((x * SUMS_SCALE).round().sum(0) / SUMS_SCALE for x in (coarse, coarse * coarse))
+    weights = xp.ones_like(values) if chosen is None else chosen
+    sums = (terms.sum(0) for terms in _coarse_terms(values * weights))
     ends = (devices.converted(x, np.float64) for x in (xp.amin(values, 0), xp.amax(values, 0)))
     return devices.to_numpy(xp.stack([weights.sum(0, dtype=xp.float64), *sums, *ends]))
+
+
+def _coarse_terms(values: Values) -> tuple[Values, Values]:
+    """Return float32 values with few bits, and their squares, as float64 that adds up exactly."""
+    xp = devices.namespace(values)
+    bits = (values.view(xp.int32) + 2 ** (_FINE_BITS - 1)) & -(2**_FINE_BITS)
+    coarse = devices.converted(bits.view(xp.float32), np.float64)
+    return (coarse * SUMS_SCALE).round() / SUMS_SCALE, (coarse**2 * SUMS_SCALE).round() / SUMS_SCALE
+
+
+def _coarse_moments_of_entries(rows: CompressedRows, chosen: Values | None) -> np.ndarray:
+    (n_rows, width), entries = rows.shape, converted(rows.entries, _SINGLE)
+    columns = rows.columns.astype(np.intp)
+    has_zeros = np.bincount(columns, minlength=width) < n_rows
+    lowest, highest = (np.where(has_zeros, 0, end).astype(_SINGLE) for end in (np.inf, -np.inf))
+    np.minimum.at(lowest, columns, entries)
+    np.maximum.at(highest, columns, entries)
+    counts = np.full(width, n_rows)
+    if chosen is not None:
+        places, columns = cells_of(chosen)
+        entries = converted(values_at(rows, places, columns), _SINGLE)
+        counts = np.bincount(columns, minlength=width)
+    sums = (np.bincount(columns, terms, width) for terms in _coarse_terms(entries))
+    return np.stack([counts, *sums, lowest, highest], dtype=np.float64)

@@ -25,6 +25,7 @@ KERNELS: dict[str, dict[str, str]] = {
     "prepare_layered": {"native": "native"},
     "with_context": {"native": "native"},
     "logits": _EVERYWHERE,
+    "sparse_logits": {"native": "native"},
     "gradient": {"native": "native"},
     "prune_labels": _EVERYWHERE,
     "adaptive": _EVERYWHERE,

@@ -11,8 +11,9 @@ from senn_fast import _kernels
 from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._core.batches import batch_size, for_each_batch
-from senn_fast._core.devices import Device, Values, to_device, to_numpy
+from senn_fast._core.devices import Device, Values, converted, to_device, to_numpy
 from senn_fast._core.lazy import torch
+from senn_fast._core.sparse import cells_of
 from senn_fast._core.tiles import repeatable, tiles
 from senn_fast._inputs.activations import Activations
 from senn_fast._inputs.targets import Concepts
@@ -67,6 +68,12 @@ def _batch_by_batch(
     rows.check_not_probabilities()
     scores = rows.new(None, dtype)
 
+    compressed = rows.compressed_rows
+    if compressed is not None and not chosen.on_gpu and rows.n_rows:
+        width = k + max(1, int(np.diff(compressed.starts).max()))
+        if 2 * width < rows.n_concepts:
+            return _of_entries(rows, truth, k, tail_weight, width, chosen)
+
     def score(batch: slice) -> None:
         values = rows.unchecked(batch, dtype, place)
         true = None if truth is None else truth.read(batch, place)
@@ -83,6 +90,45 @@ def _batch_by_batch(
     size = 4 * batch_size(rows.n_concepts, on_gpu=bool(place))
     threaded = chosen.is_threaded and rows.on_host
     for_each_batch(score, rows.n_rows, size, title="topk_score", threaded=threaded)
+    return scores
+
+
+def _of_entries(
+    rows: Activations,
+    truth: Concepts | None,
+    k: int,
+    tail_weight: float,
+    width: int,
+    chosen: Backend,
+) -> np.ndarray:
+    """Score each sparse row's entries, with zeros after them up to ``width``.
+
+    A zero's error is a half, true or not, so the zeros that are left out need only be counted.
+    """
+    kernel, dtype = chosen.kernel("topk_score") or _in_torch, chosen.dtype_for(rows.dtype)
+    scores, compressed = rows.new(None, dtype), rows.compressed_rows
+    assert compressed is not None
+
+    def score(batch: slice) -> None:
+        part = compressed.part(batch)
+        values, marks = np.zeros((len(part), width), dtype), None
+        counts = np.diff(part.starts).astype(np.int32)
+        values[np.arange(width, dtype=np.int32) < counts[:, None]] = converted(part.entries, dtype)
+        left_out = np.full(len(part), tail_weight * (rows.n_concepts - width))
+        if truth is not None:
+            true_rows, columns = cells_of(truth.compressed(batch) or truth.read(batch, None))
+            found = part.entries_at(true_rows, columns)
+            stored, marks = true_rows[found >= 0], np.zeros(values.shape, bool)
+            marks[stored, found[found >= 0] - part.starts[stored]] = True
+            if not k:
+                left_out += (1 - tail_weight) * np.bincount(true_rows[found < 0], None, len(part))
+        scores[batch] = kernel(values, marks, k, tail_weight) + left_out / 2
+        if math.isnan(scores[batch].max()):
+            rows.for_each_batch(lambda _: None, "topk_score")  # raises the error that names the row
+
+    is_dense = truth is not None and truth.compressed(slice(0, 1)) is None
+    size = batch_size(width + is_dense * rows.n_concepts // 16)
+    for_each_batch(score, rows.n_rows, size, title="topk_score", threaded=chosen.is_threaded)
     return scores
 
 

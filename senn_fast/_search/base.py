@@ -5,8 +5,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from senn_fast._ball import Ball
 from senn_fast._core.devices import Values
+from senn_fast._core.sparse import cells_of
 from senn_fast._heads.base import BaseHead
 from senn_fast._heads.module import NO_GRADIENT
 from senn_fast._inputs.activations import Batch
@@ -24,6 +27,10 @@ class LabelPairs(NamedTuple):
 
     def for_kernel(self, region: Region) -> Pairs:
         return Pairs(region.activations, region.cost, self.rows, self.labels)
+
+
+def pairs_of(mask: Values) -> LabelPairs:
+    return LabelPairs(*cells_of(mask))
 
 
 class StopRadius(NamedTuple):
@@ -116,8 +123,11 @@ class Search(ABC):
         """Return the part of a region that it moves in."""
         return region
 
-    def sets(self, head: PreparedHead, batch: Batch, radius: float) -> Values | None:
-        """Return the sets of the distinct labels, if a kernel with patience built in gives them."""
+    def sets(self, head: PreparedHead, batch: Batch, radius: float | np.ndarray) -> Values | None:
+        """Return the sets of the distinct labels, if a kernel with patience built in gives them.
+
+        A CPU's also takes a radius for each row.
+        """
         return None
 
     def trial(self, stop_radius: StopRadius) -> Trial:

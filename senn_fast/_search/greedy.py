@@ -60,8 +60,9 @@ class Greedy(Search):
         out: Values | None = None,
     ) -> Values:
         if self.needs_gradient and (kernel := head.kernel(_TRIAL, region)):
-            arguments = pairs.for_kernel(region), stop_radius.least, stop_radius.most, out
-            return kernel(head.model(region), *arguments)
+            if head.backend.on_gpu:  # whose pairs all stop alike
+                stop_radius = StopRadius(stop_radius.least, stop_radius.most)
+            return kernel(head.model(region), pairs.for_kernel(region), *stop_radius, out)
         region = self.region_for(head, region)
         (rows, labels), device, xp = pairs, head.device(region), namespace(pairs.rows)
         width = (
@@ -95,7 +96,7 @@ class Greedy(Search):
                 out[stalled] = changed
         return radii
 
-    def sets(self, head: PreparedHead, batch: Batch, radius: float) -> Values | None:
+    def sets(self, head: PreparedHead, batch: Batch, radius: float | np.ndarray) -> Values | None:
         if not (self.needs_gradient and head.backend.has(_SETS_TRIAL.operation)):
             return None
         return _sets(head, head.region(batch), radius, self.patience)
@@ -104,7 +105,9 @@ class Greedy(Search):
         return _GradientPlanner()
 
 
-def _sets(head: PreparedHead, region: Region, radius: float, patience: int | None) -> Values | None:
+def _sets(
+    head: PreparedHead, region: Region, radius: float | np.ndarray, patience: int | None
+) -> Values | None:
     if not (kernel := head.kernel(_SETS_TRIAL, region)):
         return None
     arrays = region.activations, region.cost

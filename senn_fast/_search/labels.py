@@ -9,9 +9,11 @@ from senn_fast._inputs.activations import Batch
 from senn_fast._kernels.constants import BOUND_SLACK
 from senn_fast._kernels.problem import PrunedLabels, ranked_first
 from senn_fast._search import patience
-from senn_fast._search.base import LabelPairs, Search, StopRadius
+from senn_fast._search.base import LabelPairs, Search, StopRadius, pairs_of
 from senn_fast._search.bound import prune_labels
 from senn_fast._search.prepared import PreparedHead, check_finite
+from senn_fast._search.ranked import RankedRows
+from senn_fast._search.region import Region
 
 _SPAN_OF_RADII = 16
 """Radii that are this many times smaller than the largest are searched together."""
@@ -36,24 +38,104 @@ def passes_for_sets(head: PreparedHead, search: Search) -> int:
 
 def radii_of(head: PreparedHead, search: Search, batch: Batch, labels: Values | None) -> Values:
     """Return the radius of the given labels, or of all labels. Patience may raise it."""
-    region = head.region(batch)
-    logits = head.distinct_logits(region)
-    check_finite(logits, batch)
-    wanted, radii = ~ranked_first(logits), namespace(logits).zeros_like(logits)
-    ranks = patience.ranks_of(logits) if search.patience else None
+    region, logits = _region_and_logits(head, batch)
     if labels is not None:
         labels = head.distinct_labels(to_device_of(labels, logits))
-        if search.patience:
-            wanted &= patience.needed_for(labels, ranks, search.patience)
-        else:
-            wanted &= labels[:, None] == positions(logits.T)
-    if len((pairs := pairs_of(wanted)).rows):
-        radii[pairs.rows, pairs.labels] = search.run(head, region, pairs, StopRadius())
+        if head.backend.is_threaded:
+            return to_device_of(
+                _in_several_calls(head, search, region, logits, labels), batch.values
+            )
+    wanted = ~ranked_first(logits)
+    ranks = patience.ranks_of(logits) if search.patience else None
+    if labels is not None and search.patience:
+        wanted &= patience.needed_for(labels, ranks, search.patience)
+    elif labels is not None:
+        wanted &= labels[:, None] == positions(logits.T)
+    radii = namespace(logits).zeros_like(logits)
+    _search_to_the_end(head, search, region, pairs_of(wanted), radii)
     if search.patience:
         radii = patience.with_patience(radii, ranks, search.patience)
     if labels is None:
         return head.for_all_labels(radii, batch)
     return to_device_of(radii[positions(radii), labels], batch.values)
+
+
+def _in_several_calls(
+    head: PreparedHead, search: Search, region: Region, logits: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """A call of a CPU's kernel costs little, so each may wait to see what the last one found."""
+    everyone = np.arange(len(logits))
+    own, radii = logits[everyone, labels], np.zeros(len(logits), logits.dtype)
+    if not len(rows := np.flatnonzero(own < logits[everyone, logits.argmax(axis=1)])):
+        return radii
+    radii[rows] = search.run(head, region, LabelPairs(rows, labels[rows]), StopRadius())
+    if not search.patience:
+        return radii
+    is_ahead = logits[rows] > own[rows, None]
+    is_ahead |= (logits[rows] == own[rows, None]) & (positions(logits.T) < labels[rows, None])
+    if len(rows := rows[np.count_nonzero(is_ahead, axis=1) > search.patience]):
+        ranked = RankedRows(head, search, region, logits[rows], rows)
+        radii[rows] = ranked.scores_of(labels[rows], radii[rows])
+    return radii
+
+
+def radii_up_to(head: PreparedHead, search: Search, batch: Batch, limits: Values | None) -> Values:
+    """Return ``radii_of`` all labels. Those above ``(N, 1)`` limits may be ``inf``.
+
+    Without limits, each row's is its second lowest radius.
+    """
+    if not head.backend.is_threaded and len(batch.values) * head.n_labels <= _SMALL_WAVE:
+        return radii_of(head, search, batch, None)
+    region, logits = _region_and_logits(head, batch)
+    if logits.shape[1] == 1 or not len(logits):
+        return radii_of(head, search, batch, None)
+    limits = None if limits is None else converted(to_numpy(limits), head.dtype)
+    if search.patience:
+        ranked = RankedRows(head, search, region, logits, np.arange(len(logits)))
+        radii = ranked.scores_up_to(limits)
+    else:
+        radii = _up_to_by_the_bound(head, search, batch, region, to_numpy(logits), limits)
+    return head.for_all_labels(radii, batch)
+
+
+def _up_to_by_the_bound(
+    head: PreparedHead,
+    search: Search,
+    batch: Batch,
+    region: Region,
+    logits: np.ndarray,
+    limits: np.ndarray | None,
+) -> np.ndarray:
+    """Without limits, the runner-up's radius serves: the second lowest is at most that."""
+    is_known = ranked_first(logits)
+    radii = np.where(is_known, 0, math.inf).astype(logits.dtype)
+    if limits is None:
+        rows = np.flatnonzero(np.count_nonzero(is_known, axis=1) == 1)
+        runners_up = np.where(is_known, -math.inf, logits)[rows].argmax(axis=1)
+        _search_to_the_end(head, search, region, LabelPairs(rows, runners_up), radii)
+        limits, is_known[rows, runners_up] = np.zeros_like(radii[:, :1]), True
+        limits[rows, 0] = radii[rows, runners_up]
+    if not is_known.all():
+        is_within = to_numpy(labels_within(head, search, batch, limits))[:, head.first_labels]
+        _search_to_the_end(head, search, region, pairs_of(is_within & ~is_known), radii)
+    return radii
+
+
+def _region_and_logits(head: PreparedHead, batch: Batch) -> tuple[Region, Values]:
+    region = head.region(batch)
+    logits = head.distinct_logits(region)
+    check_finite(logits, batch)
+    return region, logits
+
+
+def _search_to_the_end(
+    head: PreparedHead, search: Search, region: Region, pairs: LabelPairs, out: Values
+) -> None:
+    """Write the radii of some pairs to their places in a table."""
+    if len(pairs.rows):
+        placed = LabelPairs(*(to_device_of(x, region.activations) for x in pairs))
+        radii = search.run(head, region, placed, StopRadius())
+        out[pairs.rows, pairs.labels] = to_device_of(radii, out)
 
 
 def labels_within(head: PreparedHead, search: Search, batch: Batch, radii: np.ndarray) -> Values:
@@ -66,9 +148,27 @@ def labels_within(head: PreparedHead, search: Search, batch: Batch, radii: np.nd
     radii = converted(radii, head.dtype)
     if (radii == math.inf).all():
         return head.logits(batch) < math.inf
-    is_bounded = search.uses_bound and head.given.is_fused and not search.patience
-    found = (_level_by_level if is_bounded else _wave_by_wave)(head, search, batch, radii)
+    if search.uses_bound and head.given.is_fused and not search.patience:
+        found = _level_by_level(head, search, batch, radii)
+    elif (found := _by_row_or_by_label(head, search, batch, radii)) is None:
+        found = _wave_by_wave(head, search, batch, radii)
     return to_device_of(found, batch.values)
+
+
+def _by_row_or_by_label(
+    head: PreparedHead, search: Search, batch: Batch, radii: np.ndarray
+) -> Values | None:
+    """Return the sets by a CPU's kernels, which stop each pair at a radius of its own."""
+    if not head.backend.is_threaded:
+        return None
+    if radii.shape[1] > 1:
+        if not search.patience or search.uses_bound or head.duplicate_labels is not None:
+            return None
+        region, logits = _region_and_logits(head, batch)
+        return RankedRows(head, search, region, logits, np.arange(len(logits))).within(radii)
+    is_full, is_empty = radii == math.inf, radii < 0
+    found = search.sets(head, batch, np.where(is_full | is_empty, 0, radii)[:, 0])
+    return None if found is None else head.for_all_labels((found | is_full) & ~is_empty, batch)
 
 
 def found_and_ruled_out(
@@ -159,13 +259,3 @@ def _wave_by_wave(head: PreparedHead, search: Search, batch: Batch, radii: np.nd
 def rounded(radius: float, dtype: np.dtype) -> float:
     """Return a threshold in the dtype of the radii that it is compared with."""
     return float(dtype.type(radius)) if radius <= _LARGEST[dtype.itemsize] else math.inf
-
-
-def pairs_of(mask: Values) -> LabelPairs:
-    """Return ``mask.nonzero()``, several times faster and with contiguous results."""
-    (flat,) = mask.ravel().nonzero() if isinstance(mask, np.ndarray) else mask.ravel().nonzero().T
-    return (
-        LabelPairs(flat // mask.shape[1], flat % mask.shape[1])
-        if len(flat)
-        else LabelPairs(flat, flat)
-    )

@@ -7,14 +7,13 @@ gain the label most. Every kernel keeps to frozen concepts, so none need know of
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from senn_fast._ball import Ball, top_k_mask
-from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
+from senn_fast._core.devices import Values, namespace, positions, to_device_of, to_numpy
 from senn_fast._heads.base import BaseHead
 from senn_fast._heads.stack import sigmoid
 from senn_fast._search.adaptive import Adaptive
@@ -23,7 +22,8 @@ from senn_fast._search.exact import Exact
 from senn_fast._search.gradient_free import GradientFreeGreedy, ShorteningGreedy
 from senn_fast._search.greedy import Greedy
 from senn_fast._search.prepared import PreparedHead
-from senn_fast._search.region import TINY, Region
+from senn_fast._search.region import Region
+from senn_fast._search.single_moves import margins_of_best_moves
 
 _STEPS = [1.5, 6.0]
 """The lengths of the single moves, as multiples of an equal share of the radius without a limit."""
@@ -82,11 +82,11 @@ class _Limited(Search):
             places = to_device_of(own, start)
             result[own], changed[places] = self._on_supports(
                 head,
-                _region_of(region, pairs.rows[places]),
+                region.of_rows(pairs.rows[places]),
                 pairs.labels[places],
                 changed[places],
                 sizes[own],
-                StopRadius(*(to_device_of(x[own], start) for x in (within, beyond))),
+                *(to_device_of(x[own], start) for x in (within, beyond)),
             )
         return to_device_of(result, radii)
 
@@ -97,16 +97,33 @@ class _Limited(Search):
         labels: Values,
         changed: Values,
         unlimited_radii: np.ndarray,
-        stop_radius: StopRadius,
+        within: Values,
+        beyond: Values,
     ) -> tuple[np.ndarray, Values]:
         """Return the radii and the witnesses of pairs that each have a row of ``region``."""
-        xp, pairs = namespace(changed), LabelPairs(positions(labels), labels)
-        radii, best = np.full_like(unlimited_radii, math.inf), xp.zeros_like(changed)
-        for merits in _merits(head, region, labels, changed, unlimited_radii):
-            tried, own = xp.zeros_like(changed), _restricted(region, merits, _limit(head))
-            sizes = to_numpy(self.unlimited().run(head, own, pairs, stop_radius, tried))
-            best = xp.where(to_device_of(sizes < radii, best)[:, None], tried, best)
-            radii = np.minimum(radii, sizes)
+        radii, best = (
+            np.full_like(unlimited_radii, math.inf),
+            namespace(changed).zeros_like(changed),
+        )
+        shares = to_device_of(unlimited_radii[:, None] / _limit(head), changed)
+        good_enough = to_numpy(within)
+        for step in None, *_STEPS:
+            if not len(open_pairs := np.flatnonzero(radii > good_enough)):
+                break
+            places = to_device_of(open_pairs, changed)
+            own, pairs = region.of_rows(places), LabelPairs(positions(places), labels[places])
+            if step is None:
+                merits = _spent(own, changed[places])
+            else:
+                merits = margins_of_best_moves(
+                    head, own, pairs.labels, step * shares[places], _limit(head)
+                )
+            own, tried = _restricted(own, merits, _limit(head)), best[places]
+            limits = StopRadius(within[places], beyond[places])
+            sizes = to_numpy(self.unlimited().run(head, own, pairs, limits, tried))
+            is_better = to_device_of(sizes < radii[open_pairs], changed)
+            best[places[is_better]] = tried[is_better]
+            radii[open_pairs] = np.minimum(radii[open_pairs], sizes)
         return np.maximum(radii, unlimited_radii), best
 
     def witnesses(
@@ -114,7 +131,7 @@ class _Limited(Search):
     ) -> Values:
         radii = self.run(head, region, pairs, StopRadius(), out)
         if self.unlimited.is_exact:  # its optimum is a tie, which it must go past
-            own = _region_of(region, pairs.rows)
+            own = region.of_rows(pairs.rows)
             own = _restricted(own, _spent(own, out), _limit(head))
             self.unlimited().witnesses(
                 head, own, LabelPairs(positions(out), pairs.labels), radius, out
@@ -155,14 +172,6 @@ def _limit(head: PreparedHead) -> int:
     return min(head.ball.max_changes or head.given.n_concepts, head.given.n_concepts)
 
 
-def _region_of(region: Region, rows: Values) -> Region:
-    return region._replace(
-        activations=region.activations[rows],
-        context=tuple(x[to_numpy(rows)] for x in region.context),
-        cost=region.cost if len(region.cost) == 1 else region.cost[rows],
-    )
-
-
 def _restricted(region: Region, merits: Values, limit: int) -> Region:
     """Freeze all but each row's concepts of most merit."""
     xp = namespace(merits)
@@ -174,51 +183,3 @@ def _spent(region: Region, changed: Values) -> Values:
     """Return what the change of each concept costs."""
     before, after = (sigmoid(x) if region.probability else x for x in (region.activations, changed))
     return abs(after - before) * namespace(changed).where(region.cost < math.inf, region.cost, 0)
-
-
-def _merits(
-    head: PreparedHead, region: Region, labels: Values, changed: Values, radii: np.ndarray
-) -> Iterator[Values]:
-    """Yield a ``(P, C)`` table for each support."""
-    yield _spent(region, changed)
-    share = to_device_of(radii[:, None] / _limit(head), changed)
-    for step in _STEPS:
-        rises, falls = (
-            _soft_margins_after(head, region, labels, _goals(region, sign * step * share))
-            for sign in (1, -1)
-        )
-        yield namespace(rises).maximum(rises, falls)
-
-
-def _goals(region: Region, budget: Values) -> Values:
-    """Return where each concept comes to, if the whole signed ``(P, 1)`` budget is spent on it."""
-    start, xp, delta = region.activations, namespace(budget), budget / region.cost
-    if region.probability:
-        present, absent = (sigmoid(start) + delta).clip(TINY), (sigmoid(-start) - delta).clip(TINY)
-        goals = xp.log(present) - xp.log(absent)
-    else:
-        goals = start + delta
-    low, high = (to_device_of(x, start) for x in (region.low, region.high))
-    return xp.minimum(xp.maximum(goals, xp.minimum(low, start)), xp.maximum(high, start))
-
-
-def _soft_margins_after(
-    head: PreparedHead, region: Region, labels: Values, goals: Values
-) -> Values:
-    """Return ``(P, C)``: each label's soft margin, once that one concept has moved to its goal."""
-    xp, (n_pairs, n_concepts) = namespace(goals), goals.shape
-    width = n_concepts + head.n_labels + sum(math.prod(x.shape[1:]) for x in region.context)
-    margins, step = xp.zeros_like(goals), 1 + _VALUES_AT_ONCE // width
-    for first in range(0, n_pairs * n_concepts, step):
-        moves = to_device_of(np.arange(first, min(first + step, n_pairs * n_concepts)), goals)
-        pairs, concepts, places = moves // n_concepts, moves % n_concepts, positions(moves)
-        moved = _region_of(region._replace(cost=region.cost[:1]), pairs)
-        moved.activations[places, concepts] = goals[pairs, concepts]
-        logits = head.distinct_logits(moved, are_moves=True)
-        with np.errstate(all="ignore"):  # a move may leave the head's domain
-            rivals = logits - logits[places, labels[pairs], None]
-            rivals[places, labels[pairs]] = -math.inf
-            best = xp.amax(rivals, 1)
-            soft = -best - xp.log(xp.exp(rivals - best[:, None]).sum(1))
-        margins[pairs, concepts] = converted(xp.where(xp.isnan(soft), -math.inf, soft), head.dtype)
-    return margins

@@ -10,26 +10,16 @@ import functools
 import numpy as np
 
 from senn_fast._core.devices import Values, namespace, positions
+from senn_fast._core.ordering import ascending
 
 
 def ranks_of(logits: Values) -> Values:
     """Return each label's place in its row, from 0. Ties go to the lower index."""
     xp = namespace(logits)
-    order = _ascending(-logits)
+    order = ascending(-logits)
     ranks = xp.empty_like(order)
     ranks[positions(order)[:, None], order] = positions(order.T)
     return ranks
-
-
-def _ascending(values: Values) -> Values:
-    """Return a stable argsort. NumPy's other sort is far faster on long rows, so try that first."""
-    if not isinstance(values, np.ndarray) or values.shape[1] < 64:
-        return namespace(values).argsort(values, axis=1, stable=True)
-    order = values.argsort(axis=1)
-    ordered = np.take_along_axis(values, order, 1)
-    tied = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
-    order[tied] = values[tied].argsort(axis=1, stable=True)
-    return order
 
 
 def with_patience(radii: Values, ranks: Values, patience: int) -> Values:
@@ -39,10 +29,19 @@ def with_patience(radii: Values, ranks: Values, patience: int) -> Values:
     xp, rows = namespace(radii), positions(radii)[:, None]
     ordered = xp.empty_like(radii)
     ordered[rows, ranks] = radii
-    least = functools.reduce(xp.minimum, (ordered[:, i : i - patience] for i in range(patience)))
-    floor = np.maximum.accumulate(least, axis=1) if xp is np else least.cummax(1).values
-    ordered[:, patience:] = xp.maximum(ordered[:, patience:], floor)
-    return ordered[rows, ranks]
+    return xp.maximum(ordered, floors_of(ordered, patience))[rows, ranks]
+
+
+def floors_of(ordered: Values, patience: int) -> Values:
+    """Return the least that each label can score, given radii in the order of the logits."""
+    xp = namespace(ordered)
+    floors = xp.zeros_like(ordered)
+    if patience < ordered.shape[1]:
+        windows = (ordered[:, i : i - patience] for i in range(patience))
+        least = functools.reduce(xp.minimum, windows)
+        highest = np.maximum.accumulate(least, axis=1) if xp is np else least.cummax(1).values
+        floors[:, patience:] = highest
+    return floors
 
 
 def needed_for(labels: Values, ranks: Values, patience: int) -> Values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from senn_fast._core.devices import (
 )
 from senn_fast._core.lazy import torch
 from senn_fast._core.rows import RowError
+from senn_fast._core.sparse import CompressedRows
 from senn_fast._core.tiles import as_tensor, default_modes, repeatable, tiles
 from senn_fast._heads.base import BaseHead
 from senn_fast._heads.mlp import MlpHead
@@ -150,10 +152,25 @@ class PreparedHead:
 
     def logits(self, batch: Batch) -> Values:
         """Return the checked ``(N, M)`` logits."""
+        if isinstance(batch.values, CompressedRows):
+            return self._logits_of_compressed(batch)
         region = self.region(batch)
         if self._is_identity:
             return to_device_of(region.activations, batch.values)
         logits = self.distinct_logits(region)
+        check_finite(logits, batch)
+        return self.for_all_labels(logits, batch)
+
+    @cached_property
+    def takes_sparse(self) -> bool:
+        """Whether ``logits`` takes ``CompressedRows``. Behind a link, zeros are zeros no more."""
+        is_fused_stack = isinstance(self.given, MlpHead) and self.given.is_fused
+        return is_fused_stack and not self.given.link and self.backend.has("sparse_logits")
+
+    def _logits_of_compressed(self, batch: Batch) -> np.ndarray:
+        rows = batch.values.with_entries(converted(batch.values.entries, self.dtype))
+        region = Region(rows, (), self._cost, self._low, self._high, self._probability)
+        logits = self._kernel_named("sparse_logits")(self.model(region), rows)
         check_finite(logits, batch)
         return self.for_all_labels(logits, batch)
 
@@ -203,6 +220,13 @@ class PreparedHead:
         duplicates = self.duplicate_labels
         return labels if duplicates is None else to_device_of(duplicates, labels)[labels]
 
+    @property
+    def first_labels(self) -> np.ndarray | slice:
+        """One label for each output of ``distinct``."""
+        if self.duplicate_labels is None:
+            return slice(None)
+        return np.unique(self.duplicate_labels, return_index=True)[1]
+
     def for_all_labels(self, table: Values, batch: Batch) -> Values:
         """Give a table of the distinct labels a column for every label, on the batch's device."""
         table = to_device_of(table, batch.values)
@@ -222,6 +246,8 @@ class PreparedHead:
         """Call ``work`` on every batch, given the most passes through the head that a row takes."""
         # A GPU's kernels hold a batch's context in copies of their own.
         width = self._width + rows.context.width // (1 if self.backend.on_gpu else 32)
+        if rows.compressed_width:
+            width = max(rows.compressed_width, self.n_labels)
         size = batch_size(width, passes * self._operations, on_gpu=self.backend.on_gpu)
         threaded = threaded and self.backend.is_threaded and not self.given.is_opaque
         rows.for_each_batch(work, title, size, threaded=threaded)

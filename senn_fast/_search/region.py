@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from senn_fast._core.devices import Values
+from senn_fast._core.devices import Values, to_numpy
 from senn_fast._core.lazy import torch
 from senn_fast._core.tiles import as_tensor
 
@@ -35,6 +35,14 @@ class Region(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     probability: bool
+
+    def of_rows(self, rows: Values) -> Region:
+        """Return a copy of some rows, which may repeat."""
+        return self._replace(
+            activations=self.activations[rows],
+            context=tuple(x[to_numpy(rows)] for x in self.context),
+            cost=self.cost if len(self.cost) == 1 else self.cost[rows],
+        )
 
     def box(self, rows: Values | slice, device: torch.device) -> Box:
         cost = self.cost if len(self.cost) == 1 else self.cost[rows]

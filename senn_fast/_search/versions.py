@@ -73,9 +73,9 @@ def _greedy_sets_are_as_small(case: _Case) -> bool:
     ball = case.ball
     has_greedy = case.backend.has(Greedy.name) or not case.backend.is_compiled
     is_plain = ball.space == "activation" and ball.k is None and ball.max_changes is None
-    n_free = _count_free_concepts(case.head, ball)
-    are_many_free = n_free >= max(_MANY_CONCEPTS, case.head.n_concepts / 2)
-    return case.is_calibrated and has_greedy and is_plain and are_many_free
+    if not (case.is_calibrated and has_greedy and is_plain):
+        return False
+    return _count_free_concepts(case.head, ball) >= max(_MANY_CONCEPTS, case.head.n_concepts / 2)
 
 
 def _count_free_concepts(head: BaseHead, ball: Ball) -> int:

@@ -46,6 +46,7 @@ class KeptRows:
         if not self._copies or not self._batches:
             return self._rows
         values, _, context = zip(*sorted(self._batches, key=lambda x: x.rows.start), strict=True)
+        values = tuple(x[:] for x in values)  # which makes compressed rows dense
         data, *sides = (namespace(x[0]).concat(x) for x in (values, *zip(*context, strict=True)))
         return self._rows.held_in(data, tuple(sides))
 

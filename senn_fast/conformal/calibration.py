@@ -16,9 +16,9 @@ from senn_fast.conformal.calibrators.base import Calibrator
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.split import SplitCalibrator
 from senn_fast.conformal.frozen import FrozenPredictor
-from senn_fast.conformal.head_checks import Accuracy
+from senn_fast.conformal.head_checks import FEWEST_ROWS_TO_JUDGE, Accuracy
 from senn_fast.conformal.levels import RunningLevelSums
-from senn_fast.conformal.scorer import LabelScorer, Scorer
+from senn_fast.conformal.scorer import LabelScorer, Scorer, as_taken_by
 from senn_fast.conformal.summary import MeanRow, RowSummary, RowSums, signatures_of
 
 __all__ = ["Accuracy", "Calibration", "Level", "Target", "schema_of"]
@@ -91,7 +91,7 @@ class Calibration:
                     f"{rule._calibrated_on}="
                 )
         summary = RowSummary(
-            signatures=signatures_of(rows.activations.sample(), rows.activations.n_rows),
+            signatures=signatures_of(rows.activations, rows.activations.n_rows),
             mean_row=sums.mean_row() if "labels" in targets else None,
             one_per_row=rows.concepts is None or rows.concepts.one_per_row,
             level_sums=level_sums.result() if "labels" in targets else None,
@@ -119,7 +119,7 @@ class Calibration:
 
     def signed_by(self, first_rows: Activations, n_rows: int) -> Self:
         """Return it as the calibration of one batch of so many rows, which opens with these."""
-        signatures = signatures_of(first_rows.sample(), n_rows)
+        signatures = signatures_of(first_rows, n_rows)
         return replace(self, summary=self.summary._replace(signatures=signatures))
 
     def check_is_valid(self) -> None:
@@ -153,7 +153,8 @@ class Calibration:
         thresholds = {name: frozen.thresholds[name].of(strata) for name in grown}
         if is_first:
             frozen.warn_if_slow(rows.activations, thresholds)
-        if rows.knows("labels") and not self.schema.has_label_table:
+        is_judged = rows.knows("labels") and rows.activations.n_rows >= FEWEST_ROWS_TO_JUDGE
+        if is_judged and not self.schema.has_label_table:
             self.accuracy(rows, backend).warn_if_near_chance()
 
     def evaluate(
@@ -240,7 +241,7 @@ class Calibration:
                 scores, bins, rows.strata, batch.rows, level.confidence
             )
 
-        scorer.run(rank, rows.activations, "p_values", n_scores=width)
+        scorer.run(rank, as_taken_by([scorer], rows), "p_values", n_scores=width)
         return result
 
     def without_users_rows(self) -> Self:

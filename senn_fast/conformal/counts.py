@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from senn_fast._core.sparse import cells_of
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
-from senn_fast.conformal.metrics import Tallies
+from senn_fast.conformal.metrics import ByClass, RowTallies, Tallies
 
 
 class Counts(NamedTuple):
@@ -51,25 +52,38 @@ class RunningCounts:
         if strata.memberships is not None:
             self._groups = [None, *strata.memberships.columns]
 
-    def add(self, tallies: Tallies, rows: slice) -> None:
-        """Each of ``tallies`` has a line for each of the rows."""
-        if self._strata.memberships is not None:
-            parts = [slice(None), *self._strata.memberships.members[rows].T]
-            places = np.arange(len(parts))
-            sums = {
-                key: np.array([x[part].sum(axis=0) for part in parts]) for key, x in tallies.items()
-            }
-        elif self._strata.codes is None:
-            places, sums = (
-                np.zeros(1, int),
-                {key: x.sum(axis=0)[None] for key, x in tallies.items()},
-            )
-        else:
-            order = np.argsort(codes := self._strata.codes[rows], kind="stable")
-            places, starts = np.unique(codes[order], return_index=True)
-            sums = {key: np.add.reduceat(x[order], starts) for key, x in tallies.items()}
+    def add(self, tallies: RowTallies, rows: slice) -> None:
+        tables = {key: x for key, x in tallies.items() if not isinstance(x, ByClass)}
+        places, sums = self._sums_of(tables, rows)
         with self._lock:
             _add(self._sums, len(self._groups), places, sums)
+            for key in tallies.keys() - tables.keys():
+                self._add_by_class(key, tallies[key], rows)
+
+    def _sums_of(self, tables: Tallies, rows: slice) -> tuple[np.ndarray, Tallies]:
+        """Return some groups' places, and a line of sums for each."""
+        if self._strata.memberships is not None:
+            parts = [slice(None), *self._strata.memberships.members[rows].T]
+            sums = {key: np.array([x[y].sum(axis=0) for y in parts]) for key, x in tables.items()}
+            return np.arange(len(parts)), sums
+        if self._strata.codes is None:
+            return np.zeros(1, int), {key: x.sum(axis=0)[None] for key, x in tables.items()}
+        order = self._strata.order_of(rows)
+        codes = self._strata.codes[rows][order]
+        starts = np.flatnonzero(np.diff(codes, prepend=-1))
+        return codes[starts], {key: np.add.reduceat(x[order], starts) for key, x in tables.items()}
+
+    def _add_by_class(self, key: str, cells: ByClass, rows: slice) -> None:
+        if key not in self._sums:
+            self._sums[key] = np.zeros((len(self._groups), cells.n_classes), np.int64)
+        sums, amounts = self._sums[key], cells.amounts.astype(np.int64)
+        places = 0 if self._strata.codes is None else self._strata.codes[rows][cells.rows]
+        np.add.at(sums.reshape(-1), places * cells.n_classes + cells.classes, amounts)
+        if self._strata.memberships is not None:
+            own, groups = cells_of(self._strata.memberships.members[rows][cells.rows])
+            np.add.at(
+                sums[1:].reshape(-1), groups * cells.n_classes + cells.classes[own], amounts[own]
+            )
 
     def result(self) -> Counts:
         return Counts(self._groups, self._sums)

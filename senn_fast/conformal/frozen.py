@@ -15,8 +15,9 @@ from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.thresholds import RowThresholds, Thresholds
 from senn_fast.conformal.counts import Counts, RunningCounts
 from senn_fast.conformal.head_checks import warn_if_slow
+from senn_fast.conformal.metrics import RowTallies
 from senn_fast.conformal.rules.base import Output
-from senn_fast.conformal.scorer import LabelScorer, Scorer
+from senn_fast.conformal.scorer import LabelScorer, Scorer, as_taken_by
 from senn_fast.conformal.sets import PredictionSets
 from senn_fast.conformal.summary import RowSummary
 
@@ -78,6 +79,8 @@ class FrozenPredictor:
         """Return every rule's outputs, by name."""
         for scorer in self._may_change:
             scorer.check()
+        if rows.is_sparse:
+            rows = as_taken_by(self.scorers.values(), Rows(rows))
 
         def of_batch(batch: Batch) -> list[Values]:
             values: list[Values] = []
@@ -131,7 +134,7 @@ class FrozenPredictor:
         counts = RunningCounts(rows.strata)
 
         def add(batch: Batch) -> None:
-            tallies = {"rows": np.ones(len(batch.values), bool)}
+            tallies: RowTallies = {"rows": np.ones(len(batch.values), bool)}
             for name, scorer in scorers.items():
                 own = scorer.rule._tallies(
                     scorer.batch(batch), thresholds[name].at(batch.rows), rows
@@ -139,7 +142,7 @@ class FrozenPredictor:
                 tallies |= {f"{name}.{key}": values for key, values in own.items()}
             counts.add(tallies, batch.rows)
 
-        self._run(add, rows.activations, list(scorers.values()), "evaluate")
+        self._run(add, as_taken_by(scorers.values(), rows), list(scorers.values()), "evaluate")
         return counts.result()
 
     def evaluation(self, counts: Counts) -> Any:

@@ -20,7 +20,7 @@ from senn_fast._kernels.table import Backend
 from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal.scorer import LabelScorer
 
-_FEWEST_ROWS_TO_JUDGE = 30
+FEWEST_ROWS_TO_JUDGE = 30
 _SLOW_SECONDS_A_ROW, _LONGEST_TRIAL_SECONDS = 0.01, 2.0
 _SIZES_TIMED = 4, 16, 64, 256
 
@@ -136,7 +136,7 @@ class Accuracy(NamedTuple):
 
     def warn_if_near_chance(self) -> None:
         """Warn if labels in any other order would do as well. Sets are then valid, but large."""
-        if self.n_rows < _FEWEST_ROWS_TO_JUDGE:
+        if self.n_rows < FEWEST_ROWS_TO_JUDGE:
             return
         chance = float(self.predicted @ self.true) / self.n_rows**2
         noise = math.sqrt(chance * (1 - chance) / self.n_rows)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,45 @@ from senn_fast._core import tables
 from senn_fast._core.columns import Names
 
 Tallies: TypeAlias = dict[str, np.ndarray]
-"""Numbers to add up over rows, or their sums, by name."""
+"""Sums over rows, by name."""
+
+
+class ByClass(NamedTuple):
+    """What some rows add to some classes: the few cells of such a table that are not 0."""
+
+    rows: np.ndarray
+    classes: np.ndarray
+    amounts: np.ndarray
+    n_classes: int
+
+
+RowTallies: TypeAlias = dict[str, Any]
+"""What each row adds to them: an array with a line for each row, or a ``ByClass``."""
+
+
+class Truths(NamedTuple):
+    """Each true label or concept of some rows, and whether its row's set holds it."""
+
+    rows: np.ndarray
+    classes: np.ndarray
+    is_in: np.ndarray
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, sets: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> "Truths":
+        return cls(rows, classes, sets[rows, classes], sets.shape)
+
+    @property
+    def n_true(self) -> np.ndarray:
+        return np.bincount(self.rows, minlength=self.shape[0])
+
+    @property
+    def n_held(self) -> np.ndarray:
+        return np.bincount(self.rows[self.is_in], minlength=self.shape[0])
+
+    def by_class(self, amounts: np.ndarray) -> ByClass:
+        return ByClass(self.rows, self.classes, amounts, self.shape[1])
+
 
 _PARTS_OF_A_SHARE = 2.0**26
 """A row's share is rounded to so many parts, so that float64 sums them exactly, in any order."""
@@ -175,32 +213,32 @@ def shares(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
     return np.round(_PARTS_OF_A_SHARE * parts / np.maximum(wholes, 1)) / _PARTS_OF_A_SHARE
 
 
+def sizes_of(sets: np.ndarray) -> np.ndarray:
+    """Return each row's number of members. NumPy counts in narrow integers several times faster."""
+    dtype = np.min_scalar_type(sets.shape[1])
+    return np.einsum("ij->i", sets.view(np.uint8), dtype=dtype).astype(np.int64)
+
+
 def tallies_of_sets(
     sets: np.ndarray,
-    truth: np.ndarray,
+    truths: Truths,
     hits: np.ndarray,
     trials: np.ndarray,
     known: np.ndarray | None = None,
-) -> Tallies:
+) -> RowTallies:
     """Return what each row adds. ``hits`` of ``trials`` are what its rule guarantees."""
-    sizes = sets.sum(axis=1)
+    sizes, n_true = sizes_of(sets), truths.n_true
+    n_known = sizes if known is None else sizes_of(sets & known)
     return {
         "hits": hits,
         "trials": trials,
         "size": sizes,
         "empty": sizes == 0,
-        "exact": ((sets if known is None else sets & known) == truth).all(axis=1),
-        **tallies_by_class(truth, sets, sizes.astype(np.min_scalar_type(sets.shape[1]))),
+        "exact": (n_known == n_true) & (truths.n_held == n_true),
+        "class_rows": truths.by_class(np.ones_like(truths.is_in)),
+        "class_hits": truths.by_class(truths.is_in),
+        "class_size": truths.by_class(sizes[truths.rows]),
     }
-
-
-def tallies_by_class(truth: np.ndarray, is_in: np.ndarray, sizes: np.ndarray) -> Tallies:
-    """Return what each row adds to each of the classes that are true in it."""
-    return {"class_rows": truth, "class_hits": truth & is_in, "class_size": truth * sizes[:, None]}
-
-
-def one_hot(labels: np.ndarray, n_labels: int) -> np.ndarray:
-    return labels[:, None] == np.arange(n_labels)
 
 
 def distinct_names(names: Names) -> Names:

@@ -1,7 +1,7 @@
 """A rule, bound to all that its scores depend on. Nothing else knows of batches or threads."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -21,8 +21,9 @@ from senn_fast._search.labels import passes_for_sets
 from senn_fast._search.prepared import PreparedHead
 from senn_fast._search.versions import kernel_request
 from senn_fast.conformal.calibrators.base import Calibrator
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
+from senn_fast.conformal.calibrators.gathering import GatheredScores
 from senn_fast.conformal.calibrators.pools import ClassConditional, pooling
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
 from senn_fast.conformal.calibrators.split import SplitCalibrator
 from senn_fast.conformal.probe import generic_rows, made_up_rows
 from senn_fast.conformal.rules.base import LabelRule, Rule
@@ -69,6 +70,11 @@ class Scorer:
         """Whether it calls code of the user's, which may read settings that it does not hold."""
         return self.rule._custom is not None
 
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether a batch's values may be ``CompressedRows``."""
+        return self.rule._takes_sparse and not self.rule._custom
+
     def on(self, backend: str) -> Self:
         """Return it on a backend, or for ``"auto"`` on its own if that is at hand."""
         return self
@@ -102,20 +108,17 @@ class Scorer:
         """
         self.check()
         self.rule._check_rows(rows)
-        rule, empty, parts = (
-            self.rule._for_calibration(rows),
-            like.emptied(),
-            dict[int, Calibrator](),
-        )
+        rule, gathered = self.rule._for_calibration(rows), GatheredScores(like, rows.strata)
 
         def score(batch: Batch) -> None:
-            scores = self._by_class(rule._binned(self.batch(batch), rows), rows, batch)
-            parts[batch.rows.start] = empty.of_batch(scores, rows.strata, batch.rows)
+            gathered.add(
+                self._by_class(rule._binned(self.batch(batch), rows), rows, batch), batch.rows
+            )
             if on_batch:
                 on_batch(batch)
 
-        self._run_for_fit(score, rows.activations, f"calibrate {rule._target}")
-        return empty.merged([parts[first] for first in sorted(parts)])
+        self._run_for_fit(score, as_taken_by([self], rows), f"calibrate {rule._target}")
+        return gathered.result()
 
     def _by_class(self, scores: BinnedScores, rows: Rows, batch: Batch) -> BinnedScores:
         return scores
@@ -194,6 +197,10 @@ class LabelScorer(Scorer):
     @property
     def may_change(self) -> bool:
         return self.head.is_opaque or self.rule._custom is not None
+
+    @property
+    def takes_sparse(self) -> bool:
+        return super().takes_sparse and self.prepared.takes_sparse
 
     def on(self, backend: str) -> Self:
         if backend == self.wanted_backend:
@@ -315,7 +322,7 @@ class LabelScorer(Scorer):
     def _by_class(self, scores: BinnedScores, rows: Rows, batch: Batch) -> BinnedScores:
         if self.has_label_table or not self.is_by_label:
             return scores
-        return scores._replace(bins=to_numpy(rows.labels_of(batch)), n_bins=self.head.n_labels)
+        return scores.with_bins(to_numpy(rows.labels_of(batch)), self.head.n_labels)
 
     def _run_for_fit(self, work: Callable[[Batch], None], rows: Activations, title: str) -> None:
         self.run(work, rows, title, n_scores=1)
@@ -323,3 +330,13 @@ class LabelScorer(Scorer):
     def __getstate__(self) -> dict[str, Any]:
         """The process that unpickles it may lack a backend."""
         return {**vars(self), "_prepared": None, "_plain": None, "_by_backend": {}}
+
+
+def as_taken_by(scorers: Collection[Scorer], rows: Rows) -> Activations:
+    """Return the activations, which stay sparse if they are and all the scorers take them so."""
+    if not (rows.activations.is_sparse and all(scorer.takes_sparse for scorer in scorers)):
+        return rows.activations
+    if rows.concepts and rows.concepts.is_masked:
+        return rows.activations
+    has_concepts = rows.concepts or any(scorer.rule._target == "concepts" for scorer in scorers)
+    return rows.activations.compressed(beside_dense_sets=bool(has_concepts))

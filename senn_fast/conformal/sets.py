@@ -14,7 +14,7 @@ from senn_fast._core.text import printable_name
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows, Schema, Truth
 from senn_fast._inputs.targets import position
-from senn_fast._search.labels import pairs_of
+from senn_fast._search.base import pairs_of
 from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.explain.explainer import LabelExplainer

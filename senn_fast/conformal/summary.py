@@ -88,8 +88,9 @@ class RowSummary(NamedTuple):
                 )
 
 
-def signatures_of(sample: Batch, n_rows: int) -> tuple[str, ...]:
+def signatures_of(first_rows: Activations, n_rows: int) -> tuple[str, ...]:
     if n_rows < _LEAST_ROWS_SIGNED:
         return ()
+    sample = first_rows.sample()
     parts = (x.astype("<f8").tobytes() for x in (sample.values, *sample.context))
     return (f"{n_rows}:{hashlib.sha256(b''.join(parts)).hexdigest()[:16]}",)

@@ -5,6 +5,7 @@ import torch
 from scipy import sparse
 
 import senn_fast as sf
+from senn_fast.conformal.metrics import Truths
 from tests.support import M, make_task
 
 HEAD, ROWS, CONCEPTS, LABELS = make_task(6000)
@@ -35,7 +36,8 @@ def coverage(cp, sets, truth):
     """Return the hits and the trials of concept sets, as their rule counts them."""
     if isinstance(cp.concept_rule, sf.rules.WeightedL1):
         return sets.contains(truth).sum(), len(truth)
-    return [counts.sum() for counts in cp.concept_rule._hits(sets.concepts, truth)]
+    truths = Truths.of(sets.concepts, *truth.nonzero())
+    return [counts.sum() for counts in cp.concept_rule._hits(truths)]
 
 
 def hits(sets, labels):

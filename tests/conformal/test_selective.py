@@ -8,8 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 import senn_fast as sf
 from senn_fast.conformal.calibrators import learn_then_test as ltt
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from tests.support import C, logits_of, make_deep_module, make_module, make_rows, make_task
 
 

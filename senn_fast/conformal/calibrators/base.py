@@ -9,8 +9,9 @@ import numpy as np
 from senn_fast._core.columns import Names
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
 from senn_fast._inputs.memberships import GroupColumns
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.calibrators.thresholds import Thresholds
 
 

@@ -11,7 +11,6 @@ threshold. So the highest that any such label needs keeps them all, and they tak
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +70,7 @@ def _floors(scores: SortedScores, level: Level, max_miss: Mapping[Any, float]) -
     if not max_miss:
         return []
     alphas = dict(enumerate(max_miss.values(), FIRST_LABEL))
-    return replace(scores, alphas=alphas).thresholds(level)[FIRST_LABEL:].tolist()
+    return scores.with_alphas(alphas).thresholds(level)[FIRST_LABEL:].tolist()
 
 
 def _lowest_from(floor: float, scores: SortedScores, level: Level) -> float:

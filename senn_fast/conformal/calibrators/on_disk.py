@@ -10,7 +10,8 @@ import numpy as np
 
 from senn_fast._core import files
 from senn_fast._inputs.groups_and_weights import Group
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 
 VALUES_AT_ONCE = 2**20
 _ROOM_FOR_ROUNDING = 1e-9

@@ -11,8 +11,8 @@ import numpy as np
 from senn_fast._core.columns import Names
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
 from senn_fast.conformal.calibrators.base import Calibrator, QuantileRule
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
 from senn_fast.conformal.calibrators.split import SplitCalibrator
 from senn_fast.conformal.calibrators.thresholds import GroupThresholds
 
@@ -124,13 +124,11 @@ class OnlineCalibrator(Calibrator):
         self, by_group = cls(split.rule), {}
         for group in split.groups:
             scores, codes = split.of_group(group).pools()
-            bins = np.arange(scores.n_bins).repeat(scores.sizes())
-            binned = BinnedScores(scores.values, bins, bins, scores.n_bins)
             thresholds = split.rule._thresholds(split.of_group(group), Level(schedule.alpha))
             codes = np.arange(len(thresholds)) if codes is None else codes
             by_code = dict(zip(codes.tolist(), thresholds.tolist(), strict=True))
             windows = []
-            for code, (places, shares) in enumerate(self._by_threshold(binned)):
+            for code, (places, shares) in enumerate(self._by_threshold(scores.binned())):
                 # The scores are sorted. In this order, any run of them is spread over their range.
                 order = (np.arange(len(places)) * _GOLDEN_RATIO % 1).argsort()
                 order = order[shares[order].cumsum() <= schedule.window][::-1]
@@ -149,7 +147,7 @@ class OnlineCalibrator(Calibrator):
         A rule sorts weighted scores into just those bins, with just those weights.
         """
         size = len(scores.values)
-        own = self.rule._sorted(scores._replace(values=np.arange(size)), np.ones(size))
+        own = self.rule._sorted(scores.with_values(np.arange(size)), np.ones(size))
         assert own.weights is not None
         return [(own.values[i:j], own.weights[i:j]) for i, j in pairwise(own.offsets.tolist())]
 
@@ -159,7 +157,7 @@ class OnlineCalibrator(Calibrator):
         return other
 
     def of_batch(self, scores: BinnedScores, strata: GroupsAndWeights, rows: slice) -> Self:
-        scores = scores._replace(rows=rows.start + scores.rows)
+        scores = scores.with_rows(rows.start + scores.rows)
         by_group = ((group, scores.at(members)) for group, members in strata.split(scores.rows))
         return self._with(gathered=tuple(by_group))
 
@@ -181,7 +179,8 @@ class OnlineCalibrator(Calibrator):
         for group, scores in self.gathered:
             parts.setdefault(group, []).append(scores)
         for group, own in parts.items():
-            values, rows, bins = (np.concatenate(x) for x in list(zip(*own, strict=True))[:3])
+            joined = BinnedScores.joined(own, [0] * len(own))
+            values, rows, bins = joined.values, joined.rows, joined.bins
             earlier, codes = self._of_group(group)
             windows, n_bins = list(earlier), own[0].n_bins
             if n_bins == len(codes):  # the bins are the thresholds, some of which may be pooled

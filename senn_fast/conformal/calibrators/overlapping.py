@@ -12,13 +12,13 @@ from senn_fast._core.warn import warn
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
 from senn_fast._inputs.memberships import GroupColumns
 from senn_fast.conformal.calibrators.base import Calibrator, QuantileRule
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.quantile_program import (
     QuantileProgram,
     as_columns,
     as_patterns,
 )
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
 from senn_fast.conformal.calibrators.thresholds import Table
 
 _MOST_PATTERNS_KEPT = 2**16

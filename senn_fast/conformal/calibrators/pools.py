@@ -7,7 +7,7 @@ Scores are kept by label, and pooled when they are read. So calibrations still m
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,8 +15,9 @@ import numpy as np
 from senn_fast._core import categories, options
 from senn_fast._core.columns import Names, PerColumn, check_columns, entry_names
 from senn_fast.conformal.calibrators.base import QuantileRule
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 
 ClassConditional: TypeAlias = bool | str | tuple[Any, ...]
 """``False``, ``True``, ``"clustered"``, or each label's group."""
@@ -85,29 +86,31 @@ class _Pooling:
         return self.rule._why_infinite(scores, level, names)
 
     def _pooled(self, scores: SortedScores) -> SortedScores:
-        labels, values = np.arange(scores.n_bins).repeat(scores.sizes()), np.asarray(scores.values)
-        kept: np.ndarray | slice = slice(None)
+        kept: np.ndarray | None = None
         if isinstance(self.groups, bool):
             codes = np.arange(scores.n_bins) if self.groups else np.zeros(scores.n_bins, np.int64)
         elif isinstance(self.groups, str):
-            codes, kept = _clusters(values, labels, scores.n_bins, self.seed)
+            codes, kept = _clusters(binned := scores.binned(), self.seed)
         else:
             codes = categories.group_codes(self.groups, scores.n_bins)
+        apart = np.zeros(scores.n_bins, bool)
         if named := list(self.alphas):
-            apart = np.isin(np.arange(scores.n_bins), named)
+            apart[named] = True
             codes = np.where(apart, -1 - np.arange(scores.n_bins), codes)
             codes = np.unique(codes, return_inverse=True)[1]
-            kept = kept if isinstance(kept, slice) else kept | apart[labels]
-        binned = BinnedScores(values, labels, codes[labels], codes.max() + 1).at(kept)
-        pooled = SortedScores.of(binned, None if scores.weights is None else scores.weights[kept])
+        if kept is None:
+            pooled = scores.pooled(codes)
+        else:
+            places = np.flatnonzero(kept | apart[binned.bins])
+            binned = binned.at(places)
+            weights = None if scores.weights is None else scores.weights[places]
+            pooled = SortedScores.of(binned.with_bins(codes[binned.bins], codes.max() + 1), weights)
         alphas = {int(codes[label]): alpha for label, alpha in self.alphas.items()}
-        return _PooledScores(scores, replace(pooled, alphas=alphas), codes)
+        return _PooledScores(scores, pooled.with_alphas(alphas), codes)
 
 
-def _clusters(
-    scores: np.ndarray, labels: np.ndarray, n_labels: int, seed: int
-) -> tuple[np.ndarray, np.ndarray | slice]:
-    """Return each label's cluster, and which scores are left to calibrate the clusters.
+def _clusters(binned: BinnedScores, seed: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return each label's cluster, and which scores are left to calibrate them, unless all.
 
     A random half of the rows, or about 100 a label, tells how high each label's scores are. Labels
     are sorted by that, and cut into runs of about equal numbers of rows. So no cluster is too
@@ -115,10 +118,11 @@ def _clusters(
 
     Saved calibrations rely on these exact steps.
     """
+    scores, labels, n_labels = binned.values, binned.bins, binned.n_bins
     share = min(0.5, 100 * n_labels / max(1, len(scores)))
     n_clusters = min(n_labels, math.ceil(math.sqrt((1 - share) * len(scores)) / 12))
     if n_clusters < 2:
-        return np.zeros(n_labels, np.int64), slice(None)
+        return np.zeros(n_labels, np.int64), None
     is_drawn = np.random.PCG64(seed).random_raw(len(scores)) * 2.0**-64 < share
     scores, labels = scores[is_drawn], labels[is_drawn]
     # The squared rank weighs the upper tail, where thresholds lie.
@@ -134,8 +138,12 @@ class _PooledScores(SortedScores):
     """Scores by label, whose thresholds and p-values are those of each label's pool."""
 
     def __init__(self, by_label: SortedScores, pooled: SortedScores, codes: np.ndarray) -> None:
-        super().__init__(by_label.values, by_label.offsets, by_label.weights)
-        self._pooled, self._codes = pooled, codes
+        self.offsets, self.weights, self.alphas = by_label.offsets, by_label.weights, {}
+        self._by_label, self._pooled, self._codes = by_label, pooled, codes
+
+    @property
+    def values(self) -> np.ndarray:  # type: ignore[override]
+        return self._by_label.values
 
     def pools(self) -> tuple[SortedScores, np.ndarray | None]:
         return self._pooled, self._codes

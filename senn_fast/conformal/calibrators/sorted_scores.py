@@ -1,33 +1,19 @@
 """Calibration scores, sorted so that any ``alpha`` can be looked up later."""
 
+import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
 from senn_fast._core.columns import Names
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
 
 _DECIMALS = 12
 """Weighted p-values are rounded to this, so that equal weights tie where counts do."""
-
-
-class BinnedScores(NamedTuple):
-    """Scores as a rule finds them: each with its row in the batch, and its bin."""
-
-    values: np.ndarray
-    rows: np.ndarray
-    bins: np.ndarray
-    n_bins: int
-
-    @classmethod
-    def one_per_row(cls, values: np.ndarray) -> "BinnedScores":
-        return cls(values, np.arange(len(values)), np.zeros(len(values), np.int64), 1)
-
-    def at(self, places: slice | np.ndarray) -> "BinnedScores":
-        return BinnedScores(self.values[places], self.rows[places], self.bins[places], self.n_bins)
 
 
 @dataclass(eq=False)
@@ -47,37 +33,38 @@ class SortedScores:
 
     @classmethod
     def of(cls, scores: BinnedScores, weights: np.ndarray | None) -> "SortedScores":
-        _, _, bins, n_bins = scores
-        values = scores.values + 0  # -0.0 becomes 0.0, which leaves one sorted order
-        sizes = np.bincount(bins, minlength=n_bins)
-        offsets = np.append(0, sizes.cumsum())
-        if weights is not None:
-            order = np.lexsort((weights, values, bins))
-            return cls(values[order], offsets, weights[order])
-        if sizes.max() == len(values):
-            return cls(np.sort(values), offsets)
-        order = values.argsort()
-        by_bin = bins[order].astype(np.min_scalar_type(n_bins)).argsort(stable=True)  # by radix
-        return cls(values[order[by_bin]], offsets)
-
-    @classmethod
-    def merge(cls, parts: Sequence["SortedScores"]) -> "SortedScores":
-        """Pool scores that have the same bins. The order of the parts does not matter."""
-        offsets = np.sum([part.offsets for part in parts], axis=0)
-        values = np.empty(offsets[-1], np.result_type(*{part.values.dtype for part in parts}))
-        weights = None if parts[0].weights is None else np.empty(offsets[-1])
-        merged = cls(values, offsets, weights)
-        for bin_ in merged.filled_bins():
-            own = np.concatenate([part.bin(bin_) for part in parts], out=merged.bin(bin_))
-            if weights is not None:
-                unsorted = np.concatenate([part._weights_in(bin_) for part in parts])
-                merged._weights_in(bin_)[:] = unsorted[np.lexsort((unsorted, own))]
-            own.sort()
-        return merged
+        offsets = scores.offsets()
+        if weights is None:
+            return cls(scores.sorted(offsets), offsets)
+        values = scores.values + 0  # as in ``sorted``
+        order = np.lexsort((weights, values, scores.bins))
+        return cls(values[order], offsets, weights[order])
 
     def emptied(self) -> "SortedScores":
         weights = None if self.weights is None else self.weights[:0]
-        return SortedScores(self.values[:0], np.zeros_like(self.offsets), weights)
+        return SortedScores(np.empty(0, self.dtype), np.zeros_like(self.offsets), weights)
+
+    def with_alphas(self, alphas: Mapping[int, float]) -> Self:
+        other = copy.copy(self)
+        other.alphas = alphas
+        return other
+
+    def binned(self) -> BinnedScores:
+        """Return them one by one. Their rows are not known, and their bins stand in."""
+        bins = np.arange(self.n_bins).repeat(self.sizes())
+        return BinnedScores(np.asarray(self.values), bins, bins, self.n_bins)
+
+    def pooled(self, codes: np.ndarray) -> "SortedScores":
+        """Return them with each bin ``b`` put into ``codes[b]``."""
+        if (key := codes.tobytes()) not in self._by_codes:
+            binned = self.binned()
+            binned = binned.with_bins(codes[binned.bins], codes.max() + 1)
+            self._by_codes[key] = SortedScores.of(binned, self.weights)
+        return self._by_codes[key]
+
+    @functools.cached_property
+    def _by_codes(self) -> dict[bytes, "SortedScores"]:
+        return {}
 
     def pools(self) -> tuple["SortedScores", np.ndarray | None]:
         """Return the bins that thresholds come from, and each bin's place there if that differs."""
@@ -87,11 +74,31 @@ class SortedScores:
     def n_bins(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def size(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def runs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return where each sorted run starts and stops, and its bin."""
+        return self.offsets[:-1], self.offsets[1:], np.arange(self.n_bins)
+
+    def in_runs(self, places: np.ndarray) -> np.ndarray:
+        """Return the scores at some places of ``runs``."""
+        return self.values[places]
+
+    def at_ranks(self, bins: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """Return a score of each of some bins, by its rank there from 1."""
+        return self.values[self.offsets[bins] + ranks - 1]
+
     def bin(self, bin_: int) -> np.ndarray:
         return self.values[self.offsets[bin_] : self.offsets[bin_ + 1]]
 
     def sizes(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def n_infinite(self) -> int:
         return sum(
@@ -100,24 +107,32 @@ class SortedScores:
         )
 
     def filled_bins(self) -> list[int]:
-        return np.flatnonzero(self.sizes()).tolist()
+        return self.sizes().nonzero()[0].tolist()
 
     def level_of(self, bin_: int, level: Level) -> Level:
         return level._replace(alpha=self.alphas[bin_]) if bin_ in self.alphas else level
 
     def thresholds(self, level: Level) -> np.ndarray:
         """Return each bin's conformal quantile, which is ``inf`` if it has too few scores."""
-        thresholds = np.full(self.n_bins, np.inf, self.values.dtype)
-        for bin_ in self.filled_bins():
-            values = self.bin(bin_)
-            if (place := self.level_of(bin_, level).rank(len(values))) <= len(values):
-                thresholds[bin_] = values[place - 1]
+        thresholds, ranks = np.full(self.n_bins, np.inf, self.dtype), self._ranks(level)
+        (bins,) = (ranks <= self.sizes()).nonzero()
+        thresholds[bins] = self.at_ranks(bins, ranks[bins])
         return thresholds
+
+    def _ranks(self, level: Level) -> np.ndarray:
+        sizes = self.sizes().tolist()
+        by_size = {size: level.rank(size) for size in set(sizes)}
+        ranks = np.array([by_size[size] for size in sizes])
+        for bin_ in self.alphas:
+            ranks[bin_] = self.level_of(bin_, level).rank(sizes[bin_])
+        return ranks
 
     def rare_bins(self, level: Level, plural: str, names: Names, effect: str) -> str:
         """Say which bins have too few scores; nothing if none has."""
-        sizes = self.sizes().tolist()
-        rare = [b for b, size in enumerate(sizes) if self.level_of(b, level).rank(size) > size]
+        sizes, rare = (
+            self.sizes().tolist(),
+            np.flatnonzero(self._ranks(level) > self.sizes()).tolist(),
+        )
         if not rare:
             return ""
         listed = ", ".join(names[b] if names else str(b) for b in rare[:5])
@@ -181,11 +196,11 @@ class SortedScores:
             return np.ones(scores.shape)
         return ((tails[n_above] + weights) / (tails[-1] + weights)).round(_DECIMALS)
 
-    def _weights_in(self, bin_: int) -> np.ndarray:
+    def weights_in(self, bin_: int) -> np.ndarray:
         assert self.weights is not None
         return self.weights[self.offsets[bin_] : self.offsets[bin_ + 1]]
 
     @functools.cached_property
     def _tails(self) -> list[np.ndarray]:
         """For each bin, the weight of its 0, 1, 2, ... largest scores."""
-        return [np.append(0, self._weights_in(b)[::-1].cumsum()) for b in range(self.n_bins)]
+        return [np.append(0, self.weights_in(b)[::-1].cumsum()) for b in range(self.n_bins)]

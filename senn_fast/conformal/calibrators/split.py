@@ -8,10 +8,11 @@ import numpy as np
 
 from senn_fast._core.columns import Names
 from senn_fast._inputs.groups_and_weights import Group, GroupsAndWeights
-from senn_fast.conformal.calibrators import on_disk
+from senn_fast.conformal.calibrators import growth, on_disk
 from senn_fast.conformal.calibrators.base import Calibrator, QuantileRule, Rank
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.calibrators.thresholds import (
     GroupThresholds,
     Thresholds,
@@ -31,10 +32,12 @@ class SplitCalibrator(Calibrator):
         self.scores = scores or {}
         self.groups = list(self.scores)
         self.is_weighted = any(own.weights is not None for own in self.scores.values())
-        self.n_scores = sum(len(own.values) for own in self.scores.values())
+        self.n_scores = sum(own.size for own in self.scores.values())
         self._pooled: dict[Group, SortedScores] = {}
 
     def of_batch(self, scores: BinnedScores, strata: GroupsAndWeights, rows: slice) -> Self:
+        if strata.codes is None and strata.weights is None:
+            return type(self)(self.rule, {None: self.rule._sorted(scores, None)})
         places = rows.start + scores.rows
         by_group = {
             group: self.rule._sorted(scores.at(members), strata.weights_of(places, members))
@@ -47,7 +50,7 @@ class SplitCalibrator(Calibrator):
         for calibrator in self, *others:
             for group, scores in calibrator.scores.items():
                 parts[group].append(scores)
-        merged = {group: SortedScores.merge(parts[group]) for group in sorted(parts, key=repr)}
+        merged = {group: growth.merged(parts[group]) for group in sorted(parts, key=repr)}
         return type(self)(self.rule, merged)
 
     def of_group(self, group: Group) -> SortedScores:
@@ -167,7 +170,7 @@ class _WeightedRows(NamedTuple):
     def at(self, rows: slice) -> np.ndarray:
         assert self.strata.weights is not None
         weights, like = self.strata.weights[rows], self.calibrator.of_group(None)
-        result = np.empty((len(weights), like.n_bins), like.values.dtype)
+        result = np.empty((len(weights), like.n_bins), like.dtype)
         for group, members in self.strata.split(rows):
             scores = self.calibrator.of_group(group)
             result[members] = scores.weighted_thresholds(self.alpha, weights[members])

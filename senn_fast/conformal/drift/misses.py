@@ -152,8 +152,8 @@ class MissWatch:
                 shares[batch.rows] = 1 - to_numpy(hits) / to_numpy(trials)
 
         if self.dialogues:
-            interviewer = self.dialogues.interviewer(backend, rows.activations.device)
             limits = self.dialogues.thresholds(self.level, rows)
+            interviewer = self.dialogues.interviewer(backend, rows.activations.device, limits[1])
 
             def replay(batch: Batch) -> None:
                 own = simulation.tallies(interviewer, batch, rows, *limits)

@@ -12,7 +12,8 @@ from senn_fast._core.devices import Values, to_numpy
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Schema
 from senn_fast._inputs.targets import position
-from senn_fast._search.labels import pairs_of, radii_of
+from senn_fast._search.base import pairs_of
+from senn_fast._search.labels import radii_of
 from senn_fast._search.witnesses import KeptRows
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.explain.changes import NO_CHANGE, ChangeFinder
@@ -74,7 +75,7 @@ class LabelExplainer:
     Attributes:
         typical: the row that evidence is measured against.
         states: ``None`` if the calibration has no levels.
-        scores: ``(N, M)``, if they are known. A dialogue's depend on its earlier steps.
+        scores: a dialogue's ``(N, M)``, which may depend on its earlier steps; NaN if not known.
     """
 
     schema: Schema
@@ -267,7 +268,9 @@ class LabelExplainer:
     def _scores_of(self, batch: Batch, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return the scores of pairs, or NaN if the rule's sets come from none."""
         if self.scores is not None:
-            return to_numpy(self.scores[batch.rows])[rows, labels]
+            known = to_numpy(self.scores[batch.rows])[rows, labels]
+            if not np.isnan(known).any():
+                return known
         if not (self.scorer.rule._scores_every_label and len(rows)):
             return np.full(len(rows), np.nan)
         if self.scorer.rule._search is None:

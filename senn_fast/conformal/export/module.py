@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from senn_fast._core.arrays import as_plain
+from senn_fast._core.batches import batch_size, thread_count
 from senn_fast._core.precision import FULL_CUDNN, FULL_PRODUCTS
 from senn_fast._heads.black_box import BlackBoxHead
 from senn_fast._inputs.activations import LARGEST_ACTIVATION, Batch
@@ -35,6 +37,8 @@ class SetsModule(nn.Module):
                 for name, x in scorers.items()
             }
         )
+        self._needs_good_rows = any(graph.needs_good_rows for graph in self.targets.values())
+        self._width = max(schema.n_concepts, schema.n_labels)
         self.training = False
 
     def train(self, mode: bool = True) -> "SetsModule":
@@ -54,13 +58,27 @@ class SetsModule(nn.Module):
     def forward(self, activations: Tensor, *context: Tensor) -> Tensor | tuple[Tensor, ...]:
         with torch.autocast(activations.device.type, enabled=False):
             if torch.compiler.is_compiling():  # no graph can hold a setting of the process
-                return self._sets(activations, context)
-            with FULL_PRODUCTS, FULL_CUDNN if activations.is_cuda else contextlib.nullcontext():
-                return self._sets(activations, context)
+                outputs = self._sets(activations, context)
+            else:
+                with FULL_PRODUCTS, FULL_CUDNN if activations.is_cuda else contextlib.nullcontext():
+                    outputs = self._in_batches(activations, context)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _sets(
-        self, activations: Tensor, context: tuple[Tensor, ...]
-    ) -> Tensor | tuple[Tensor, ...]:
+    def _in_batches(self, activations: Tensor, context: tuple[Tensor, ...]) -> list[Tensor]:
+        """Each step of a graph passes over all its rows, so it pays to keep them in the cache."""
+        size = thread_count() * batch_size(self._width)
+        is_plain = as_plain(activations) is not None and activations.ndim == 2
+        if not is_plain or len(activations) <= size:
+            return self._sets(activations, context)
+        wholes: list[Tensor] = []
+        for rows in (slice(first, first + size) for first in range(0, len(activations), size)):
+            parts = self._sets(activations[rows], tuple(x[rows] for x in context))
+            wholes = wholes or [x.new_empty(len(activations), *x.shape[1:]) for x in parts]
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[rows] = part
+        return wholes
+
+    def _sets(self, activations: Tensor, context: tuple[Tensor, ...]) -> list[Tensor]:
         shapes = [tuple(x.shape[1:]) for x in context]
         if activations.shape[1:] != (self.n_concepts,) or shapes != self.context_shapes:
             raise ValueError(
@@ -70,14 +88,18 @@ class SetsModule(nn.Module):
         if activations.dtype != torch.float64:
             activations = activations.float()
         # A graph cannot raise on a bad row, so that row's sets are full, and it is not accepted.
-        is_bad = _has_any(~(activations.abs() <= LARGEST_ACTIVATION))
+        # ONNX Runtime's largest value may pass over a NaN, but no sum does.
+        sizes = activations.abs()
+        is_bad = ~(sizes.amax(1) <= LARGEST_ACTIVATION) | sizes.sum(1).isnan()
         for values in context:
             is_bad = is_bad | _has_any(~values.isfinite())
-        activations, *cleaned = (_zeroed(x.detach(), is_bad) for x in (activations, *context))
+        activations, *cleaned = (x.detach() for x in (activations, *context))
+        if self._needs_good_rows:
+            activations, *cleaned = (_zeroed(x, is_bad) for x in (activations, *cleaned))
         rows, outputs = Batch(activations, slice(None), tuple(cleaned)), []
         for graph in self.targets.values():
             outputs += graph(rows, is_bad)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return outputs
 
 
 def _has_any(marks: Tensor) -> Tensor:
@@ -109,6 +131,9 @@ class _RuleGraph(nn.Module):
                 self.head = Logits(scorer.head, scorer.dtype)
             else:
                 self.ops = HeadByOps(scorer)
+        # Our own arithmetic gives a bad row nonsense, which is overwritten. Others' may raise.
+        indexes = rule._is_random or "label" in self.kinds
+        self.needs_good_rows = scorer.may_change or self.ops is not None or indexes
 
     def forward(self, rows: Batch, is_bad: Tensor) -> list[Tensor]:
         if self.ops is not None:

@@ -97,4 +97,7 @@ def _by_batches(
         scorer.run(store, rows, "predict")
         return rows.kind.rows(table)
 
+    backend, search = scorer.prepared.backend, scorer.rule._search
+    if search and backend.is_threaded and backend.has(search.name) and not scorer.may_change:
+        return run()  # in which torch does no work
     return on_a_fresh_thread(run, activations.device)

@@ -11,10 +11,10 @@ from typing import cast
 import numpy as np
 
 from senn_fast._core.devices import Values, namespace, to_numpy
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.interactive.answers import NOT_ASKED
 from senn_fast.conformal.interactive.state import Ranking, State, Step, copied
-from senn_fast.conformal.metrics import Tallies
+from senn_fast.conformal.metrics import RowTallies
 from senn_fast.conformal.rules.outputs import OutputRule
 from senn_fast.conformal.scorer import LabelScorer
 
@@ -48,7 +48,7 @@ def tallies(
     cost: np.ndarray,
     thresholds: np.ndarray,
     labels: np.ndarray,
-) -> Tallies:
+) -> RowTallies:
     """Return what each dialogue adds. ``hits`` and ``size`` have a column for each step."""
     rule, by_step, spent = cast(OutputRule, scorer.rule), [], np.zeros(len(labels))
     for _, state, concepts, _ in steps:

@@ -10,9 +10,9 @@ from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows
 from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal.calibration import Calibration
-from senn_fast.conformal.calibrators.base import Calibrator
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
+from senn_fast.conformal.calibrators.gathering import GatheredScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
 from senn_fast.conformal.calibrators.thresholds import RowThresholds, Table
 from senn_fast.conformal.interactive import all_questions, learning
 from senn_fast.conformal.interactive.answers import answers_of
@@ -43,7 +43,9 @@ class InteractiveCalibration:
     def policy_name(self) -> str:
         return self.policy if isinstance(self.policy, str) else self.policy.name
 
-    def interviewer(self, backend: str, device: Device = None) -> Interviewer:
+    def interviewer(
+        self, backend: str, device: Device = None, limits: Values | None = None
+    ) -> Interviewer:
         """Return one on a backend, if the head, the rule and the policy are what they were."""
         scorer, policy = self.base.label_scorer(backend), self.policy
         scorer.check()
@@ -55,7 +57,7 @@ class InteractiveCalibration:
         interviewer = Interviewer(scorer, self.questions, function, self.stop)
         if isinstance(policy, CustomPolicy):
             policy.check_same(_probe(interviewer))
-        return interviewer
+        return interviewer if self.is_interview else replace(interviewer, limits=limits)
 
     def thresholds(self, level: Level, rows: Rows) -> tuple[RowThresholds, Values]:
         """Return the rows' thresholds, and as ``(N,)`` on the rows' device those that stop them.
@@ -113,11 +115,11 @@ class InteractiveCalibration:
 
     def _score(self, rows: Rows, counts: np.ndarray, backend: str) -> Self:
         interviewer = self.interviewer(backend, rows.activations.device)
-        empty, parts = self.base.targets["labels"].calibrator, list[Calibrator]()
+        gathered = GatheredScores(self.base.targets["labels"].calibrator, rows.strata)
 
         def score(batch: Batch) -> None:
             if not len(counted := np.flatnonzero(counts[batch.rows])):
-                return
+                return gathered.add(None, batch.rows)
             places = to_device_of(counted, batch.values)
             state, codes = (
                 interviewer.start(batch).at(places),
@@ -129,14 +131,15 @@ class InteractiveCalibration:
                 binned = all_questions.calibration_scores(scorer, steps, table)
             else:
                 labels = to_device_of(rows.labels_of(batch), places)[places]
-                binned = BinnedScores.one_per_row(to_numpy(calibration_scores(steps, labels)))
+                binned = BinnedScores.one_per_row(
+                    to_numpy(calibration_scores(interviewer, steps, labels))
+                )
                 if scorer.is_by_label:
-                    binned = binned._replace(bins=to_numpy(labels), n_bins=scorer.head.n_labels)
-            binned = binned._replace(rows=counted[binned.rows])
-            parts.append(empty.of_batch(binned, rows.strata, batch.rows))
+                    binned = binned.with_bins(to_numpy(labels), scorer.head.n_labels)
+            return gathered.add(binned.with_rows(counted[binned.rows]), batch.rows)
 
         interviewer.run(score, rows.activations, "calibrate dialogues")
-        return replace(self, base=self.base.with_calibrators({"labels": empty.merged(parts)}))
+        return replace(self, base=self.base.with_calibrators({"labels": gathered.result()}))
 
 
 def _probe(interviewer: Interviewer) -> PolicyInput:

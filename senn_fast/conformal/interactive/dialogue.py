@@ -52,7 +52,7 @@ class Dialogue:
         self._number_for_absent: int | None = None
 
     def _interviewer(self) -> Interviewer:
-        return self._calibration.interviewer(self._backend, self._device)
+        return self._calibration.interviewer(self._backend, self._device, self._limits)
 
     def _first_progress(self, rows: Activations) -> Progress:
         interviewer, parts = self._interviewer(), dict[int, Progress]()
@@ -265,7 +265,10 @@ class Dialogue:
         interviewer.run(kept.record, rows, "sets")
         outputs = self._results(progress)
         fixed = self._schema, scorers, {"labels": self._thresholds}, self._calibration.base.summary
-        sets = PredictionSets(*fixed, kept, outputs, progress.scores, interviewer.questions.levels)
+        scores = progress.scores
+        if interviewer.skips_high_scores:
+            scores = namespace(scores).where(scores < math.inf, scores, math.nan)
+        sets = PredictionSets(*fixed, kept, outputs, scores, interviewer.questions.levels)
         sets.guaranteed = interviewer.stop == "any" or bool((progress.questions < 0).all())
         return sets
 

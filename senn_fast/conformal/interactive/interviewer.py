@@ -21,15 +21,24 @@ from senn_fast.conformal.scorer import LabelScorer
 
 STOPS = "single", "any"
 
+_LABELS_SCORED = 5
+"""Where high scores are skipped, seldom more of a row's labels are searched."""
+
 
 @dataclass(frozen=True)
 class Interviewer:
-    """Scores rows, picks their questions, and puts the answers in place."""
+    """Scores rows, picks their questions, and puts the answers in place.
+
+    Attributes:
+        limits: the threshold of each row of the user's input. Without them, no dialogue ends
+            before its last question.
+    """
 
     scorer: LabelScorer
     questions: Questions
     policy: Policy
     stop: str
+    limits: Values | None = None
 
     @property
     def head(self) -> PreparedHead:
@@ -37,7 +46,8 @@ class Interviewer:
 
     def run(self, work: Callable[[Batch], None], rows: Activations, title: str) -> None:
         """Call ``work`` on batches that suit a replay. Users' functions stay on their thread."""
-        n_scores = (1 + self.questions.n_steps) * self.head.n_labels
+        n_scored = min(self.head.n_labels, _LABELS_SCORED if self.skips_high_scores else math.inf)
+        n_scores = (1 + self.questions.n_steps) * int(n_scored)
         threaded = not isinstance(self.policy, CustomPolicy)
         self.scorer.run(work, rows, title, threaded=threaded, n_scores=n_scores)
 
@@ -80,15 +90,12 @@ class Interviewer:
         state.answers[rows, members] = codes
         return self._scored(state)
 
-    def replay(self, state: State, codes: Values, limits: Values | None = None) -> Iterator[Step]:
-        """Hold the dialogues with recorded ``(N, C)`` answers. Each step overwrites the last.
-
-        Args:
-            limits: each row's threshold. Without them, no dialogue ends before its last question.
-        """
+    def replay(self, state: State, codes: Values) -> Iterator[Step]:
+        """Hold the dialogues with recorded ``(N, C)`` answers. Each step overwrites the last."""
         places, concepts = positions(state.values), None
         for _ in range(self.questions.n_steps):
-            ends = state.ranking.second_score > (math.inf if limits is None else limits[places])
+            limits = math.inf if self.limits is None else self.limits[state.rows]
+            ends = state.ranking.second_score > limits
             yield Step(places, state, concepts, ends)
             if not len(going := indices_of(~ends)):
                 return
@@ -102,6 +109,21 @@ class Interviewer:
         """Return the scorer for which no search moves a concept that has been answered."""
         return self.scorer.with_head(WithFrozenConcepts(self.head, is_known(answers)))
 
+    @property
+    def skips_high_scores(self) -> bool:
+        """Whether a state has ``inf`` for scores above its limit, or else above its second lowest.
+
+        With ``stop="any"``, the highest that a label has ever scored is kept.
+        """
+        return self.stop == "single" and self.scorer.rule._search is not None
+
+    def scores_of(self, state: State, labels: Values) -> Values:
+        """Return one label's score in each row, however high it is."""
+        if not self.skips_high_scores:
+            return state.scores[positions(labels), labels]
+        with _naming_rows(state):
+            return self.scorer_for(state.answers).scores(state.batch, labels)
+
     def _scored(self, state: State) -> State:
         if self.scorer.has_label_table:
             with _naming_rows(state):
@@ -109,7 +131,11 @@ class Interviewer:
         may_search = self.scorer.rule._search or self.scorer.rule._custom
         scorer = self.scorer_for(state.answers) if may_search else self.scorer
         with _naming_rows(state):
-            scores = scorer.scores(state.batch)
+            if self.skips_high_scores:
+                limits = None if self.limits is None else self.limits[state.rows, None]
+                scores = scorer.rule._scores_up_to(scorer.batch(state.batch), limits)
+            else:
+                scores = scorer.scores(state.batch)
             if may_search:
                 _check_lowest_is_0(scores)
         if self.stop == "any" and state.scores is not None:

@@ -125,7 +125,7 @@ def _mean_cost(
         return step
 
     steps = interviewer.replay(interviewer.start(given.batch, given.rows), given.codes)
-    scores = to_numpy(calibration_scores(map(noted, steps), labels))
+    scores = to_numpy(calibration_scores(interviewer, map(noted, steps), labels))
     shares = (1 - alpha * _ALPHA_FACTORS).clip(0)
     thresholds = to_device_of(np.quantile(scores, shares, method="higher")[:, None], labels)
     total, record = 0.0, seconds[0]

@@ -92,14 +92,15 @@ def simulate(
     calibration: InteractiveCalibration, level: Level, backend: str, rows: Rows
 ) -> Simulation:
     """Replay the dialogues of each batch, count, and let them go."""
-    interviewer = calibration.interviewer(backend, rows.activations.device)
     thresholds, running = calibration.thresholds(level, rows), RunningCounts(rows.strata)
+    interviewer = calibration.interviewer(backend, rows.activations.device, thresholds[1])
 
     def add(batch: Batch) -> None:
         own = tallies(interviewer, batch, rows, *thresholds)
-        if not rows.strata.has_groups:  # then only sums leave a GPU
-            own = {name: values.sum(0, keepdims=True) for name, values in own.items()}
-        running.add({name: to_numpy(values) for name, values in own.items()}, batch.rows)
+        for name, values in own.items():
+            if not isinstance(values, metrics.ByClass):  # without groups, only sums leave a GPU
+                own[name] = to_numpy(values if rows.strata.has_groups else values.sum(0)[None])
+        running.add(own, batch.rows)
 
     interviewer.run(add, rows.activations, "simulate")
     counts, names = running.result(), calibration.base.schema.label_names
@@ -113,7 +114,7 @@ def tallies(
 ) -> dict[str, Values]:
     """Return what each dialogue adds. ``hits`` and ``size`` have a column for each step."""
     limits, codes = limits[batch.rows], answers_of(rows).codes(batch)
-    steps = interviewer.replay(interviewer.start(batch), codes, limits)
+    steps = interviewer.replay(interviewer.start(batch), codes)
     if interviewer.scorer.has_label_table:
         given = interviewer.questions.cost, thresholds.at(batch.rows), rows.labels_of(batch)
         return all_questions.tallies(interviewer.scorer, steps, *given)
@@ -137,7 +138,8 @@ def tallies(
     found |= {"questions": n_questions, "cost": spent}
     found |= {"rows": size >= 0, "singletons": size == 1, "empty": size == 0}
     truth = labels[:, None] == xp.arange(interviewer.head.n_labels, device=labels.device)
-    return found | metrics.tallies_by_class(truth, is_hit[:, None] > 0, size)
+    by_class = {"class_hits": truth & (is_hit[:, None] > 0), "class_size": truth * size[:, None]}
+    return found | by_class | {"class_rows": truth}
 
 
 def _figures(

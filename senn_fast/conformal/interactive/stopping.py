@@ -6,20 +6,22 @@ misses the true label ``y`` if ``Q < s_t(y)``. The score is the largest ``min(b_
 exceeds every earlier ``b``, or 0. The last step counts as ``b_t = inf``.
 """
 
-import math
 from collections.abc import Iterable
 
 from senn_fast._core.devices import Values, namespace
+from senn_fast.conformal.interactive.interviewer import Interviewer
 from senn_fast.conformal.interactive.state import Step
 
 
-def calibration_scores(steps: Iterable[Step], labels: Values) -> Values:
+def calibration_scores(interviewer: Interviewer, steps: Iterable[Step], labels: Values) -> Values:
     """Return each row's score, from a replay that has no threshold."""
     xp, result, record = namespace(labels), None, None
-    for places, state, _, is_last in steps:
-        own = state.scores[places, labels]
-        second = xp.where(is_last, math.inf, state.ranking.second_score)
-        missed_below = xp.minimum(second, own)
+    for number, (places, state, _, _) in enumerate(steps):
+        second = state.ranking.second_score
+        if number == interviewer.questions.n_steps:
+            missed_below = interviewer.scores_of(state, labels)
+        else:
+            missed_below = xp.minimum(second, state.scores[places, labels])
         if result is None:
             result, record = missed_below, second
         else:

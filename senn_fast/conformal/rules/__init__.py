@@ -8,8 +8,9 @@ from senn_fast._inputs.not_stored import NotStoredError
 from senn_fast._search.versions import saved_search
 from senn_fast.conformal.rules.auto import Auto
 from senn_fast.conformal.rules.base import ConceptScore, LabelRule, LabelScore, Rule
-from senn_fast.conformal.rules.concepts import ConceptRule, Exclusive, Joint, PerConcept, Recall
+from senn_fast.conformal.rules.concepts import ConceptRule, Joint, PerConcept, Recall
 from senn_fast.conformal.rules.custom import CustomLabelRule, CustomScore, is_custom
+from senn_fast.conformal.rules.exclusive import Exclusive
 from senn_fast.conformal.rules.gate import Gate
 from senn_fast.conformal.rules.interval import Interval
 from senn_fast.conformal.rules.logit_gap import LogitGap

@@ -24,8 +24,9 @@ from senn_fast._inputs.tasks import CLASSIFICATION
 from senn_fast._kernels.table import Backend
 from senn_fast._search.base import Search
 from senn_fast.conformal import metrics
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
 
 Constants: TypeAlias = Mapping[str, "torch.Tensor"]
@@ -103,6 +104,7 @@ class Rule(Score):
         _guaranteed: whether its sets are conformal.
         _is_random: whether it reads ``uniform``.
         _takes_sigmoid: whether it takes the sigmoid of the activations.
+        _takes_sparse: whether a batch's values may be ``CompressedRows``.
         _has_graph: whether plain tensor operations give its sets from the logits.
         _search: the search behind it, once a calibration has fixed one.
         _custom: the user's code in it, if there is any.
@@ -115,6 +117,7 @@ class Rule(Score):
     _table: ClassVar[type[Concepts] | None] = None
     _guaranteed: ClassVar[bool] = True
     _takes_sigmoid: ClassVar[bool] = False
+    _takes_sparse = False
     _is_random = False
     _has_graph = True
     _search: Search | None = None
@@ -201,7 +204,7 @@ class Rule(Score):
         """Return each of ``_outputs``, on the batch's device."""
 
     @abstractmethod
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
         """Return what each row of a batch adds to the counts that ``_metrics`` reads."""
 
     def _contains(self, batch: ScoreBatch, thresholds: np.ndarray, truth: Values) -> Values:
@@ -315,6 +318,13 @@ class LabelRule(Rule, LabelScore):
     def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
         """``thresholds`` broadcasts to ``(rows, labels)``."""
 
+    def _scores_up_to(self, batch: ScoreBatch, limits: Values | None) -> Values:
+        """Return all labels' scores, of which those above ``(N, 1)`` limits may be ``inf``.
+
+        Without limits, each row's is its second lowest score.
+        """
+        return self._scores(batch, None)
+
     def scores(self, batch: ScoreBatch) -> torch.Tensor:
         """Return the ``(N, M)`` scores."""
         return batch._tensor(self._scores(batch, None))
@@ -339,7 +349,7 @@ class LabelRule(Rule, LabelScore):
         return to_numpy(self._scores(batch, labels))
 
     def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
-        n_rows, by_class = len(scores.values), scores.n_bins > 1
+        n_rows, by_class = scores.size, scores.n_bins > 1
         if by_class and (rare := scores.rare_bins(level, "labels", names, "are in every set")):
             return rare
         if level.rank(n_rows) > n_rows:
@@ -353,16 +363,18 @@ class LabelRule(Rule, LabelScore):
     def _predict(self, batch: ScoreBatch, thresholds: np.ndarray) -> tuple[Values, ...]:
         return (self._within(batch, thresholds),)
 
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
         sets = to_numpy(self._within(batch, thresholds))
-        truth = metrics.one_hot(to_numpy(rows.labels_of(batch._rows)), sets.shape[1])
-        return metrics.tallies_of_sets(sets, truth, sets[truth], np.ones(len(sets), bool))
+        truths = metrics.Truths.of(
+            sets, np.arange(len(sets)), to_numpy(rows.labels_of(batch._rows))
+        )
+        return metrics.tallies_of_sets(sets, truths, truths.is_in, np.ones(len(sets), bool))
 
     def _graph(self, batch: GraphBatch, constants: Constants) -> tuple[torch.Tensor, ...]:
         if batch._sets_by_op:
             return (batch._sets_by_op(batch._rows, constants["thresholds"]),)
         is_outside = self._least_scores(batch, constants) > constants["thresholds"]
-        return (~is_outside | ~batch.logits.isfinite().all(1, keepdim=True),)
+        return (~is_outside | (batch.logits * 0).sum(1, keepdim=True).isnan(),)
 
     def _least_scores(self, batch: GraphBatch, constants: Constants) -> torch.Tensor:
         """Return, if it ``_has_graph``, the least float64 scores that ``_scores`` may round to."""

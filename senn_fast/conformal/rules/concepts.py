@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import bisect
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from senn_fast._core import categories
-from senn_fast._core.columns import Names, PerColumn, check_columns, entry_names
+from senn_fast._core.columns import Names
 from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
+from senn_fast._core.sparse import CompressedRows, cells_of, values_at
 from senn_fast._inputs.schema import Rows
 from senn_fast._inputs.targets import Concepts
 from senn_fast.conformal import metrics
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.risk_control import least_threshold
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.rules.base import ConceptScore, Constants, Output, Rule
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
 from senn_fast.conformal.rules.custom import CustomScore, least_scores_of
@@ -80,7 +81,7 @@ class ConceptRule(Rule, ConceptScore):
         return f"concept sets are full: {level.too_few_rows(self._n_rows(scores))}"
 
     def _n_rows(self, scores: SortedScores) -> int:
-        return len(scores.values)
+        return scores.size
 
     def _predict(self, batch: ScoreBatch, thresholds: np.ndarray) -> tuple[Values, ...]:
         return (self._within(batch, thresholds),)
@@ -90,6 +91,10 @@ class ConceptRule(Rule, ConceptScore):
         if self._custom:
             return self._custom.within(batch, thresholds)
         values = batch._rows.values
+        if isinstance(values, CompressedRows):
+            if thresholds.itemsize == values.itemsize:
+                return _entries_within(values, thresholds)
+            values = values[:]
         thresholds = to_device_of(thresholds, values)
         if thresholds.itemsize != values.itemsize:  # a tie must survive the rounding to float32
             sizes = converted(namespace(values).amax(abs(values), 1)[:, None], np.float64)
@@ -99,25 +104,60 @@ class ConceptRule(Rule, ConceptScore):
     def _is_at_most(self, activations: Values, thresholds: Values) -> Values:
         return activations >= -thresholds
 
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
         sets = to_numpy(self._predict(batch, thresholds)[0])
         truth, known = rows.true_concepts().on_host(batch._rows)
-        return metrics.tallies_of_sets(sets, truth, *self._hits(sets, truth), known)
+        truths = metrics.Truths.of(sets, *cells_of(truth))
+        return metrics.tallies_of_sets(sets, truths, *self._hits(truths), known)
 
-    def _hits(self, sets: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _hits(self, truths: metrics.Truths) -> tuple[np.ndarray, np.ndarray]:
         """Return what the rule guarantees about each row, and out of how many trials."""
-        counts = np.asarray(truth.any(axis=1))
-        return counts & ~(truth & ~sets).any(axis=1), counts
+        n_true = truths.n_true
+        return (n_true > 0) & (truths.n_held == n_true), n_true > 0
 
     def _graph(self, batch: GraphBatch, constants: Constants) -> tuple[torch.Tensor, ...]:
         if self._custom:
             scores = least_scores_of(self._custom, batch)
         else:
-            scores = self._graph_scores(batch._rows.values, constants).double()
-        return (~(scores > constants["thresholds"]),)
+            scores = self._graph_scores(batch._rows.values, constants)
+        name = "thresholds" if scores.dtype == torch.float64 else "singles"
+        return (~(scores > constants[name]),)
+
+    def _constants(self, thresholds: np.ndarray) -> dict[str, np.ndarray]:
+        """A float32 score is above a threshold just if it is above that rounded down to float32."""
+        nearest: np.ndarray = converted(thresholds, np.float32)
+        singles = np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
+        return {"thresholds": thresholds, "singles": singles}
 
     def _graph_scores(self, activations: torch.Tensor, constants: Constants) -> torch.Tensor:
         return -activations
+
+
+def _entries_within(values: CompressedRows, thresholds: np.ndarray) -> np.ndarray:
+    sets = np.empty(values.shape, bool)
+    sets[:] = thresholds >= 0
+    if thresholds.size > 1:
+        thresholds = np.broadcast_to(thresholds, values.shape)[values.rows, values.columns]
+    sets.reshape(-1)[values.places] = values.entries >= -thresholds.ravel()
+    return sets
+
+
+def true_scores(scores: Values, truth: Values) -> BinnedScores:
+    """Return, on the host, the scores of the true concepts, each in its concept's bin."""
+    rows, concepts = cells_of(truth)
+    values = to_numpy(values_at(scores, rows, concepts))
+    return BinnedScores(values, to_numpy(rows), to_numpy(concepts), truth.shape[1])
+
+
+def worst_in_bins(scores: BinnedScores, n_rows: int) -> BinnedScores:
+    """Return each row's highest score in each bin where it has any."""
+    places = scores.rows * scores.n_bins + scores.bins
+    worst = np.full(n_rows * scores.n_bins, -np.inf, scores.values.dtype)
+    np.maximum.at(worst, places, scores.values)
+    has_score = np.zeros(len(worst), bool)
+    has_score[places] = True
+    rows, bins = cells_of(has_score.reshape(n_rows, scores.n_bins))
+    return BinnedScores(worst[has_score], rows, bins, scores.n_bins)
 
 
 @dataclass(frozen=True)
@@ -128,13 +168,12 @@ class Recall(ConceptRule):
     out of the calibration, and of the guarantee.
     """
 
-    _name = "recall"
+    _name, _takes_sparse = "recall", True
 
     def _of_truth(self, scores: Values, truth: Values) -> BinnedScores:
         # Bin b holds the scores of rows with b true concepts: each is 1/b of its row.
-        sizes, scores = to_numpy(truth.sum(axis=1)), to_numpy(scores[truth])
-        rows = np.arange(len(sizes)).repeat(sizes)
-        return BinnedScores(scores, rows, sizes[rows], truth.shape[1] + 1)
+        found = true_scores(scores, truth)
+        return found.with_bins(np.bincount(found.rows)[found.rows], truth.shape[1] + 1)
 
     def _sorted(self, scores: BinnedScores, weights: np.ndarray | None) -> SortedScores:
         if weights is None:  # counts keep the threshold exact
@@ -142,40 +181,23 @@ class Recall(ConceptRule):
         return SortedScores.of(BinnedScores.one_per_row(scores.values), weights / scores.bins)
 
     def _n_rows(self, scores: SortedScores) -> int:
-        return sum(len(scores.bin(size)) // size for size in scores.filled_bins())
+        counts = self._counts_by_size(scores)
+        return int((counts[1:] // np.arange(1, len(counts))).sum())
+
+    def _counts_by_size(self, scores: SortedScores) -> np.ndarray:
+        """Return the number of scores in each of the bins of ``_of_truth``."""
+        return scores.sizes()
 
     def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray:
-        bins = [(Fraction(1, size), scores.bin(size)) for size in scores.filled_bins()]
-        return least_threshold(bins, level, scores.values.dtype)
+        sizes = self._counts_by_size(scores).nonzero()[0].tolist()
+        whole = math.lcm(*sizes)
+        losses = np.zeros(scores.n_bins, np.int64 if whole * scores.size < 2**63 else object)
+        losses[sizes] = [whole // size for size in sizes]
+        return least_threshold(scores, losses, whole, level)
 
-    def _hits(self, sets: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sizes = truth.sum(axis=1)
-        return metrics.shares((sets & truth).sum(axis=1), sizes), sizes > 0
-
-
-def least_threshold(
-    bins: list[tuple[Fraction, np.ndarray]], level: Level, dtype: np.dtype
-) -> np.ndarray:
-    """Return, as ``(1,)``, the least score above which lies a loss that the level allows.
-
-    Args:
-        bins: sorted scores, after the loss that each of them stands for. A row's add up to 1.
-    """
-    n_rows = sum(loss * len(own) for loss, own in bins)
-    allowed = level.allowed_loss(int(n_rows), is_binary=all(loss == 1 for loss, _ in bins))
-
-    def loses_little_enough(threshold: float) -> bool:
-        counts = ((len(own) - int(own.searchsorted(threshold, "right")), x) for x, own in bins)
-        return sum(n_above * loss for n_above, loss in counts) <= allowed
-
-    # Each bin narrows the range in which the least such score lies.
-    too_low, enough = np.array([-np.inf, np.inf], dtype)
-    for _, own in bins:
-        first, last = int(own.searchsorted(too_low, "right")), int(own.searchsorted(enough))
-        place = bisect.bisect_left(own, True, first, last, key=loses_little_enough)
-        too_low = own[place - 1] if place > first else too_low
-        enough = own[place] if place < last else enough
-    return np.array([enough])
+    def _hits(self, truths: metrics.Truths) -> tuple[np.ndarray, np.ndarray]:
+        n_true = truths.n_true
+        return metrics.shares(truths.n_held, n_true), n_true > 0
 
 
 @dataclass(frozen=True)
@@ -185,12 +207,11 @@ class Joint(ConceptRule):
     Rows with no true concept are left out of the calibration, and of the guarantee.
     """
 
-    _name = "joint"
+    _name, _takes_sparse = "joint", True
 
     def _of_truth(self, scores: Values, truth: Values) -> BinnedScores:
-        xp = namespace(scores)
-        worst = to_numpy(xp.amax(xp.where(truth, scores, -np.inf), 1))
-        return BinnedScores.one_per_row(worst).at(to_numpy(truth.any(axis=1)))
+        found = true_scores(scores, truth)
+        return worst_in_bins(found.with_bins(np.zeros_like(found.bins), 1), len(scores))
 
 
 @dataclass(frozen=True)
@@ -200,110 +221,13 @@ class PerConcept(ConceptRule):
     Each has a threshold of its own. One with too few calibration rows is in every set.
     """
 
-    _name, _has_one_threshold = "per_concept", False
+    _name, _has_one_threshold, _takes_sparse = "per_concept", False, True
 
     def _of_truth(self, scores: Values, truth: Values) -> BinnedScores:
-        rows, concepts = map(to_numpy, namespace(truth).where(truth))
-        return BinnedScores(to_numpy(scores[truth]), rows, concepts, truth.shape[1])
+        return true_scores(scores, truth)
 
     def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
         return scores.rare_bins(level, self._target, names, "are in every set")
 
-    def _hits(self, sets: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (sets & truth).sum(axis=1), truth.sum(axis=1)
-
-
-@dataclass(frozen=True)
-class Exclusive(ConceptRule):
-    """``"exclusive"``: for concepts that come in groups of alternatives, such as a wing's colours.
-
-    Each group has a threshold of its own, on how far a concept lies behind the group's leading
-    one. Where a group has a true concept, the set holds it (or all of them) with probability at
-    least ``1 - alpha``. A concept that is alone in its group is treated as by ``"per_concept"``.
-
-    Args:
-        groups: for each concept, the name or number of its group. By default the columns of a
-            table of words are the groups, and otherwise all concepts are in one.
-    """
-
-    _name = "exclusive"
-    groups: Any = None
-
-    def __post_init__(self) -> None:
-        if self.groups is not None:
-            if np.ndim(self.groups) != 1:
-                raise TypeError(f"groups must list each concept's group, got {self.groups!r:.80}")
-            groups = categories.labels(self.groups, "groups", len(self.groups), "concept")
-            object.__setattr__(self, "groups", PerColumn.of(groups.tolist(), self.groups))
-
-    @property
-    def _has_one_threshold(self) -> bool:
-        return len(set(self.groups or ())) <= 1
-
-    def _check_names(self, names: Names, source: str) -> None:
-        check_columns(entry_names(self.groups), names, "the rule's groups", source, may_rename=True)
-
-    def _with_default_groups(self, groups: tuple[str, ...]) -> ConceptRule:
-        return self._replaced(groups=groups) if self.groups is None else self
-
-    def _codes(self, n_concepts: int) -> np.ndarray:
-        if self.groups is not None and len(self.groups) != n_concepts:
-            raise ValueError(
-                f"the rule's groups name {len(self.groups)} concepts, but there are {n_concepts}"
-            )
-        return categories.group_codes(self.groups or [0] * n_concepts, n_concepts)
-
-    def _alternatives(self, n_concepts: int) -> np.ndarray:
-        return self._codes(n_concepts)
-
-    def _members(self, like: Values) -> list[Values]:
-        codes = self._codes(like.shape[1])
-        return [to_device_of(np.flatnonzero(codes == g), like) for g in range(codes.max() + 1)]
-
-    def _scores(self, activations: Values) -> Values:
-        xp, lags = namespace(activations), -activations
-        for members in self._members(activations):
-            if len(members) > 1:
-                lags[:, members] += xp.amax(activations[:, members], 1)[:, None]
-        return lags
-
-    def _of_truth(self, scores: Values, truth: Values) -> BinnedScores:
-        xp, members = namespace(scores), self._members(scores)
-        scores = xp.where(truth, scores, -np.inf)
-        worst = to_numpy(xp.stack([xp.amax(scores[:, own], 1) for own in members], 1))
-        rows, groups = to_numpy(xp.stack([truth[:, own].any(1) for own in members], 1)).nonzero()
-        return BinnedScores(worst[rows, groups], rows, groups, len(members))
-
-    def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
-        groups = tuple(map(str, dict.fromkeys(self.groups or ())))
-        return scores.rare_bins(level, "groups of concepts", groups, "are in every set")
-
-    def _by_column(self, thresholds: np.ndarray, width: int) -> dict[str, np.ndarray]:
-        return {"concepts": thresholds[:, self._codes(width)]}
-
-    def _predict(self, batch: ScoreBatch, thresholds: np.ndarray) -> tuple[Values, ...]:
-        return (self._within(batch, thresholds[:, self._codes(batch._rows.values.shape[1])]),)
-
-    def _is_at_most(self, activations: Values, thresholds: Values) -> Values:
-        return self._scores(activations) <= thresholds
-
-    def _hits(self, sets: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        trials, misses = (
-            np.sum([table[:, own].any(axis=1) for own in self._members(sets)], axis=0)
-            for table in (truth, truth & ~sets)
-        )
-        return trials - misses, trials
-
-    def _constants(self, thresholds: np.ndarray) -> dict[str, np.ndarray]:
-        """Groups are padded with repeats. A concept that is alone has the code after the last."""
-        codes = self._codes(len(thresholds))
-        sizes, groups = np.bincount(codes), self._members(thresholds[None])
-        return {
-            "thresholds": thresholds,
-            "members": np.array([np.resize(own, sizes.max()) for own in groups]),
-            "codes": np.where(sizes[codes] > 1, codes, len(sizes)),
-        }
-
-    def _graph_scores(self, activations: torch.Tensor, constants: Constants) -> torch.Tensor:
-        leaders = activations[:, constants["members"]].amax(2)
-        return torch.nn.functional.pad(leaders, (0, 1))[:, constants["codes"]] - activations
+    def _hits(self, truths: metrics.Truths) -> tuple[np.ndarray, np.ndarray]:
+        return truths.n_held, truths.n_true

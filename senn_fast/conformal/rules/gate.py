@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +17,10 @@ from senn_fast._core.lazy import torch
 from senn_fast._inputs.schema import Rows
 from senn_fast.conformal import metrics
 from senn_fast.conformal.calibrators import learn_then_test
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.learn_then_test import FIRST_LABEL, PILOT, RIGHT, WRONG
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.rules.base import GRAPH_SLACK, Constants, Output
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
 from senn_fast.conformal.rules.wrapping import WrappingRule
@@ -155,23 +157,8 @@ class Gate(WrappingRule):
     def _confidences(self, batch: ScoreBatch, logits: np.ndarray) -> np.ndarray:
         if self.by_probability:
             return _log_odds(logits)
-        if self._custom or self._search is None:
-            scores = to_numpy(self._scores(batch, None)).astype(np.float64)
-            return _of_others(scores, logits, np.inf).min(1)
-        return self._nearest_radii(batch, logits).astype(np.float64)
-
-    def _nearest_radii(self, batch: ScoreBatch, logits: np.ndarray) -> np.ndarray:
-        """The search is spared the labels that cannot be nearer than the runner-up."""
-        runners_up = _of_others(logits, logits, -np.inf).argmax(1)
-        lowest = to_numpy(self._scores(batch, runners_up))
-        nearer = _of_others(to_numpy(self._within(batch, lowest[:, None])), logits, False)
-        nearer[np.arange(len(nearer)), runners_up] = False
-        rows, labels = nearer.nonzero()
-        for first in range(0, len(rows), len(batch)):
-            own = slice(first, first + len(batch))
-            radii = self._scores(batch._fresh(rows[own]), labels[own].copy())
-            np.minimum.at(lowest, rows[own], to_numpy(radii))
-        return lowest
+        scores = to_numpy(self.rule._scores_up_to(batch, None))
+        return _of_others(scores, logits, np.inf).min(1).astype(np.float64)
 
     def _watched_scores(self, batch: ScoreBatch, labels: Values) -> np.ndarray:
         """A right row scores ``-inf``, and a wrong one its confidence."""
@@ -198,17 +185,20 @@ class Gate(WrappingRule):
             accepted = _of_others(sets, logits, False).sum(1) == 0
         return tuple(to_device_of(x, batch._rows.values) for x in (logits.argmax(1), accepted))
 
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
         labels, accepted = map(to_numpy, self._predict(batch, thresholds))
         true = to_numpy(rows.labels_of(batch._rows))
-        is_wrong, truth = labels != true, metrics.one_hot(true, batch._head.n_labels)
+        is_wrong = labels != true
+        by_class = partial(
+            metrics.ByClass, np.arange(len(true)), true, n_classes=batch._head.n_labels
+        )
         return {
             "accepted": accepted,
             "missed": accepted & is_wrong,
             "wrong": is_wrong,
-            "class_rows": truth,
-            "class_accepted": truth & accepted[:, None],
-            "class_missed": truth & (accepted & is_wrong)[:, None],
+            "class_rows": by_class(np.ones_like(accepted)),
+            "class_accepted": by_class(accepted),
+            "class_missed": by_class(accepted & is_wrong),
         }
 
     def _metrics(self, totals: metrics.Tallies, names: Names) -> Any:
@@ -262,7 +252,9 @@ class Gate(WrappingRule):
 
 def _of_others(table: np.ndarray, logits: np.ndarray, blank: float) -> np.ndarray:
     """Return a table of labels with ``blank`` in place of the head's choice."""
-    return np.where(logits.argmax(1)[:, None] == np.arange(logits.shape[1]), blank, table)
+    others = table.copy()
+    others[np.arange(len(others)), logits.argmax(1)] = blank
+    return others
 
 
 def _log_odds(logits: np.ndarray) -> np.ndarray:

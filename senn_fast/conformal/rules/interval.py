@@ -10,13 +10,22 @@ import numpy as np
 from senn_fast._core import options
 from senn_fast._core.arrays import real_array
 from senn_fast._core.columns import Names, PerColumn, check_columns, entry_names
-from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
+from senn_fast._core.devices import (
+    Values,
+    converted,
+    device_of,
+    empty,
+    namespace,
+    to_device_of,
+    to_numpy,
+)
 from senn_fast._core.lazy import torch
 from senn_fast._inputs.grades import Grades
 from senn_fast._inputs.schema import Rows
 from senn_fast.conformal import metrics
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores, ScoreTable
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.rules.base import Constants, Output
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
 from senn_fast.conformal.rules.concepts import ConceptRule
@@ -66,24 +75,24 @@ class Interval(ConceptRule):
             raise ValueError(
                 f"the rule's scale has {len(self.scale)} concepts, but there are {n_concepts}"
             )
-        return np.array(self.scale or [1.0] * n_concepts)
+        return np.array(self.scale) if self.scale else np.ones(n_concepts)
 
     def _scores(self, activations: Values) -> Values:
         return activations  # which are scored once the truth is known
 
     def _of_truth(self, scores: Values, truth: Values) -> BinnedScores:
         """``truth`` is float64, with NaN where it is unknown."""
-        errors = np.abs(to_numpy(truth) - to_numpy(scores)) / self._scales(truth.shape[1])
-        is_known = ~np.isnan(errors)
-        if self.joint:
-            worst = errors.max(axis=1, where=is_known, initial=0)
-            return BinnedScores.one_per_row(worst).at(is_known.any(axis=1))
-        rows, concepts = is_known.nonzero()
-        return BinnedScores(errors[is_known], rows, concepts, errors.shape[1])
+        errors = to_numpy(truth) - to_numpy(scores)
+        np.abs(errors, out=errors)
+        if self.scale is not None:
+            errors /= self._scales(truth.shape[1])
+        by_bin = np.fmax.reduce(errors, 1)[None] if self.joint else errors.T
+        table = ScoreTable(by_bin)
+        return table.at(~np.isnan(table.values)) if np.isnan(by_bin.max(initial=0)) else table
 
     def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
         if self.joint:
-            return f"concept intervals are infinite: {level.too_few_rows(len(scores.values))}"
+            return f"concept intervals are infinite: {level.too_few_rows(scores.size)}"
         return scores.rare_bins(level, self._target, names, "have infinite intervals")
 
     def _by_column(self, thresholds: np.ndarray, width: int) -> dict[str, np.ndarray]:
@@ -93,13 +102,16 @@ class Interval(ConceptRule):
     def _predict(self, batch: ScoreBatch, thresholds: np.ndarray) -> tuple[Values, ...]:
         centres = converted(batch._rows.values, np.float64)
         half = to_device_of(self._by_column(thresholds, centres.shape[1])[self._target], centres)
-        return (namespace(centres).stack([centres - half, centres + half], 2),)
+        xp, ends = namespace(centres), empty((*centres.shape, 2), np.float64, device_of(centres))
+        xp.subtract(centres, half, out=ends[..., 0])
+        xp.add(centres, half, out=ends[..., 1])
+        return (ends,)
 
     def _contains(self, batch: ScoreBatch, thresholds: np.ndarray, truth: Values) -> Values:
         (ends,) = self._predict(batch, thresholds)
         return ~((truth < ends[..., 0]) | (truth > ends[..., 1])).any(axis=1)
 
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
         """An interval's size is its width, averaged over concepts."""
         low, high = to_numpy(self._predict(batch, thresholds)[0]).transpose(2, 0, 1)
         truth, _ = rows.true_concepts().on_host(batch._rows)

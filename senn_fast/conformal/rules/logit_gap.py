@@ -17,6 +17,7 @@ class LogitGap(LabelRule):
     """``"logit_gap"``: the largest logit less the label's. Sets are never empty."""
 
     _name, _leader_scores_0, _has_graph = "logit_gap", True, True
+    _takes_sparse = True
 
     def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
         logits = batch._head.logits(batch._rows)

@@ -21,8 +21,9 @@ from senn_fast._inputs.targets import Concepts
 from senn_fast._inputs.tasks import MULTILABEL, REGRESSION, UNKNOWN
 from senn_fast._kernels.table import Backend
 from senn_fast.conformal import metrics
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.rules.base import Constants, LabelRule, Output
 from senn_fast.conformal.rules.batch import GraphBatch, ScoreBatch
 from senn_fast.conformal.rules.concepts import ConceptRule, PerConcept, Recall
@@ -43,7 +44,7 @@ class _Truth(NamedTuple):
 class OutputRule(LabelRule):
     """Its labels are a table, with a column for each of the head's ``n_outputs``."""
 
-    _has_graph, _scores_every_label = True, False
+    _has_graph, _takes_sparse, _scores_every_label = True, True, False
     n_outputs: int = 0
 
     @cached_property
@@ -106,12 +107,12 @@ class OutputRule(LabelRule):
     def _predict_at(self, outputs: Values, thresholds: np.ndarray) -> tuple[Values, ...]:
         return self._inner._predict(_as_activations(outputs), thresholds)
 
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
         return self._tallies_at(self._outputs_of(batch), thresholds, rows.labels_of(batch._rows))
 
     def _tallies_at(
         self, outputs: Values, thresholds: np.ndarray, labels: np.ndarray
-    ) -> metrics.Tallies:
+    ) -> metrics.RowTallies:
         truth = Rows(cast(Any, None), concepts=cast(Concepts, self._truth(labels)))
         return self._inner._tallies(_as_activations(outputs), thresholds, truth)
 

@@ -11,7 +11,7 @@ from senn_fast._core.devices import Values
 from senn_fast._heads.base import BaseHead
 from senn_fast._kernels.table import Backend
 from senn_fast._search.base import Search
-from senn_fast._search.labels import labels_within, radii_of
+from senn_fast._search.labels import labels_within, radii_of, radii_up_to
 from senn_fast._search.versions import METHODS, search_for_sets
 from senn_fast.conformal.rules.base import LabelRule
 from senn_fast.conformal.rules.batch import ScoreBatch
@@ -72,6 +72,9 @@ class Radius(LabelRule):
 
     def _scores(self, batch: ScoreBatch, labels: Values | None) -> Values:
         return radii_of(batch._head, self._search_for(batch), batch._rows, labels)
+
+    def _scores_up_to(self, batch: ScoreBatch, limits: Values | None) -> Values:
+        return radii_up_to(batch._head, self._search_for(batch), batch._rows, limits)
 
     def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
         return labels_within(batch._head, self._search_for(batch), batch._rows, thresholds)

@@ -76,7 +76,7 @@ class SoftmaxScore(NamedTuple):
 
 
 class SoftmaxRule(LabelRule):
-    _has_graph = True
+    _has_graph = _takes_sparse = True
 
     @abstractmethod
     def _score(self) -> SoftmaxScore: ...
@@ -165,6 +165,25 @@ class NonEmptyLAC(LAC):
         if thresholds.min() < 0:  # which online calibration can give
             is_leading &= to_device_of(thresholds >= 0, logits)
         return sets | is_leading
+
+    def _constants(self, thresholds: np.ndarray) -> dict[str, np.ndarray]:
+        """Add the least log-probability that a member has, unless its gap to the leader is 0."""
+        own = thresholds if (thresholds != thresholds[0]).any() else thresholds[:1]
+        with np.errstate(divide="ignore"):
+            least = np.log((1 - own - _ROUNDING_OF_SUMS).clip(0)) - GRAPH_SLACK
+        limits = {"least": least, "lead": np.zeros_like(own)}
+        limits = {name: np.where(own < 0, np.inf, values) for name, values in limits.items()}
+        return super()._constants(thresholds) | limits
+
+    def _graph(self, batch: GraphBatch, constants: Constants) -> tuple[torch.Tensor, ...]:
+        """Only a leader's probability can be near 1, so here the logits' own precision will do."""
+        if batch._sets_by_op:
+            return super()._graph(batch, constants)
+        logits = batch.logits
+        gaps = logits - logits.amax(1, keepdim=True)
+        total = (gaps.exp() + logits * 0).sum(1, keepdim=True).double()  # NaN unless all are finite
+        limits = (total.log() + constants["least"]).minimum(constants["lead"]) - batch._rounding
+        return (~(gaps < (limits + total * 0).to(gaps.dtype)),)
 
     def _least_scores(self, batch: GraphBatch, constants: Constants) -> torch.Tensor:
         gaps = batch.logits.amax(1, keepdim=True) - batch.logits

@@ -1,20 +1,23 @@
 """Concept sets with three answers: present, absent and unsure."""
 
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from senn_fast._core.columns import Names
 from senn_fast._core.devices import Values, to_numpy
+from senn_fast._core.ordering import ascending
+from senn_fast._core.sparse import cells_of
 from senn_fast._inputs.schema import Rows
 from senn_fast.conformal import metrics
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.risk_control import least_threshold
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.rules.base import Output
 from senn_fast.conformal.rules.batch import ScoreBatch
-from senn_fast.conformal.rules.concepts import Recall, least_threshold
+from senn_fast.conformal.rules.concepts import Recall
 
 _PARTS = 720
 """A row's loss is rounded up to so many parts of 1, so that whole numbers count it."""
@@ -33,7 +36,7 @@ class ThreeWay(Recall):
     """
 
     _name, _outputs = "three_way", (Output("concepts", "set"), Output("present", "set"))
-    _has_one_threshold = False
+    _has_one_threshold = _takes_sparse = False
 
     # The bins of Recall come first. Bin k after them holds the negated scores at which a row's
     # loss rises by k + 1 parts; with weights, one bin holds them all. A last rise at -inf brings
@@ -47,27 +50,24 @@ class ThreeWay(Recall):
             scores = np.where(known, scores, np.inf)
         recall = self._of_truth(scores, truth)
         values, places, rises = _rises_of_loss(scores, truth)
-        own = -values, places, recall.n_bins + rises - 1
-        joined = (np.concatenate(both) for both in zip(recall[:3], own, strict=True))
-        return BinnedScores._make([*joined, recall.n_bins + _PARTS])
+        own = BinnedScores(-values, places, recall.n_bins + rises - 1, recall.n_bins + _PARTS)
+        return BinnedScores.joined([recall.with_bins(recall.bins, own.n_bins), own], [0, 0])
 
     def _sorted(self, scores: BinnedScores, weights: np.ndarray | None) -> SortedScores:
         if weights is None:
             return SortedScores.of(scores, None)
         rises = scores.bins - (scores.n_bins - _PARTS) + 1
         shares = np.where(rises > 0, rises / _PARTS, 1 / scores.bins)
-        two_bins = scores._replace(bins=(rises > 0).astype(np.int64), n_bins=2)
+        two_bins = scores.with_bins((rises > 0).astype(np.int64), 2)
         return SortedScores.of(two_bins, weights * shares)
 
-    def _n_rows(self, scores: SortedScores) -> int:
-        return super()._n_rows(_of_recall(scores) if scores.n_bins > _PARTS else scores)
+    def _counts_by_size(self, scores: SortedScores) -> np.ndarray:
+        return scores.sizes()[:-_PARTS] if scores.n_bins > _PARTS else scores.sizes()
 
     def _thresholds(self, scores: SortedScores, level: Level) -> np.ndarray:
-        recall = super()._thresholds(_of_recall(scores), level)
-        first = scores.n_bins - _PARTS
-        filled = (bin_ for bin_ in scores.filled_bins() if bin_ >= first)
-        bins = [(Fraction(bin_ - first + 1, _PARTS), scores.bin(bin_)) for bin_ in filled]
-        return np.append(recall, least_threshold(bins, level, recall.dtype))
+        rises = np.maximum(np.arange(scores.n_bins) - (scores.n_bins - _PARTS) + 1, 0)
+        present = least_threshold(scores, rises, _PARTS, level)
+        return np.append(super()._thresholds(scores, level), present)
 
     @property
     def _rates(self) -> tuple[str, ...]:
@@ -80,16 +80,17 @@ class ThreeWay(Recall):
     def _predict(self, batch: ScoreBatch, thresholds: np.ndarray) -> tuple[Values, ...]:
         return tuple(self._within(batch, x) for x in self._by_column(thresholds, 0).values())
 
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
         sets, present = map(to_numpy, self._predict(batch, thresholds))
         truth, known = rows.true_concepts().on_host(batch._rows)
         listed = present if known is None else present & known
-        n_listed, n_true = listed.sum(axis=1), (listed & truth).sum(axis=1)
-        return metrics.tallies_of_sets(sets, truth, *self._hits(sets, truth), known) | {
+        n_listed, n_true = metrics.sizes_of(listed), metrics.sizes_of(listed & truth)
+        truths = metrics.Truths.of(sets, *cells_of(truth))
+        return metrics.tallies_of_sets(sets, truths, *self._hits(truths), known) | {
             "listed": n_listed,
             "listed_true": n_true,
             "false_share": metrics.shares(n_listed - n_true, n_listed),
-            "unsure": (sets & ~present).sum(axis=1),
+            "unsure": metrics.sizes_of(sets & ~present),
         }
 
     def _metrics(self, totals: metrics.Tallies, names: Names) -> Any:
@@ -104,18 +105,19 @@ class ThreeWay(Recall):
         )
 
 
-def _of_recall(scores: SortedScores) -> SortedScores:
-    offsets = scores.offsets[:-_PARTS]
-    return SortedScores(scores.values[: offsets[-1]], offsets)
-
-
 def _rises_of_loss(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the score, the row and the size of each rise of the rows' running maximum loss."""
-    order = np.argsort(scores, axis=1, kind="stable")
-    n_false = (~np.take_along_axis(truth, order, 1)).cumsum(1)
-    losses = -(-_PARTS * n_false // np.arange(1, scores.shape[1] + 1))
-    losses = np.where(2 * losses > _PARTS, -(-losses // _COARSE) * _COARSE, losses)
-    rises = np.diff(np.maximum.accumulate(losses, 1), prepend=0, append=_PARTS)
-    rows, places = rises.nonzero()
-    ordered = np.pad(np.take_along_axis(scores, order, 1), ((0, 0), (0, 1)), constant_values=np.inf)
-    return ordered[rows, places], rows, rises[rows, places]
+    # Once over eleven twelfths of a list are false, its loss is whole, and rises no more.
+    n_listed = min(scores.shape[1], _PARTS // _COARSE * int(metrics.sizes_of(truth).max()) + 1)
+    order = ascending(scores, n_listed).T + np.arange(len(scores)) * scores.shape[1]
+    lengths = np.arange(1, n_listed + 1)[:, None]
+    n_false = (~truth.ravel()[order]).cumsum(0)
+    losses = np.ceil(_PARTS * n_false / lengths).astype(np.int16)
+    losses = np.where(losses > _PARTS // 2, -(-losses // _COARSE) * _COARSE, losses)
+    rises = np.diff(
+        np.maximum.accumulate(losses), axis=0, prepend=np.int16(0), append=np.int16(_PARTS)
+    )
+    ordered = np.vstack([scores.ravel()[order], np.full(len(scores), np.inf, scores.dtype)])
+    rows, places = cells_of(np.ascontiguousarray(rises.T != 0))
+    cells = places * len(scores) + rows
+    return ordered.ravel()[cells], rows, rises.ravel()[cells].astype(np.int64)

@@ -16,7 +16,7 @@ from senn_fast._search.base import Search
 from senn_fast._search.labels import labels_within
 from senn_fast._search.pgd import Pgd
 from senn_fast._search.prototype import prototype_scores
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.rules.base import LabelRule, Rule
 from senn_fast.conformal.rules.batch import ScoreBatch
 from senn_fast.conformal.rules.weighted_l1 import WeightedL1

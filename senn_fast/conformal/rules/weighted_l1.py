@@ -11,13 +11,17 @@ from senn_fast._ball import top_k_mask
 from senn_fast._core import options
 from senn_fast._core.devices import Values, converted, namespace, to_device_of, to_numpy
 from senn_fast._core.lazy import torch
+from senn_fast._core.sparse import cells_of
 from senn_fast._heads.stack import sigmoid
 from senn_fast._inputs.schema import Rows
 from senn_fast.conformal import metrics
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.rules.base import Constants
 from senn_fast.conformal.rules.batch import ScoreBatch
 from senn_fast.conformal.rules.concepts import ConceptRule
+
+_ROUNDING, _NEAR, _UNDERFLOWS = 1e-14, 1e-3, 700.0
+"""How far a float64 sigmoid may be off, how far a float32 cut, and where the first loses digits."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,25 @@ class WeightedL1(ConceptRule):
         """Return what each concept adds to the score if it is present, and if it is absent."""
         options.check_k_fits(self.k, activations.shape[1])
         values = converted(activations, np.float64)
-        if self.k is None:
-            return sigmoid(-values), self.tail_weight * sigmoid(values)
         xp = namespace(values)
+        small = xp.exp(-abs(values))  # both sigmoids, as ``sigmoid`` computes them
+        total = 1 + small
+        present, absent = (xp.where(x, 1, small) / total for x in (values <= 0, values >= 0))
+        if self.k is None:
+            return present, self.tail_weight * absent
         weights = xp.where(top_k_mask(activations, self.k), xp.ones_like(values), self.tail_weight)
-        return weights * sigmoid(-values), weights * sigmoid(values)
+        return weights * present, weights * absent
+
+    def _has_few_terms(self, activations: Values) -> bool:
+        """Whether only the true concepts count, and the rows are on the host."""
+        return self.k is None and not self.tail_weight and isinstance(activations, np.ndarray)
 
     def _row_scores(self, activations: Values, truth: Values) -> Values:
-        return namespace(truth).where(truth, *self._terms(activations)).sum(axis=1)
+        if not self._has_few_terms(activations):
+            return namespace(truth).where(truth, *self._terms(activations)).sum(axis=1)
+        terms, places = np.zeros(truth.shape), np.flatnonzero(truth)
+        terms.ravel()[places] = sigmoid(-activations.ravel()[places].astype(np.float64))
+        return terms.sum(axis=1)
 
     def _scores(self, activations: Values) -> Values:
         return activations  # which are scored once the truth is known
@@ -77,24 +92,30 @@ class WeightedL1(ConceptRule):
 
     def _within(self, batch: ScoreBatch, thresholds: np.ndarray) -> Values:
         activations = batch._rows.values
+        # Sets sum in another order than the scores did, and a tie must stay inside.
+        thresholds = thresholds * (1 + activations.shape[1] * np.finfo(np.float64).eps)
+        if self._has_few_terms(activations):
+            return _absences_within(activations, thresholds)
         (present, absent), xp = self._terms(activations), namespace(activations)
         others = absent if self._one_per_row else xp.minimum(present, absent)
         # Each concept's best vector, summed without cancellation from both sides of it.
         best = present
         best[:, 1:] += others[:, :-1].cumsum(axis=1)
         best[:, :-1] += xp.flip(xp.flip(others[:, 1:], (1,)).cumsum(axis=1), (1,))
-        # That is another order than the scores were summed in, and a tie must stay inside.
-        room = 1 + activations.shape[1] * np.finfo(np.float64).eps
-        return best <= to_device_of(thresholds * room, best)
+        return best <= to_device_of(thresholds, best)
 
     def _contains(self, batch: ScoreBatch, thresholds: np.ndarray, truth: Values) -> Values:
         scores = self._row_scores(batch._rows.values, truth)
         return scores <= to_device_of(thresholds[:, 0], scores)
 
-    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.Tallies:
-        sets, truth = self._within(batch, thresholds), rows.true_concepts().matrix(batch._rows)
+    def _tallies(self, batch: ScoreBatch, thresholds: np.ndarray, rows: Rows) -> metrics.RowTallies:
+        sets, truth = (
+            to_numpy(self._within(batch, thresholds)),
+            rows.true_concepts().matrix(batch._rows),
+        )
         hits, trials = to_numpy(self._contains(batch, thresholds, truth)), np.ones(len(sets), bool)
-        return metrics.tallies_of_sets(to_numpy(sets), to_numpy(truth), hits, trials)
+        truths = metrics.Truths.of(sets, *cells_of(to_numpy(truth)))
+        return metrics.tallies_of_sets(sets, truths, hits, trials)
 
     def _constants(self, thresholds: np.ndarray) -> dict[str, np.ndarray]:
         return {"thresholds": thresholds * (1 + 1e-12), "tail": np.array(self.tail_weight)}
@@ -102,7 +123,10 @@ class WeightedL1(ConceptRule):
     def _graph_scores(self, activations: torch.Tensor, constants: Constants) -> torch.Tensor:
         """Return, for each concept, the score of the best vector that has it."""
         values, tail = activations.double(), constants["tail"]
-        present, absent = (-values).sigmoid(), values.sigmoid()
+        present = (-values).sigmoid()
+        if self.k is None and not self.tail_weight:
+            return present
+        absent = values.sigmoid()
         if self.k is None:
             absent = tail * absent
         else:
@@ -111,3 +135,15 @@ class WeightedL1(ConceptRule):
         others = absent if self._one_per_row else present.minimum(absent)
         padded = torch.nn.functional.pad(others, (1, 1))
         return present + padded[:, :-2].cumsum(1) + padded[:, 2:].flip(1).cumsum(1).flip(1)
+
+
+def _absences_within(activations: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Return ``sigmoid(-activations) <= thresholds``. Only values near the cut need the sigmoid."""
+    limits = np.stack([thresholds * (1 + _ROUNDING), thresholds * (1 - _ROUNDING)]).clip(0, 1)
+    with np.errstate(divide="ignore"):
+        lowest, surest = (np.log1p(-limits) - np.log(limits)).astype(activations.dtype)
+    sets = activations > np.where(surest < _UNDERFLOWS, surest + _NEAR, np.inf)
+    rows, concepts = cells_of((activations >= np.minimum(lowest, _UNDERFLOWS) - _NEAR) ^ sets)
+    near = sigmoid(-activations[rows, concepts].astype(np.float64))
+    sets[rows, concepts] = near <= np.broadcast_to(thresholds, sets.shape)[rows, concepts]
+    return sets

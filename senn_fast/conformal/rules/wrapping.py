@@ -14,7 +14,15 @@ from senn_fast._kernels.table import Backend
 from senn_fast.conformal.rules.base import LabelRule
 from senn_fast.conformal.rules.batch import ScoreBatch
 
-_SHARED = "_name", "_custom", "_search", "_is_random", "_has_graph", "_default_ball"
+_SHARED = (
+    "_name",
+    "_custom",
+    "_search",
+    "_is_random",
+    "_has_graph",
+    "_takes_sparse",
+    "_default_ball",
+)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def capture(head: Any, sample: Batch) -> BaseHead | None:
     return ComputedContextHead(layers, found.reader, whole) if whole.has_gradient else whole
 
 
-def as_layers(head: Any, sample: Batch | None = None) -> Head | None:
+def as_layers(head: Any, sample: Batch) -> Head | None:
     """Return a head that takes no context as a ``Head``, if it is certain to be one."""
     if isinstance(head, Head):
         return head

@@ -95,12 +95,30 @@ class RadiusScore(LACConformityScore):  # type: ignore[misc]
         self, y: Array, y_pred: Array, y_enc: Array | None = None, **given: Any
     ) -> np.ndarray:
         self._columns = header(given["X"])
-        return self._radii(given["X"], y_enc)[:, None]
+        radii, rows = self._radii_of(given["X"])
+        return real_array(radii(rows, y_enc), "radii")[:, None]
+
+    def get_sets(
+        self,
+        X: Array,
+        alpha_np: Array,
+        y_pred_proba: Array,
+        cv: Any,
+        conformity_scores: Array,
+        **_: Any,
+    ) -> np.ndarray:
+        """The split classifier knows its thresholds, so no radius is searched past them."""
+        check_columns(header(X), self._columns, "X", "those at conformalize", same_input=True)
+        self.quantiles_ = self.get_conformity_score_quantiles(conformity_scores, alpha_np)
+        radii, rows = self._radii_of(X)
+        sets = [real_array(radii.within(rows, x), "sets") for x in self.quantiles_.tolist()]
+        return np.stack(sets, axis=2)
 
     def get_predictions(self, X: Array, alpha_np: Array, *_: Any, **given: Any) -> np.ndarray:
-        """Return every label's radius, which MAPIE hands on in place of the probabilities."""
+        """Return every label's radius, which the conditional classifier takes for probabilities."""
         check_columns(header(X), self._columns, "X", "those at conformalize", same_input=True)
-        return self._radii(X, None)
+        radii, rows = self._radii_of(X)
+        return real_array(radii(rows), "radii")
 
     def get_conformity_score_quantiles(
         self, conformity_scores: Array, alpha_np: Array, *_: Any, **given: Any
@@ -112,11 +130,12 @@ class RadiusScore(LACConformityScore):  # type: ignore[misc]
         # Most radii are 0, and the conditional classifier's solver may end just below that.
         return np.asarray(y_pred_proba[..., None] <= np.maximum(self.quantiles_, 0))
 
-    def _radii(self, X: Array, labels: Array | None) -> np.ndarray:
+    def _radii_of(self, X: Array) -> tuple[Radii, Array]:
+        """Return the radii of the estimator's last step, and the rows that reach that step."""
         estimator = self.predictor.single_estimator_
         while isinstance(estimator, Pipeline):
             X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
-        return real_array(Radii(_head_of(estimator, X), *self._options)(X, labels), "radii")
+        return Radii(_head_of(estimator, X), *self._options), X
 
 
 def _head_of(estimator: Any, X: Array) -> Any:

@@ -114,12 +114,16 @@ class RowIds:
             return False
         return self.count_rows or not self.of.n_rows
 
-    def comparable(self) -> Iterator[Any]:
-        """Yield the ids as they are compared, in Arrow arrays of one size. Null is missing."""
+    def comparable(self, most: int | None = None) -> Iterator[Any]:
+        """Yield the ids as they are compared, in Arrow arrays of one size. Null is missing.
+
+        Args:
+            most: how many of the first are wanted, if not all.
+        """
         import pyarrow as pa
         from pyarrow import compute
 
-        n_rows, size = self.of.n_rows, rows_per_chunk(1)
+        n_rows, size = min(most or self.of.n_rows, self.of.n_rows), rows_per_chunk(1)
         columns = [map(_comparable, column.chunks(0, n_rows)) for column in self._columns]
         for found in zip(*(regrouped(own, size, pa.concat_arrays) for own in columns), strict=True):
             parts = list(found)

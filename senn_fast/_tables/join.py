@@ -21,6 +21,9 @@ from senn_fast._tables.source import Source
 IDS_PER_PART = 2**19
 ABSENT = -1
 
+_IDS_TRIED_FIRST = 64
+"""Rows in another order nearly always show it in these."""
+
 
 class Join(NamedTuple):
     """What two keys say about which rows belong together.
@@ -46,8 +49,11 @@ class Join(NamedTuple):
 def have_same_order(given: RowIds, wanted: RowIds) -> bool:
     if given.of.n_rows != wanted.of.n_rows:
         return False
-    pairs = zip(given.comparable(), wanted.comparable(), strict=True)
-    return all(ours.equals(theirs) for ours, theirs in pairs)
+    for most in _IDS_TRIED_FIRST, None:
+        pairs = zip(given.comparable(most), wanted.comparable(most), strict=True)
+        if not all(ours.equals(theirs) for ours, theirs in pairs):
+            return False
+    return True
 
 
 def join(given: RowIds, wanted: RowIds, order: Path, *, may_lack_ids: bool) -> Join:

@@ -72,12 +72,12 @@ class Shard:
         dtypes = [form.dtype.name for form in self.context.values()]
         return [self.start, self.stop, self.is_double, firsts, files, *dtypes]
 
-    def chunks(self, names: Mapping[str, Names]) -> Iterator[Chunk]:
+    def chunks(self, names: Mapping[str, Names], *, may_be_sparse: bool = False) -> Iterator[Chunk]:
         """Yield the checked rows. ``names`` are those by which concepts and labels may be given."""
         readers = {name: self.reader(name) for name in self.sources if name != "activations"}
         first = self.start
-        for values in self._activations():
-            taken = {name: reader.take(len(values)) for name, reader in readers.items()}
+        for values in self._activations(may_be_sparse):
+            taken = {name: reader.take(values.shape[0]) for name, reader in readers.items()}
             with self.locating_errors(first):
                 is_widened = self.is_double and values.dtype.kind in "biuf"
                 rows = self.named(
@@ -89,7 +89,7 @@ class Shard:
                 concepts = _match_case(concepts, names.get("concepts"))
             labels = _match_case(taken.get("labels"), names.get("labels"))
             yield Chunk(first, rows, concepts, labels, *map(taken.get, Chunk._fields[4:]))
-            first += len(values)
+            first += rows.n_rows
 
     def whole(self) -> Activations:
         """Return all its activations, checked, with their context."""
@@ -111,11 +111,11 @@ class Shard:
         chunks = self.sources[name].chunks(self.start, self.stop)
         return RowReader(chunks, is_exact=name in ("groups", "ids"))
 
-    def _activations(self) -> Iterator[np.ndarray]:
+    def _activations(self, may_be_sparse: bool) -> Iterator[Any]:
         """Yield the activations, in chunks whose context fits in memory too."""
-        size = rows_per_chunk(context_width(self.context))
-        for values in self.sources["activations"].chunks(self.start, self.stop):
-            yield from (values[first : first + size] for first in range(0, len(values), size))
+        size, source = rows_per_chunk(context_width(self.context)), self.sources["activations"]
+        for values in source.chunks(self.start, self.stop, may_be_sparse=may_be_sparse):
+            yield from (values[first : first + size] for first in range(0, values.shape[0], size))
 
     @contextlib.contextmanager
     def locating_errors(self, first: int) -> Iterator[None]:

@@ -8,9 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from senn_fast._core.arrays import unless_positions
 from senn_fast._core.columns import check_columns
@@ -224,15 +222,16 @@ class Source:
         index = self._table_of(row)
         return self.tables[index].locate(row - self.starts[index])
 
-    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
+    def chunks(self, start: int, stop: int, *, may_be_sparse: bool = False) -> Iterator[Any]:
         for index in range(max(0, self._table_of(start)), self._table_of(stop - 1) + 1):
             table, first = self.tables[index], self.starts[index]
             row, end = max(start - first, 0), min(stop - first, table.shape[0])
             if row < end:
                 with reading(table.path):
-                    for chunk in table.chunks(row, end):
-                        row += len(chunk)
-                        yield chunk.reshape(len(chunk), -1)
+                    read = table.chunks_as_stored if may_be_sparse else table.chunks
+                    for chunk in read(row, end):
+                        row += chunk.shape[0]
+                        yield chunk if chunk.ndim == 2 else chunk.reshape(chunk.shape[0], -1)
                     if row < end:
                         raise ValueError(f"it ends at row {row}, so it has changed during the job")
 

@@ -19,7 +19,7 @@ from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
 from senn_fast._tables.source import PathLike, Paths, local_path
 from senn_fast.conformal import storage
 from senn_fast.conformal.predictors import Dialogue, InteractivePredictor
-from senn_fast.jobs import _rows, _sets_csv, _workspace
+from senn_fast.jobs import _csv_text, _rows, _workspace
 from senn_fast.jobs._answer_log import AnswerLog
 from senn_fast.jobs._given_head import GivenHead, advising_flags
 from senn_fast.jobs._start import started
@@ -203,7 +203,8 @@ class Interview:
             ("sets", _INTERVAL_COLUMNS if self.has_intervals else _SET_COLUMNS, sets),
         ):
             file = io.BytesIO()
-            _sets_csv.write_lines(file, [self._id_column, *header], lines)
+            file.write(_csv_text.header([self._id_column, *header]))
+            file.writelines(map(_csv_text.line, lines))
             tables[self.folder / f"{name}.csv"] = file.getvalue()
         return tables
 

@@ -120,7 +120,7 @@ class ShardReader:
 
     def __iter__(self) -> Iterator[tuple[Chunk, Rows]]:
         shard, schema = self._shard, self._schema
-        for chunk in shard.chunks(_names_in_truth(schema)):
+        for chunk in shard.chunks(_names_in_truth(schema), may_be_sparse=True):
             with shard.locating_errors(chunk.first):
                 strata, truth = self._survey.groups_and_weights(chunk), truth_of(chunk, shard)
                 rows = schema.read(

@@ -1,26 +1,16 @@
-"""A prediction's output as one CSV file, in which text stays text when a spreadsheet opens it."""
+"""A prediction's output as one CSV file, which is never written over once it has been edited."""
 
-import csv
 import hashlib
-import io
-import itertools
-import json
-import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+import numpy as np
 
 from senn_fast._core import files
-from senn_fast.jobs import _workspace
+from senn_fast.jobs import _csv_text, _workspace
 
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_NOT_PLAIN_TEXT = re.compile(
-    r"\s*['=+@#\uff1d\uff0b\uff0d\uff20-].*|[\t\r\n].*"  # a formula, an error, or our own mark
-    rf"|\s*(true|false|({_MONTH}|[ap]m|[et\W])*+\d({_MONTH}|[ap]m|[et\W\d])*+)\s*",  # number, date
-    re.IGNORECASE | re.DOTALL,
-)
-_LARGEST_EXACT = 10**15 - 1
-"""Spreadsheets keep 15 digits."""
+_VALUES_AT_ONCE = 2**20
 
 
 def is_csv(path: Path) -> bool:
@@ -50,26 +40,25 @@ def check_not_edited(path: Path, written: Collection[str | None]) -> str | None:
 
 def write(parts: Iterable[Path], columns: list[str], has_ids: bool, draft: Path) -> None:
     """Join Parquet parts into one file. Rows that have no ids get their numbers."""
+    import pyarrow as pa
     from pyarrow import parquet
 
-    columns, numbers = [name for name in columns if name != "changes"], itertools.count()
-
-    def lines() -> Iterator[tuple[Any, ...]]:
+    columns, n_rows = [name for name in columns if name != "changes"], 0
+    with files.replacing(draft) as file:
+        file.write(_csv_text.header(columns if has_ids else ["row", *columns]))
         for part in parts:
             with parquet.ParquetFile(part) as table:
-                for batch in table.iter_batches(2**12, columns=columns):
-                    first = [itertools.islice(numbers, len(batch))] * (not has_ids)
-                    yield from zip(*first, *(x.to_pylist() for x in batch.columns), strict=True)
-
-    with files.replacing(draft) as file:
-        write_lines(file, columns if has_ids else ["row", *columns], lines())
+                for batch in table.iter_batches(_rows_at_once(table.metadata), columns=columns):
+                    numbers = [] if has_ids else [pa.array(n_rows + np.arange(len(batch)))]
+                    file.write(_csv_text.lines([*numbers, *batch.columns]))
+                    n_rows += len(batch)
 
 
-def write_lines(file: IO[bytes], header: list[str], lines: Iterable[Iterable[Any]]) -> None:
-    text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # by its BOM, Excel knows UTF-8
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(as_cell, line) for line in itertools.chain([header], lines))
-    text.detach()
+def _rows_at_once(metadata: Any) -> int:
+    """Sets and intervals may be long, and Arrow's text must stay far below 2 GB."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    n_values = sum(x.column(i).num_values for x in groups for i in range(x.num_columns))
+    return max(1, min(2**14, _VALUES_AT_ONCE * metadata.num_rows // max(1, n_values)))
 
 
 def publish(draft: Path, path: Path, finished: dict[str, Any]) -> None:
@@ -81,15 +70,6 @@ def publish(draft: Path, path: Path, finished: dict[str, Any]) -> None:
     digests = {"sha256": _digest(draft), "replaces": check_not_edited(path, _digests_in(found))}
     _workspace.write_manifest(_manifest_path(path), finished | digests)
     files.move(draft, path)
-
-
-def as_cell(value: Any) -> Any:
-    """Return a list as JSON, and put an apostrophe before text that would not stay text."""
-    if isinstance(value, list):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, int) and abs(value) > _LARGEST_EXACT:
-        return f"'{value}"
-    return f"'{value}" if isinstance(value, str) and _NOT_PLAIN_TEXT.fullmatch(value) else value
 
 
 def _manifest_path(path: Path) -> Path:

@@ -66,8 +66,8 @@ def test_a_scheduler_without_workers_says_so_and_times_out(job, monkeypatch, cap
 def die_once_in_a_shard(marker):
     chunks = Shard.chunks
 
-    def dying(shard, names):
-        yield from chunks(shard, names)
+    def dying(shard, names, **options):
+        yield from chunks(shard, names, **options)
         if shard.number == 4 and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)

@@ -6,7 +6,8 @@ import pytest
 
 import senn_fast as sf
 from senn_fast.conformal.calibrators import on_disk
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.conformal.calibrators.split import SplitCalibrator
 from tests.jobs import files
 from tests.jobs.files import N_ROWS, calibrate, check_all_jobs, cut, predict

@@ -14,7 +14,8 @@ import senn_fast as sf
 from senn_fast._tables.formats import table
 from senn_fast._tables.inputs import Inputs
 from senn_fast.conformal.calibrators import on_disk
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 from senn_fast.jobs._runners import runner
 from tests.jobs import files
 from tests.jobs.files import LAC, N_ROWS, calibrate, check_all_jobs, evaluate, predict

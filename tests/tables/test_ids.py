@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 import senn_fast as sf
 from senn_fast._cli import main
-from senn_fast.jobs._sets_csv import as_cell
+from senn_fast.jobs._csv_text import as_cell
 from tests.jobs import files
 from tests.jobs.files import LAC, N_ROWS, calibrate, evaluate, predict
 

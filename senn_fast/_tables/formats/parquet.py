@@ -93,9 +93,17 @@ class Parquet(Table):
         for batch in batches:
             if _holds_lists(batch[0].type):
                 yield _as_numpy(self._flattened(batch[0], first)).reshape(len(batch), -1)
+            elif self._are_floats(batch):
+                yield batch.select(self.fields).to_tensor(null_to_nan=True).to_numpy()
             else:
                 yield np.stack([self._values(batch, field, first) for field in self.fields]).T
             first += len(batch)
+
+    def _are_floats(self, batch: Any) -> bool:
+        """Whether Arrow can make the matrix itself, which spares a call for each column."""
+        kinds = {kind.id for kind in batch.schema.types}
+        is_plain = len(self.fields) > 1 and not self.categorical
+        return is_plain and kinds in ({pa.float32().id}, {pa.float64().id})
 
     def _values(self, batch: Any, field: str, first: int) -> np.ndarray:
         if self.categorical:

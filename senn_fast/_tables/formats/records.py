@@ -94,16 +94,15 @@ def unquoted(text: str, separator: str) -> tuple[str, str | None]:
 
 def _are_quotes_needless(text: str, separator: str) -> bool:
     """Whether each pair encloses a whole cell of plain text, as where every number is quoted."""
-    if separator not in (",", ";", "\t", "|") or '""' in text:
+    if separator not in (",", ";", "\t", "|"):
         return False
     codes = np.frombuffer(f"\n{text}\n".encode(errors="surrogatepass"), np.uint8)
     is_edge = (codes == ord(separator)) | (codes == ord("\n"))
-    marks = np.flatnonzero(is_edge | (codes == ord('"')))
-    quotes = np.flatnonzero(~is_edge[marks])
-    opening, closing = quotes[::2], quotes[1::2]
-    if not np.array_equal(opening + 1, closing):  # then a separator or a line break lies between
+    quotes = np.flatnonzero(codes == ord('"'))
+    if len(quotes) % 2 or (np.diff(quotes) == 1).any():
         return False
-    return bool(is_edge[marks[opening] - 1].all() and is_edge[marks[closing] + 1].all())
+    holds_edge = np.logical_or.reduceat(is_edge, quotes)[::2]
+    return bool((is_edge[quotes[::2] - 1] & is_edge[quotes[1::2] + 1] & ~holds_edge).all())
 
 
 def n_lines_in(record: str) -> int:
@@ -124,8 +123,13 @@ def cells_of(record: str, separator: str) -> list[str]:
 
 
 def as_array(records: str) -> Any:
-    lines = pa.array([records.removesuffix("\n")], pa.string())
-    return compute.split_pattern(lines, "\n").flatten()
+    """Return an array of the lines. Arrow's own split looks for their ends byte by byte."""
+    text = records.removesuffix("\n").encode()
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    offsets = np.concatenate([[0], np.stack([ends, ends + 1], 1).ravel(), [len(text)]])
+    buffers = pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(text)
+    with_ends = pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
+    return with_ends.take(np.arange(0, len(with_ends), 2))
 
 
 def are_empty(records: Any, separator: str = "") -> Any:

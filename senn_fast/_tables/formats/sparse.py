@@ -1,9 +1,10 @@
-"""Sparse matrices, in scipy's .npz files or in memory. One chunk at a time is made dense."""
+"""Sparse matrices, in scipy's .npz files or in memory."""
 
 import contextlib
 import hashlib
 import zipfile
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,26 @@ from senn_fast._core.arrays import is_double, is_instance
 from senn_fast._core.devices import to_numpy
 from senn_fast._tables.formats.table import IN_MEMORY, Stamp, Table
 
+_DENSE_CHUNKS = 8
+"""A chunk that stays sparse has the rows of so many. Its sets of concepts are still dense."""
+
+
+class _SparseTable(Table):
+    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        return (x.toarray() for x in self._matrices(self._chunk_slices(start, stop), start))
+
+    def chunks_as_stored(self, start: int, stop: int) -> Iterator[Any]:
+        size = _DENSE_CHUNKS * self.rows_per_chunk
+        slices = (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+        return self._matrices(slices, start)
+
+    @abstractmethod
+    def _matrices(self, slices: Iterable[slice], start: int) -> Iterator[Any]:
+        """Yield some runs of rows, which follow one another from ``start`` on."""
+
 
 @dataclass(frozen=True)
-class SparseNpz(Table):
+class SparseNpz(_SparseTable):
     """What ``scipy.sparse.save_npz`` wrote. Only CSR has its rows in order, and can be streamed."""
 
     is_csr: bool
@@ -29,12 +47,12 @@ class SparseNpz(Table):
             dtype = read(0, 0).dtype
         return cls(path, shape, is_double(dtype), bool(is_csr), seek_rows=(), notes=("sparse",))
 
-    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
+    def _matrices(self, slices: Iterable[slice], start: int) -> Iterator[Any]:
         from scipy import sparse
 
         if not self.is_csr:
             whole = sparse.load_npz(self.path).tocsr()
-            yield from (whole[rows].toarray() for rows in self._chunk_slices(start, stop))
+            yield from (whole[rows] for rows in slices)
             return
         with contextlib.ExitStack() as stack:
             data, indices, indptr = (
@@ -42,13 +60,13 @@ class SparseNpz(Table):
                 for name in ("data", "indices", "indptr")
             )
             ends = indptr(start, start + 1)
-            for rows in self._chunk_slices(start, stop):
+            for rows in slices:
                 ends = np.append(ends[-1], indptr(rows.start + 1, rows.stop + 1))
                 span = int(ends[0]), int(ends[-1])
                 parts = data(*span), indices(*span), ends - ends[0]
                 matrix = sparse.csr_array(parts, (len(ends) - 1, *self.shape[1:]), copy=True)
                 matrix.check_format(full_check=True)
-                yield matrix.toarray()
+                yield matrix
 
 
 @contextlib.contextmanager
@@ -67,14 +85,14 @@ def _values_of(path: Path, name: str) -> Iterator[Callable[[int, int], np.ndarra
 
 
 @dataclass(frozen=True)
-class SparseRows(Table):
+class SparseRows(_SparseTable):
     """Some rows of a matrix in memory, from row ``first`` on. They travel with their shard."""
 
     matrix: Any
     first: int
 
-    def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        return (self.matrix[rows].toarray() for rows in self._chunk_slices(start, stop))
+    def _matrices(self, slices: Iterable[slice], start: int) -> Iterator[Any]:
+        return (self.matrix[rows] for rows in slices)
 
     def locate(self, row: int) -> tuple[Path, int]:
         return self.path, self.first + row

@@ -154,6 +154,10 @@ class Table(ABC):
     def chunks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         """Yield rows ``start`` to ``stop``, at most ``rows_per_chunk`` at a time."""
 
+    def chunks_as_stored(self, start: int, stop: int) -> Iterator[Any]:
+        """Yield the same rows, which may be more at a time if they stay sparse."""
+        return self.chunks(start, stop)
+
     def key_column(self, key: Key) -> "Table":
         """Return one of ``keys`` as a table."""
         raise NotImplementedError

@@ -16,8 +16,9 @@ import senn_fast as sf
 from benchmarks.models import N_CALIBRATION
 from benchmarks.timing import side_by_side
 from senn_fast.conformal.calibrators import learn_then_test as ltt
+from senn_fast.conformal.calibrators.binned_scores import BinnedScores
 from senn_fast.conformal.calibrators.level import Level
-from senn_fast.conformal.calibrators.sorted_scores import BinnedScores, SortedScores
+from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 
 N_QUIET = 5000
 

@@ -7,10 +7,10 @@ import numpy as np
 import senn_fast as sf
 from benchmarks.table.case import DENSE, MANY, SMALL, Case, Floor
 from benchmarks.table.floors import READ, read_of
-from benchmarks.table.workloads import IMAGENET, LATENTS, USUAL, truth_for
+from benchmarks.table.workloads import IMAGENET, LATENTS, LONG, truth_for
 
 RULES = "recall", "joint", "per_concept", "exclusive", "weighted_l1", "three_way", "interval"
-WIDE = USUAL, IMAGENET
+WIDE = LONG, IMAGENET
 
 
 def calibrate(w, rule):
@@ -72,7 +72,7 @@ SPARSE_READ = Floor("SciPy's max of each row", scipy_rows_max)
 
 CASES = [
     *(case for rule in RULES for case in cases_of(rule)),
-    Case("predict, recall", partial(predict, rule="recall"), READ, (SMALL[0], SMALL[2])),
+    Case("predict, recall", partial(predict, rule="recall"), READ, SMALL),
     Case(
         "predict, recall",
         partial(predict, rule="recall"),

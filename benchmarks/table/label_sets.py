@@ -10,9 +10,9 @@ import torch
 import senn_fast as sf
 from benchmarks.table.case import DENSE, EVERY, MANY, ONE, SMALL, Case, Floor
 from benchmarks.table.floors import FORWARD, PREDICT, RADIUS, predict_by
-from benchmarks.table.workloads import BIRDS, IMAGENET, LATENTS, USUAL, truth_for
+from benchmarks.table.workloads import BIRDS, IMAGENET, LATENTS, LONG, USUAL, truth_for
 
-N_GROUPS, N_EARLIER = 2000, 200_000
+N_GROUPS = 2000
 
 
 def calibrate(w, **options):
@@ -61,19 +61,11 @@ def in_mapie(w):
     return partial(w.once(conformalize, "mapie").predict_set, w.rows)
 
 
-def many_rows(w, n_rows):
-    """Return the calibration rows again and again, with noise, so that no two are the same."""
-    rng = np.random.default_rng(0)
-    places = rng.integers(len(w.held.labels), size=n_rows)
-    rows = w.held._make(values[places] for values in w.held)
-    return rows._replace(activations=rows.activations + rng.random((n_rows, 1), np.float32) / 100)
-
-
-def with_groups(w, method, n_groups):
-    """On 200,000 rows, which leaves each of 2,000 groups enough for a threshold."""
-    rows, _, labels = w.once(partial(many_rows, w, N_EARLIER), "many")
+def with_groups(w, method, rule, n_groups):
+    rows, _, labels = w.held
     groups = np.random.default_rng(0).integers(n_groups, size=len(rows)) if n_groups else None
-    predictor = sf.ConformalPredictor(w.head).calibrate(rows, labels=labels, groups=groups)
+    predictor = sf.ConformalPredictor(w.head, label_rule=rule)
+    predictor.calibrate(rows, labels=labels, groups=groups)
     truth = {} if method == "predict" else {"labels": labels}
     return partial(getattr(predictor, method), rows, groups=groups, **truth)
 
@@ -90,7 +82,7 @@ def with_strata(w, name):
 
 
 def after_many_rows(w, updates, weighted=False, **options):
-    """Return ``predict`` of one row after 200,000, and before it an ``update`` if one is wanted."""
+    """Return ``predict`` of one row, and before it an ``update`` if one is wanted."""
 
     def given(rows):
         truth = {"labels": rows.labels}
@@ -102,8 +94,8 @@ def after_many_rows(w, updates, weighted=False, **options):
         return {"weights": 1 + rows.activations[:, 0] % 1} if weighted else {}
 
     def first():
-        rows = w.once(partial(many_rows, w, N_EARLIER), "many")
-        return sf.ConformalPredictor(w.head, **options).calibrate(rows.activations, **given(rows))
+        predictor = sf.ConformalPredictor(w.head, **options)
+        return predictor.calibrate(w.held.activations, **given(w.held))
 
     predictor = copy.copy(w.once(first, "after many", weighted, options))
     stream = iter([(row := w.held.part(i, i + 1)).activations, given(row)] for i in range(6000))
@@ -120,13 +112,13 @@ def after_many_rows(w, updates, weighted=False, **options):
 def update_case(title, **options):
     floor = Floor("predict", partial(after_many_rows, updates=False, **options))
     call = partial(after_many_rows, updates=True, **options)
-    return Case(f"update and predict, {title}", call, floor, (USUAL,), ONE, at_most=20)
+    return Case(f"update and predict, {title}", call, floor, (LONG,), ONE, at_most=20)
 
 
-def groups_case(method):
-    floor = Floor("no groups", partial(with_groups, method=method, n_groups=0))
-    call = partial(with_groups, method=method, n_groups=N_GROUPS)
-    return Case(f"{method}, 2,000 groups", call, floor, (USUAL,), MANY, at_most=3)
+def groups_case(method, rule):
+    floor = Floor("no groups", partial(with_groups, method=method, rule=rule, n_groups=0))
+    call = partial(with_groups, method=method, rule=rule, n_groups=N_GROUPS)
+    return Case(f"{method} by {rule}, 2,000 groups", call, floor, (LONG,), MANY, at_most=3)
 
 
 def explained(w, method):
@@ -193,6 +185,12 @@ CASES = [
     Case("clustered by radius", radius_with(class_conditional="clustered"), RADIUS, at_most=10),
     Case("alpha_by_label by radius", radius_with(alpha_by_label={0: 0.05}), RADIUS, at_most=10),
     Case("predict, max_changes=3", radius_with(ball=sf.Ball(max_changes=3)), RADIUS, at_most=10),
+    Case(
+        "calibrate, max_changes=3",
+        by_radius(calibrate, ball=sf.Ball(max_changes=3)),
+        Floor("calibrate by radius", by_radius(calibrate)),
+        sizes=MANY,
+    ),
     Case("predict, bounds", radius_with(ball=sf.Ball(bounds=(-8, 8))), RADIUS),
     Case("predict, weights", partial(with_strata, name="weights"), PREDICT),
     Case("predict, overlapping groups", partial(with_strata, name="groups"), PREDICT, SEARCHED),
@@ -203,9 +201,10 @@ CASES = [
     Case("evaluate", evaluate, PREDICT, EVERY, MANY),
     Case("p_values", p_values, PREDICT, EVERY),
     Case("save and load", save_and_load, PREDICT, EVERY, MANY),
-    *map(groups_case, ("calibrate", "predict", "evaluate")),
+    *(groups_case(x, y) for x in ("calibrate", "predict", "evaluate") for y in ("radius", "lac")),
     update_case("labels"),
     update_case("class_conditional", class_conditional=True),
+    update_case("alpha_by_label", alpha_by_label={0: 0.05}),
     update_case("clustered", class_conditional="clustered", random_state=0),
     update_case("confidence", confidence=0.9),
     update_case("weights", weighted=True),

@@ -30,7 +30,7 @@ def cross_validated(w):
     from sklearn.linear_model import LassoCV
 
     rows, label = table_and_label(w)
-    return partial(LassoCV(alphas=20, eps=0.03).fit, rows, label.astype(np.float32))
+    return partial(LassoCV(alphas=10, eps=0.2).fit, rows, label.astype(np.float32))
 
 
 def lasso_path(w, by):

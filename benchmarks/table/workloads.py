@@ -12,6 +12,8 @@ import senn_fast as sf
 from benchmarks import models
 
 TINY, USUAL, BIRDS, IMAGENET, LATENTS = "7x2", "100x20", "112x200", "4750x1000", "16384 sparse"
+LONG, N_MANY = "100x20 long", 200_000
+"""Too many rows for the cache, and enough for 2,000 groups."""
 
 
 class Rows(NamedTuple):
@@ -74,6 +76,15 @@ class Workload:
         return self.once(calibrate, "concepts", rule)
 
 
+def enlarged(w):
+    """Return a workload with many more rows: its own again and again, each with some noise."""
+    rng, n_rows = np.random.default_rng(0), 2 * N_MANY
+    places = rng.integers(len(w.held.labels), size=n_rows)
+    activations, concepts, labels = (values[places] for values in w.held)
+    activations += rng.random(activations.shape, np.float32) / 100
+    return Workload(w.head, Rows(activations, concepts, labels))
+
+
 def truth_for(rule, rows):
     """Intervals need values: the activations, moved towards the true concepts."""
     if not (rule == "interval" or isinstance(rule, sf.rules.Interval)):
@@ -86,14 +97,22 @@ def workload(shape, source="sigmoid_mlp"):
     """``source`` is that of the model with 100 concepts and 20 labels."""
     if shape == USUAL:
         return _of_model(models.load(source))
+    if shape == LONG:
+        return enlarged(workload(USUAL, source))
     if shape == IMAGENET:
         head, activations, labels = models.label_free("sparse", 2000)
         return Workload(head, Rows(activations.numpy(), activations.numpy() > 3, labels.numpy()))
     if shape == LATENTS:
         return _of_latents()
     n_concepts, n_labels = map(int, shape.split("x"))
-    table = np.random.default_rng(1).random((n_labels, n_concepts)) < 0.25 + 0.5 / n_labels
-    return _of_model(models.on_class_table(table))
+    return _of_model(models.on_class_table(_class_table(n_concepts, n_labels)))
+
+
+def _class_table(n_concepts, n_labels):
+    """Classes come in families of eight, whose members differ in a few concepts, as birds do."""
+    rng = np.random.default_rng(1)
+    families = (rng.random((-(-n_labels // 8), n_concepts)) < 0.2).repeat(8, axis=0)[:n_labels]
+    return families ^ (rng.random(families.shape).argsort(axis=1) < max(2, n_concepts // 22))
 
 
 def _of_model(model):

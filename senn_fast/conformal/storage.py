@@ -1,4 +1,4 @@
-"""The file of every kind of predictor. ``docs/format.md`` describes them."""
+"""The file of every kind of predictor. ``docs/reference/format.md`` describes them."""
 
 import os
 from collections.abc import Collection, Iterable

@@ -8,7 +8,7 @@ import numpy as np
 def selection_report(
     selector: Any, settings: dict[str, Any], n_rows: int, n_rows_fitted: int
 ) -> dict[str, Any]:
-    """Return the keys that ``docs/format.md`` lists."""
+    """Return the keys that ``docs/reference/format.md`` lists."""
     info, has_pvalues = selector.diagnostics_, hasattr(selector, "pvalues_")
     thresholds = np.where(np.isfinite(selector.threshold_), selector.threshold_, np.array(None))
     report = {

@@ -1,4 +1,4 @@
-"""A calibration of dialogues, and a dialogue in progress, as files: see ``docs/format.md``."""
+"""Files of dialogues' calibrations, and of dialogues: see ``docs/reference/format.md``."""
 
 import os
 from dataclasses import replace

@@ -19,7 +19,7 @@ validation:
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -55,22 +55,66 @@ plugins:
 
 nav:
   - Home: index.md
-  - Sets: [your-model.md, guarantees.md, risk.md, tasks.md, explanations.md, inputs.md, heads.md, search.md, own-scores.md]
-  - Asking an expert: [dialogues.md]
-  - Selection: [selection.md, p-values.md, dictionaries.md]
-  - Deployment: [deployment.md, format.md]
-  - Large jobs: [jobs.md, files.md]
-  - Speed: [performance.md, backends.md, gpu.md, benchmarks.md]
-  - Other work: [integrations.md, models.md, papers.md]
+  - Guide:
+      - Sets:
+          - guide/your-model.md
+          - guide/heads.md
+          - guide/rules.md
+          - guide/risk.md
+          - guide/tasks.md
+          - guide/own-scores.md
+      - Explanations and reports:
+          - guide/explanations.md
+          - guide/changes.md
+          - guide/report.md
+          - guide/plots.md
+      - Experts:
+          - guide/dialogues.md
+          - guide/expert-page.md
+      - Selection:
+          - guide/selection.md
+          - guide/p-values.md
+          - guide/leakage.md
+          - guide/dictionaries.md
+          - guide/own-knockoffs.md
+      - Deployment:
+          - guide/export.md
+          - guide/abstention.md
+          - guide/drift.md
+          - guide/online.md
+          - guide/jobs.md
+      - Other work:
+          - guide/integrations.md
+          - guide/models.md
+  - Methods:
+      - methods/guarantees.md
+      - methods/search.md
+      - methods/explanations.md
+      - methods/dialogues.md
+      - methods/deployment.md
+      - methods/knockoffs.md
+      - methods/p-values.md
+      - methods/papers.md
   - Reference:
-      - api.md
-      - reference/senn_fast.md
-      - reference/rules.md
-      - reference/jobs.md
-      - reference/plots.md
-      - reference/models.md
-      - reference/datasets.md
-      - reference/integrations.md
-      - glossary.md
-      - contributing.md
-      - changelog.md
+      - reference/api.md
+      - reference/inputs.md
+      - reference/heads.md
+      - reference/files.md
+      - reference/format.md
+      - reference/glossary.md
+      - Speed:
+          - reference/performance.md
+          - reference/backends.md
+          - reference/gpu.md
+          - benchmarks.md
+      - Docstrings:
+          - docstrings/senn_fast.md
+          - docstrings/rules.md
+          - docstrings/jobs.md
+          - docstrings/plots.md
+          - docstrings/models.md
+          - docstrings/datasets.md
+          - docstrings/integrations.md
+      - Project:
+          - reference/contributing.md
+          - changelog.md

@@ -80,11 +80,11 @@ def _reference(package):
     names = sorted(set(package.imports) - {"lazy_loader"}, key=str.casefold)
     modules = [package[name] for name in names if package[name].is_module]
     own = [f"senn_fast.{name}" for name in names if not package[name].is_module]
-    yield "reference/senn_fast.md", _listing("senn_fast", "", own)
+    yield "docstrings/senn_fast.md", _listing("senn_fast", "", own)
     for module in modules:
         parts = [x for x in module.modules.values() if not x.is_alias and x.name[0] != "_"]
         paths = [f"{part.path}.{name}" for part in (module, *parts) for name in _public(part)]
-        yield f"reference/{module.name}.md", _listing(module.path, module.docstring.value, paths)
+        yield f"docstrings/{module.name}.md", _listing(module.path, module.docstring.value, paths)
 
 
 def _public(module):

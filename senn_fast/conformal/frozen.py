@@ -15,7 +15,7 @@ from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.thresholds import RowThresholds, Thresholds
 from senn_fast.conformal.counts import Counts, RunningCounts
 from senn_fast.conformal.head_checks import warn_if_slow
-from senn_fast.conformal.metrics import RowTallies
+from senn_fast.conformal.metrics import Alphas, RowTallies, by_name
 from senn_fast.conformal.rules.base import Output
 from senn_fast.conformal.scorer import LabelScorer, Scorer, as_taken_by
 from senn_fast.conformal.sets import PredictionSets
@@ -43,6 +43,15 @@ class FrozenPredictor:
     @cached_property
     def _may_change(self) -> list[Scorer]:
         return [scorer for scorer in self.scorers.values() if scorer.may_change]
+
+    @cached_property
+    def alpha_by_class(self) -> dict[str, Alphas]:
+        """For each target, the level of each class that has a guarantee to itself."""
+        found = {}
+        for name, scorer in self.scorers.items():
+            alphas = scorer.alpha_by_class(self.level.alpha, self.schema.width_of(name))
+            found[name] = by_name(alphas.items(), self.schema.names_of(name))
+        return found
 
     def label_scorer(self) -> LabelScorer:
         self.schema.check_takes({"labels"})
@@ -164,7 +173,7 @@ class FrozenPredictor:
             }
             if own:
                 figures[name] = scorer.rule._metrics(
-                    own | {"rows": n_rows}, self.schema.names_of(name)
+                    own | {"rows": n_rows}, self.schema.names_of(name), self.alpha_by_class[name]
                 )
         return scorer.rule._evaluation(self.level, int(n_rows), figures, groups)
 

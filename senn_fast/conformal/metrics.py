@@ -1,7 +1,7 @@
 """How well sets did on rows whose truth is known."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -12,6 +12,9 @@ from senn_fast._core.columns import Names
 
 Tallies: TypeAlias = dict[str, np.ndarray]
 """Sums over rows, by name."""
+
+Alphas: TypeAlias = dict[int | str, float]
+"""The miss rate that each of some classes may have, by its name unless another has that too."""
 
 
 class ByClass(NamedTuple):
@@ -54,6 +57,12 @@ class Truths(NamedTuple):
 _PARTS_OF_A_SHARE = 2.0**26
 """A row's share is rounded to so many parts, so that float64 sums them exactly, in any order."""
 
+_LINES = (
+    *("rule", "guaranteed", "coverage", "95% interval", "mean size", "mean width", "empty sets"),
+    *("singleton hits", "worst class", "precision", "false discovery rate", "unsure"),
+)
+"""Those that a printed evaluation may have, in order."""
+
 _WORST_SHOWN = 5
 _Figures = TypeVar("_Figures")
 
@@ -91,6 +100,8 @@ class Metrics:
             if it has one.
         worst_class_coverage: how often it is.
         by_class: the figures of each label or concept that is ever true, likewise by name.
+        alpha_by_class: the ``alpha`` of each that has a guarantee to itself, likewise.
+        gives_intervals: whether rows get intervals, and not sets.
         precision: for ``"three_way"``, the share of all ``present`` concepts that are true.
             It is ``None`` if there are none, and under any other rule.
         false_discovery_rate: likewise the mean share of a row's ``present`` concepts that are
@@ -108,6 +119,8 @@ class Metrics:
     worst_class: int | str
     worst_class_coverage: float
     by_class: dict[int | str, ClassMetrics]
+    alpha_by_class: Alphas
+    gives_intervals: bool
     precision: float | None = None
     unsure_rate: float | None = None
     false_discovery_rate: float | None = None
@@ -121,7 +134,8 @@ class Evaluation:
         concepts, labels: each kind's figures, or ``None`` if its truth was not given: ``rule``,
             ``guaranteed``, ``coverage``, ``interval``, ``mean_size``, ``empty_rate``,
             ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``, ``by_class``,
-            ``precision``, ``false_discovery_rate`` and ``unsure_rate``.
+            ``alpha_by_class``, ``gives_intervals``, ``precision``, ``false_discovery_rate`` and
+            ``unsure_rate``.
         groups: an evaluation of each group's rows, if ``groups`` was given. A group without a true
             concept has no figures for concepts.
     """
@@ -139,30 +153,20 @@ class Evaluation:
         return "".join(map(tables.as_html, self._tables()))
 
     def _tables(self) -> list[tables.Table]:
-        names = "rule", "guaranteed", "coverage", "95% interval", "mean size", "empty sets"
-        columns: list[tuple[str, ...]] = [
-            (f"{self.n_rows} rows, alpha={self.alpha}", *names, "singleton hits", "worst class")
-        ]
-        for title, metrics in ("concepts", self.concepts), ("labels", self.labels):
-            if metrics is not None:
-                columns.append((title, *_cells(metrics)))
-        whole = list(zip(*columns, strict=True))
-        if self.concepts and self.concepts.unsure_rate is not None:
-            own = {
-                "precision": self.concepts.precision,
-                "false discovery rate": self.concepts.false_discovery_rate,
-                "unsure": self.concepts.unsure_rate,
-            }
-            for name, figure in own.items():
-                cell = "none listed" if figure is None else f"{figure:.3f}"
-                whole.append((name, cell, "")[: len(columns)])
+        kinds = {kind: own for kind in ("concepts", "labels") if (own := getattr(self, kind))}
+        columns = [_cells(own) for own in kinds.values()]
+        whole = [[f"{self.n_rows} rows, alpha={self.alpha}", *kinds]]
+        for title in _LINES:
+            if any(title in column for column in columns):
+                whole.append([title, *(column.get(title, "") for column in columns)])
         parts: list[tables.Table] = [whole]
         if self.labels:
-            parts.append(worst_labels(self.labels.by_class))
+            parts.append(worst_labels(self.labels.by_class, self.labels.gives_intervals))
         if self.groups:
-            kinds = [kind for kind in ("concepts", "labels") if getattr(self, kind)]
-            titles = [f"{kind[:-1]} {what}" for kind in kinds for what in ("coverage", "set size")]
-            lines = [["group", "rows", *titles]]
+            lines = [["group", "rows"]]
+            for kind, own in kinds.items():
+                size = size_in_words(own.gives_intervals)
+                lines[0] += [f"{kind[:-1]} coverage", f"{kind[:-1]} {size}"]
             for group, part in self.groups.items():
                 cells = [cell for kind in kinds for cell in _group_cells(getattr(part, kind))]
                 lines.append([str(group), str(part.n_rows), *cells])
@@ -178,11 +182,15 @@ def worst_of(
     return "label" if len(worst) == len(by_class) else "worst labels", worst
 
 
-def worst_labels(by_class: dict[int | str, ClassMetrics]) -> tables.Table:
+def size_in_words(gives_intervals: bool) -> str:
+    return "width" if gives_intervals else "set size"
+
+
+def worst_labels(by_class: dict[int | str, ClassMetrics], gives_intervals: bool) -> tables.Table:
     """Return a table of the labels that are covered least."""
     title, worst = worst_of(by_class, lambda own: own.coverage)
     lines = [(str(label), str(own.n_rows), *_group_cells(own)) for label, own in worst]
-    return [(title, "rows", "coverage", "set size"), *lines]
+    return [(title, "rows", "coverage", size_in_words(gives_intervals)), *lines]
 
 
 def _group_cells(metrics: Metrics | ClassMetrics | None) -> list[str]:
@@ -195,17 +203,27 @@ def with_interval(share: float, interval: tuple[float, float]) -> str:
     return f"{share:.3f} ({interval[0]:.3f} to {interval[1]:.3f})"
 
 
-def _cells(metrics: Metrics) -> list[str]:
-    return [
-        metrics.rule,
-        "yes" if metrics.guaranteed else "no",
-        f"{metrics.coverage:.3f}",
-        f"{metrics.interval[0]:.3f} to {metrics.interval[1]:.3f}",
-        f"{metrics.mean_size:.2f}",
-        f"{metrics.empty_rate:.3f}",
-        f"{metrics.singleton_hit_rate:.3f}",
-        f"{metrics.worst_class_coverage:.3f} ({metrics.worst_class})",
-    ]
+def _cells(metrics: Metrics) -> dict[str, str]:
+    """Return those of ``_LINES`` that have a meaning under its rule."""
+    cells = {
+        "rule": metrics.rule,
+        "guaranteed": "yes" if metrics.guaranteed else "no",
+        "coverage": f"{metrics.coverage:.3f}",
+        "95% interval": f"{metrics.interval[0]:.3f} to {metrics.interval[1]:.3f}",
+        "worst class": f"{metrics.worst_class_coverage:.3f} ({metrics.worst_class})",
+    }
+    if metrics.gives_intervals:
+        cells["mean width"] = f"{metrics.mean_size:.2f}"
+    else:
+        cells["mean size"] = f"{metrics.mean_size:.2f}"
+        cells["empty sets"] = f"{metrics.empty_rate:.3f}"
+        cells["singleton hits"] = f"{metrics.singleton_hit_rate:.3f}"
+    if metrics.unsure_rate is not None:
+        precision = metrics.precision
+        cells["precision"] = "none listed" if precision is None else f"{precision:.3f}"
+        cells["false discovery rate"] = f"{metrics.false_discovery_rate:.3f}"
+        cells["unsure"] = f"{metrics.unsure_rate:.3f}"
+    return cells
 
 
 def shares(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
@@ -246,6 +264,12 @@ def distinct_names(names: Names) -> Names:
     return names if names and len(set(names)) == len(names) else None
 
 
+def by_name(shares: Iterable[tuple[int, float]], names: Names) -> Alphas:
+    """Return pairs of a class's index and its share, under the keys that ``by_class`` has."""
+    names = distinct_names(names)
+    return {names[index] if names else index: share for index, share in shares}
+
+
 def seen_classes(totals: Tallies, names: Names, *keys: str) -> dict[int | str, list[float]]:
     """Return some totals of each class that has rows, by its name unless another has that too."""
     (seen,) = totals["class_rows"].nonzero()
@@ -262,7 +286,14 @@ def by_class(totals: Tallies, names: Names) -> dict[int | str, ClassMetrics]:
     }
 
 
-def of_sets(totals: Tallies, rule: str, guaranteed: bool, names: Names) -> Metrics | None:
+def of_sets(
+    totals: Tallies,
+    names: Names,
+    alphas: Alphas,
+    rule: str,
+    guaranteed: bool,
+    gives_intervals: bool,
+) -> Metrics | None:
     """Return the figures of some rows, unless none of them has a true member."""
     (seen,) = totals["class_rows"].nonzero()
     if not len(seen):
@@ -281,6 +312,8 @@ def of_sets(totals: Tallies, rule: str, guaranteed: bool, names: Names) -> Metri
         worst_class=names[worst] if names else worst,
         worst_class_coverage=float(coverages.min()),
         by_class=by_class(totals, names),
+        alpha_by_class=alphas,
+        gives_intervals=gives_intervals,
     )
 
 

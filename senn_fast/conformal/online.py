@@ -96,9 +96,7 @@ class OnlinePredictor:
             calibrators[name] = OnlineCalibrator.starting_from(
                 cast(SplitCalibrator, split), schedule
             )
-        summary = calibration.summary._replace(signatures=())
-        calibration = replace(calibration.with_calibrators(calibrators), summary=summary)
-        self._start(calibration, level, predictor.backend)
+        self._start(calibration.with_calibrators(calibrators), level, predictor.backend)
 
     def _start(self, calibration: Calibration, level: Level, backend: str) -> None:
         counts = dict.fromkeys(_rates(calibration), History.starting_at(0, 0))
@@ -247,11 +245,14 @@ class OnlinePredictor:
         saved = storage.SavedFile.read(path, [storage.ONLINE])
         calibration, level = saved.calibration(head, label_rule, concept_rule)
         online = cls._from_calibration(calibration, level, head, backend)
-        for rate in _rates(calibration):
-            online._state.counts[rate] = History.from_state(saved.arrays, f"counts.{rate}")
+        online._read_counts(saved.arrays)
         for name in calibration.targets:
             online._served[name] = ServedRows.from_state(saved.arrays, f"served.{name}")
         return online
+
+    def _read_counts(self, arrays: dict[str, np.ndarray]) -> None:
+        for rate in _rates(self._calibrated()):
+            self._state.counts[rate] = History.from_state(arrays, f"counts.{rate}")
 
     @classmethod
     def _from_calibration(

@@ -9,14 +9,19 @@ from senn_fast.conformal import storage
 from senn_fast.conformal.drift.monitor import PREDICTORS, DriftMonitor, Predictor
 from senn_fast.conformal.interactive.dialogue import Dialogue
 from senn_fast.conformal.interactive.predictor import InteractivePredictor
+from senn_fast.conformal.online import OnlinePredictor
 from senn_fast.conformal.predictor import ConformalPredictor
+from senn_fast.conformal.selective import SelectivePredictor
 
 __all__ = [
+    "PREDICTORS",
     "ConformalPredictor",
     "Dialogue",
     "DriftMonitor",
     "InteractivePredictor",
+    "OnlinePredictor",
     "Predictor",
+    "SelectivePredictor",
     "load",
 ]
 

@@ -1,6 +1,7 @@
 """A rule, bound to all that its scores depend on. Nothing else knows of batches or threads."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -98,6 +99,10 @@ class Scorer:
 
     def new_calibrator(self) -> SplitCalibrator:
         return SplitCalibrator(self.rule)
+
+    def alpha_by_class(self, alpha: float, width: int) -> dict[int, float]:
+        """Return, by index, the level of each class that has a guarantee to itself."""
+        return dict.fromkeys(self.rule._covered_apart(width), alpha)
 
     def fit(
         self, rows: Rows, like: Calibrator, on_batch: Callable[[Batch], None] | None = None
@@ -232,6 +237,18 @@ class LabelScorer(Scorer):
         other = copy.copy(self)
         other._prepared, other._plain = head, self.plain_head
         return other
+
+    def alpha_by_class(self, alpha: float, width: int) -> dict[int, float]:
+        if not self.rule._guaranteed:
+            return {}
+        others = [label for label in range(width) if label not in self.alpha_by_label]
+        apart = self.rule._covered_apart(width)
+        if self.class_conditional is True or len(others) == 1:
+            apart = others
+        elif isinstance(groups := self.class_conditional, tuple):
+            sizes = Counter(groups[label] for label in others)
+            apart = [label for label in others if sizes[groups[label]] == 1]
+        return {**dict.fromkeys(apart, alpha), **self.alpha_by_label}
 
     def _prepare(self, backend: Backend) -> PreparedHead:
         search = self.rule._search

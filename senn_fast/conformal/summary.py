@@ -11,7 +11,7 @@ from senn_fast._inputs.activations import Activations, Batch
 from senn_fast._kernels.reading import SUMS_SCALE, rounded_sums
 from senn_fast.conformal.levels import LevelSums
 
-_LEAST_ROWS_SIGNED = 16
+ROWS_SIGNED = 16
 """Fewer rows may be the same as others by chance."""
 
 
@@ -78,6 +78,14 @@ class RowSummary(NamedTuple):
     def of_only(self, target: str) -> "RowSummary":
         return self._replace(signatures=tuple(f"{x}:{target}" for x in self.signatures))
 
+    def batches(self, target: str | None = None) -> list[tuple[str, int]]:
+        """Return the signature and the length of each signed batch, of one target or of any."""
+        found = []
+        for length, digest, *only in (signature.split(":") for signature in self.signatures):
+            if target is None or set(only) <= {target}:
+                found.append((f"{length}:{digest}", int(length)))
+        return found
+
     def check_rows_differ(self, targets: Iterable[str]) -> None:
         for target in targets:
             own = [x.removesuffix(f":{target}") for x in self.signatures]
@@ -89,7 +97,7 @@ class RowSummary(NamedTuple):
 
 
 def signatures_of(first_rows: Activations, n_rows: int) -> tuple[str, ...]:
-    if n_rows < _LEAST_ROWS_SIGNED:
+    if n_rows < ROWS_SIGNED:
         return ()
     sample = first_rows.sample()
     parts = (x.astype("<f8").tobytes() for x in (sample.values, *sample.context))

@@ -1,4 +1,4 @@
-"""Knockoff statistics, concepts by class, and paths of coefficients."""
+"""Selected concepts by class, and paths of coefficients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,43 +10,7 @@ from senn_fast._inputs.targets import as_names
 from senn_fast.conformal.explain.text import name_of
 from senn_fast.plots._axes import GREY, Axes, axes_or_new, legend_beside, shortened
 
-_MOST_NAMED, _MOST_TICKS, _MOST_BARS = 10, 60, 500
-
-
-def knockoffs(selector: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw a fitted ``KnockoffSelector``'s statistics, by absolute value, and its threshold.
-
-    A bar below 0 is a concept less important than a knockoff. Up to 40 concepts are named, and the
-    500 largest are drawn. After a fit with ``per_class=True``, ``label`` is the class.
-    """
-    support = selector.get_support(label=label)
-    if not hasattr(selector, "statistics_"):
-        raise TypeError("knockoffs draws a KnockoffSelector; heat_map draws either selector")
-    if label is None and np.ndim(selector.threshold_):
-        raise ValueError("this selection is by class; pass label=, or draw heat_map(selector)")
-    row = () if label is None else selector.classes_.tolist().index(label)
-    statistics, threshold = selector.statistics_[row], np.array(selector.threshold_).item(row)
-    order, ax = np.argsort(-np.abs(statistics), kind="stable")[:_MOST_BARS], axes_or_new(ax)
-    kinds = (
-        (support, "#3182bd", f"selected ({support.sum()})"),
-        (~support, "#a0a0a0", "not selected"),
-    )
-    for members, colour, name in kinds:
-        (places,) = members[order].nonzero()
-        if len(places):
-            ax.bar(places, statistics[order][places], color=colour, label=name)
-    if np.isfinite(threshold):
-        name = f"threshold at fdr {selector.diagnostics_.fdr:g}"
-        ax.axhline(threshold, color="black", linestyle=":", label=name)
-        if statistics.min() < 0:
-            ax.axhline(-threshold, color="black", linestyle=":")
-    if len(order) <= 40:
-        names = selector._names()[order]
-        ax.set_xticks(range(len(order)), map(shortened, names), rotation=90, parse_math=False)
-    is_pooled = selector.n_draws > 1
-    ax.set(xlabel="concept", ylabel="mean e-value" if is_pooled else "knockoff statistic W")
-    ax.legend()
-    return ax
+_MOST_NAMED, _MOST_TICKS = 10, 60
 
 
 def heat_map(selector: Any, *, ax: Axes | None = None) -> Axes:

@@ -258,6 +258,19 @@ def test_an_interval_is_around_the_heads_own_number(head, expected, tmp_path):
         np.testing.assert_allclose(intervals.mean(2), expected, atol=1e-5)
 
 
+def test_printed_intervals_have_a_width_and_no_set_size():
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    head, truth = sf.Head([np.eye(2)], [None]), {"concepts": rows > 0, "labels": rows.round()}
+    ranges = sf.ConformalPredictor(head, task="regression", concept_rule="interval")
+    asker = sf.InteractivePredictor(head, task="regression", max_questions=1)
+    for result in (
+        ranges.calibrate(rows, **truth).evaluate(rows, **truth, groups=rows[:, 0] > 0),
+        asker.calibrate(rows, **truth).simulate(rows, **truth, groups=rows[:, 0] > 0),
+    ):
+        assert "mean width" in repr(result)
+        assert not any(word in repr(result) for word in ("size", "empty", "singleton", "left"))
+
+
 def test_intervals_cover_within_groups_that_overlap():
     def noisy(seed):
         rows = make("regression", 3000, seed)[0]

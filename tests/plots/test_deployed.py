@@ -19,7 +19,7 @@ def test_abstention():
     lines = lines_of(sf.plots.abstention, gate)
     error = (logits_of(HEAD, ROWS).argmax(1) != LABELS).mean()
     assert lines["calibration rows"][-1] == pytest.approx([1, error], abs=0.01)
-    ((share, _),) = lines["threshold at confidence 0.95"]
+    ((share, _),) = lines["the chosen threshold"]
     assert gate.summary().startswith(f"{share:.1%}")
 
 
@@ -35,7 +35,7 @@ def test_drift_crosses_its_line_at_the_alarm():
 
 def test_running_coverage():
     online = sf.OnlinePredictor(CP)
-    assert list(lines_of(sf.plots.running_coverage, online)) == ["1 - alpha"]
+    assert list(lines_of(sf.plots.running_coverage, online)) == ["target: 90%"]
     hits = online.predict(ROWS[600:]).labels[np.arange(600), LABELS[600:]]
     lines = lines_of(
         sf.plots.running_coverage, online.update(ROWS[600:], labels=LABELS[600:]), window=100

@@ -91,7 +91,8 @@ def test_set_size_and_coverage_by_questions(ax):
     for result, size, coverage in zip(results, ax.lines, ax.figure.axes[1].lines, strict=False):
         assert tuple(size.get_ydata()) == result.size_by_questions
         assert tuple(coverage.get_ydata()) == result.coverage_by_questions
-    assert [x.get_text() for x in ax.get_legend().get_texts()] == ["margin", "random", "1 - alpha"]
+    names = [x.get_text() for x in ax.get_legend().get_texts()]
+    assert names == ["widest swing first", "random order", "target coverage"]
     assert "<table" in results[0]._repr_html_()
     assert "margin" in askers[0]._repr_html_()
     with pytest.raises(TypeError, match="pass a list"):
@@ -112,6 +113,24 @@ def test_knockoff_statistics(selector, ax):
     sf.plots.knockoffs(selector, ax=ax)
     assert sorted(bar.get_height() for bar in ax.patches) == sorted(selector.statistics_)
     assert ax.lines[0].get_ydata()[0] == selector.threshold_
+
+
+@pytest.mark.parametrize(
+    ("n_concepts", "n_useful", "fdr"), [(11, 6, 0.2), (150, 50, 0.2), (11, 6, 1e-6)]
+)
+def test_knockoffs_names_the_selected_and_fits_its_bars(n_concepts, n_useful, fdr, ax):
+    rows = np.random.default_rng(0).normal(size=(600, n_concepts))
+    frame = pd.DataFrame(rows, columns=[f"$c_{j}^$" for j in range(n_concepts)])
+    selector = sf.KnockoffSelector(0.2, statistic="lasso", sampler="gaussian", random_state=0)
+    selector = selector.fit(frame, rows[:, :n_useful].sum(1)).select(fdr)
+    sf.plots.knockoffs(selector, ax=ax)
+    selected = set(selector.get_feature_names_out())
+    assert ax.get_title().startswith(f"{len(selected) or 'None'} of {n_concepts} concepts selected")
+    named = {x.get_text() for x in ax.get_xticklabels() if x.get_color() == "black"}
+    named |= set(ax.get_legend().get_texts()[-1].get_text().split("\n"))
+    assert len(named & selected) == min(len(selected), 15)
+    assert np.ptp(ax.get_xlim()) < len(ax.patches) + 1
+    assert ax.get_ylim()[1] < 1.1 * max(bar.get_height() for bar in ax.patches)
 
 
 def test_a_selection_by_class(ax):

@@ -1,6 +1,6 @@
 """A target's thresholds at one level: for any rows, and for some."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -63,13 +63,15 @@ class GroupThresholds:
         if self._of_all_rows:
             return self._of_all_rows
         strata = strata if self._is_grouped else NO_STRATA
-        found = {group: self._of_group(group) for group in strata.groups}
-        table = Table(np.array([thresholds for thresholds, _ in found.values()]), strata.codes)
-        reasons = {group: reason for group, (_, reason) in found.items() if reason}
-        warn_of_infinite(reasons)
+        table = Table(np.array([self._of_group(group)[0] for group in strata.groups]), strata.codes)
+        warn_of_infinite(reasons := self.why_infinite(strata.groups))
         if not (self._is_grouped or reasons):
             self._of_all_rows = table
         return table
+
+    def why_infinite(self, groups: Iterable[Group]) -> dict[Group, str]:
+        """Return the reason of each of these groups that has an infinite threshold."""
+        return {group: reason for group in groups if (reason := self._of_group(group)[1])}
 
     def _of_group(self, group: Group) -> tuple[np.ndarray, str]:
         if group not in self._found:

@@ -20,7 +20,7 @@ from senn_fast.conformal.interactive.interviewer import Interviewer
 from senn_fast.conformal.interactive.policies import POLICIES, CustomPolicy, PolicyInput, uncertain
 from senn_fast.conformal.interactive.questions import Questions
 from senn_fast.conformal.interactive.stopping import calibration_scores
-from senn_fast.conformal.summary import MeanRow, RowSummary
+from senn_fast.conformal.summary import MeanRow, RowSummary, signatures_of
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ class InteractiveCalibration:
 
     def fit(self, rows: Rows, level: Level, backend: str) -> Self:
         """Learn what is not given from some of the rows, and score the others."""
-        summary = RowSummary(mean_row=MeanRow.of(rows.activations))
+        signatures = signatures_of(rows.activations, rows.activations.n_rows)
+        summary = RowSummary(signatures, MeanRow.of(rows.activations))
         fitted = replace(self, base=replace(self.base, summary=summary)).with_probed_policy(backend)
         is_learning = np.zeros(rows.activations.n_rows, bool)
         if self.policy == "auto" or self.questions.present is None or self.questions.absent is None:

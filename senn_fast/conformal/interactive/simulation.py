@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from senn_fast._core import tables
-from senn_fast._core.columns import Names
 from senn_fast._core.devices import Values, converted, namespace, positions, to_device_of, to_numpy
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows
@@ -14,6 +13,7 @@ from senn_fast.conformal import metrics
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
 from senn_fast.conformal.counts import RunningCounts
+from senn_fast.conformal.frozen import FrozenPredictor
 from senn_fast.conformal.interactive import all_questions
 from senn_fast.conformal.interactive.answers import answers_of
 from senn_fast.conformal.interactive.calibration import InteractiveCalibration
@@ -36,6 +36,8 @@ class Simulation:
             every dialogue is cut off after ``t`` questions. With ``stop="single"``, only the last
             entry has the guarantee.
         by_class: each true label's ``n_rows``, ``coverage``, ``interval`` and ``mean_size``.
+        alpha_by_class: the ``alpha`` of each label that has a guarantee to itself.
+        gives_intervals: whether rows get intervals, whose mean width is then the size.
         groups: a simulation of each group's rows, if ``groups`` was given.
     """
 
@@ -53,6 +55,8 @@ class Simulation:
     coverage_by_questions: tuple[float, ...]
     size_by_questions: tuple[float, ...]
     by_class: dict[str | int, ClassMetrics]
+    alpha_by_class: metrics.Alphas
+    gives_intervals: bool
     groups: "dict[str | int, Simulation] | None" = None
 
     def __repr__(self) -> str:
@@ -62,19 +66,23 @@ class Simulation:
         return "".join(map(tables.as_html, self._tables()))
 
     def _tables(self) -> list[tables.Table]:
-        parts = [self._table(), metrics.worst_labels(self.by_class)]
+        parts = [self._table(), metrics.worst_labels(self.by_class, self.gives_intervals)]
         if not self.groups:
             return parts
-        lines = [("group", "rows", "coverage", "questions a row", "mean size")]
+        lines = [("group", "rows", "coverage", "questions a row", self._size_title)]
         for group, own in self.groups.items():
             figures = f"{own.mean_questions:.2f}", f"{own.mean_size:.2f}"
             coverage = with_interval(own.coverage, own.interval)
             lines.append((str(group), str(own.n_rows), coverage, *figures))
         return [*parts, lines]
 
+    @property
+    def _size_title(self) -> str:
+        return "mean width" if self.gives_intervals else "mean size"
+
     def _table(self) -> tables.Table:
         has_costs = self.mean_cost != self.mean_questions
-        return [
+        lines = [
             (f"{self.n_rows} rows, alpha={self.alpha}", "dialogues"),
             ("policy", self.policy),
             ("stop", self.stop),
@@ -82,10 +90,12 @@ class Simulation:
             ("95% interval", f"{self.interval[0]:.3f} to {self.interval[1]:.3f}"),
             ("questions a row", f"{self.mean_questions:.2f}"),
             *[("cost a row", f"{self.mean_cost:.3g}")] * has_costs,
-            ("mean size", f"{self.mean_size:.2f}"),
-            ("one label left", f"{self.singleton_rate:.3f}"),
-            ("empty sets", f"{self.empty_rate:.3f}"),
+            (self._size_title, f"{self.mean_size:.2f}"),
         ]
+        if not self.gives_intervals:
+            lines.append(("one label left", f"{self.singleton_rate:.3f}"))
+            lines.append(("empty sets", f"{self.empty_rate:.3f}"))
+        return lines
 
 
 def simulate(
@@ -103,8 +113,8 @@ def simulate(
         running.add(own, batch.rows)
 
     interviewer.run(add, rows.activations, "simulate")
-    counts, names = running.result(), calibration.base.schema.label_names
-    settings = names, level.alpha, calibration.policy_name, calibration.stop
+    counts = running.result()
+    settings = calibration.base.at(level, "auto"), calibration.policy_name, calibration.stop
     groups = {group: _figures(totals, *settings) for group, totals in counts.by_group()}
     return _figures(counts.total(), *settings, groups or None)
 
@@ -144,8 +154,7 @@ def tallies(
 
 def _figures(
     totals: Tallies,
-    names: Names,
-    alpha: float,
+    frozen: FrozenPredictor,
     policy: str,
     stop: str,
     groups: dict[Any, Simulation] | None = None,
@@ -153,7 +162,7 @@ def _figures(
     hits, sizes, n_rows = totals["hits"], totals["size"], int(totals["rows"])
     n_trials = max(1, int(totals["trials"]))
     return Simulation(
-        alpha=alpha,
+        alpha=frozen.level.alpha,
         n_rows=n_rows,
         policy=policy,
         stop=stop,
@@ -166,6 +175,8 @@ def _figures(
         empty_rate=float(totals["empty"] / n_rows),
         coverage_by_questions=tuple((hits / n_trials).tolist()),
         size_by_questions=tuple((sizes / n_rows).tolist()),
-        by_class=metrics.by_class(totals, names),
+        by_class=metrics.by_class(totals, frozen.schema.label_names),
+        alpha_by_class=frozen.alpha_by_class["labels"],
+        gives_intervals=frozen.label_scorer().rule._gives_intervals,
         groups=groups,
     )

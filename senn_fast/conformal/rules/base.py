@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -128,6 +128,14 @@ class Rule(Score):
         """The rule as users know it."""
         return self._custom.rule if self._custom else self
 
+    @property
+    def _gives_intervals(self) -> bool:
+        return self._outputs[0].kind == "intervals"
+
+    def _covered_apart(self, width: int) -> Sequence[int]:
+        """Return the columns that each have the guarantee to themselves."""
+        return ()
+
     def _options(self) -> dict[str, Any]:
         """Return the arguments that make it again, and none that a user's subclass has added."""
         own: Any = next(cls for cls in type(self).__mro__ if "_name" in vars(cls))
@@ -211,8 +219,10 @@ class Rule(Score):
         """Mark the rows whose set holds all of their truth, which is a table."""
         return ~(truth & ~self._predict(batch, thresholds)[0]).any(axis=1)
 
-    def _metrics(self, totals: metrics.Tallies, names: Names) -> Any:
-        return metrics.of_sets(totals, self._name, self._guaranteed, names)
+    def _metrics(self, totals: metrics.Tallies, names: Names, alphas: metrics.Alphas) -> Any:
+        return metrics.of_sets(
+            totals, names, alphas, self._name, self._guaranteed, self._gives_intervals
+        )
 
     def _evaluation(
         self, level: Level, n_rows: int, figures: dict[str, Any], groups: dict[Any, Any] | None

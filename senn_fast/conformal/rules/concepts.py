@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -225,6 +226,9 @@ class PerConcept(ConceptRule):
 
     def _of_truth(self, scores: Values, truth: Values) -> BinnedScores:
         return true_scores(scores, truth)
+
+    def _covered_apart(self, width: int) -> Sequence[int]:
+        return range(width)
 
     def _why_infinite(self, scores: SortedScores, level: Level, names: Names) -> str:
         return scores.rare_bins(level, self._target, names, "are in every set")

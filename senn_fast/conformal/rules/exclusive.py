@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +64,10 @@ class Exclusive(ConceptRule):
 
     def _alternatives(self, n_concepts: int) -> np.ndarray:
         return self._codes(n_concepts)
+
+    def _covered_apart(self, width: int) -> Sequence[int]:
+        codes = self._codes(width)
+        return np.flatnonzero(np.bincount(codes)[codes] == 1).tolist()
 
     def _scores(self, activations: Values) -> Values:
         n_concepts = len(self._codes(activations.shape[1]))

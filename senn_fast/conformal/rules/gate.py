@@ -51,6 +51,7 @@ class GateEvaluation:
             interval. The share is ``None`` if no row is accepted.
         error_of_all: the share of all rows whose label is wrong.
         by_class: each true label's ``n_rows``, ``accepted_rate``, ``miss_rate`` and ``interval``.
+        max_miss: the bound on the ``miss_rate`` of each label that has one.
         groups: an evaluation of each group's rows, if ``groups`` was given.
     """
 
@@ -63,6 +64,7 @@ class GateEvaluation:
     interval: tuple[float, float]
     error_of_all: float
     by_class: dict[str | int, GateClass]
+    max_miss: metrics.Alphas
     groups: dict[str | int, GateEvaluation] | None = None
 
     def __repr__(self) -> str:
@@ -121,9 +123,8 @@ class Gate(WrappingRule):
         own = {"by_probability": self.by_probability, "label_values": self.label_values}
         return {"gate": own | ({"max_miss": self.max_miss} if self.max_miss else {})}
 
-    def named_max_miss(self, names: Names) -> dict[str | int, float]:
-        names = metrics.distinct_names(names)
-        return {names[x] if names else x: share for x, share in self.max_miss}
+    def named_max_miss(self, names: Names) -> metrics.Alphas:
+        return metrics.by_name(self.max_miss, names)
 
     def _check_takes_overlapping_groups(self) -> None:
         raise ValueError(
@@ -201,7 +202,7 @@ class Gate(WrappingRule):
             "class_missed": by_class(accepted & is_wrong),
         }
 
-    def _metrics(self, totals: metrics.Tallies, names: Names) -> Any:
+    def _metrics(self, totals: metrics.Tallies, names: Names, alphas: metrics.Alphas) -> Any:
         sums = metrics.seen_classes(totals, names, "class_rows", "class_accepted", "class_missed")
         by_class = {
             name: GateClass(
@@ -209,12 +210,12 @@ class Gate(WrappingRule):
             )
             for name, (n, taken, missed) in sums.items()
         }
-        return totals, by_class
+        return totals, by_class, self.named_max_miss(names)
 
     def _evaluation(
         self, level: Level, n_rows: int, figures: dict[str, Any], groups: dict[Any, Any] | None
     ) -> GateEvaluation:
-        totals, by_class = figures["labels"]
+        totals, by_class, max_miss = figures["labels"]
         n_accepted, n_missed, n_wrong = (int(totals[x]) for x in ("accepted", "missed", "wrong"))
         assert level.confidence is not None
         return GateEvaluation(
@@ -227,6 +228,7 @@ class Gate(WrappingRule):
             interval=metrics.clopper_pearson(n_missed, n_accepted - n_missed),
             error_of_all=n_wrong / n_rows,
             by_class=by_class,
+            max_miss=max_miss,
             groups=groups,
         )
 

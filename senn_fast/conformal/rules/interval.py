@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +67,9 @@ class Interval(ConceptRule):
     @property
     def _has_one_threshold(self) -> bool:
         return self.joint
+
+    def _covered_apart(self, width: int) -> Sequence[int]:
+        return () if self.joint else range(width)
 
     def _check_names(self, names: Names, source: str) -> None:
         check_columns(entry_names(self.scale), names, "the rule's scale", source, may_rename=True)

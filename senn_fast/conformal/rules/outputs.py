@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
@@ -91,6 +92,9 @@ class OutputRule(LabelRule):
     def _binned_at(self, outputs: Values, labels: np.ndarray) -> BinnedScores:
         scores = self._inner._scores(to_numpy(outputs))
         return self._inner._of_truth(scores, self._truth(labels).values)
+
+    def _covered_apart(self, width: int) -> Sequence[int]:
+        return self._inner._covered_apart(width)
 
     def _sorted(self, scores: BinnedScores, weights: np.ndarray | None) -> SortedScores:
         return self._inner._sorted(scores, weights)

@@ -93,8 +93,8 @@ class ThreeWay(Recall):
             "unsure": metrics.sizes_of(sets & ~present),
         }
 
-    def _metrics(self, totals: metrics.Tallies, names: Names) -> Any:
-        if (figures := super()._metrics(totals, names)) is None:
+    def _metrics(self, totals: metrics.Tallies, names: Names, alphas: metrics.Alphas) -> Any:
+        if (figures := super()._metrics(totals, names, alphas)) is None:
             return None
         n_rows, n_listed = int(totals["rows"]), int(totals["listed"])
         return replace(

@@ -19,6 +19,7 @@ from ._ops.logistic_path import logistic_path as logistic_path
 from ._ops.pgd_search import pgd_search as pgd_search
 from ._ops.prototype_score import prototype_score as prototype_score
 from ._ops.topk_score import topk_score as topk_score
+from ._report.in_memory import report as report
 from .conformal.drift.monitor import DriftMonitor as DriftMonitor
 from .conformal.explain.text import WhyNot as WhyNot
 from .conformal.interactive.dialogue import Dialogue as Dialogue

@@ -51,6 +51,8 @@ def install_and_run(requirement, code, folder, **environment):
     options = "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-compile", "-t", target
     run(sys.executable, "-m", "pip", "install", *options, requirement, cwd=folder, **environment)
     assert (target / "senn_fast" / "_cuda_sources" / "lasso.cu").exists()
+    for name in "page.html.jinja", "page.css":
+        assert (target / "senn_fast" / "_report" / name).exists()
     assert (target / "bin" / "senn-fast").exists()
     # -S leaves out the hook through which an editable install would lend its own extension.
     path = os.pathsep.join(

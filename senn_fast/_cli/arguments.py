@@ -126,6 +126,13 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "state": {"metavar": "FILE", "help": "keeps the monitor, so that a rerun reads only new rows"},
     "false-alarm": {"type": float, "help": "the chance of any false alarm (default: 0.01)"},
     "out": {"metavar": "PATH", "help": "what to write"},
+    "report": {"metavar": "FILE", "help": "also write an HTML report, to attach to a paper"},
+    "explain-rows": {
+        "nargs": "*",
+        "type": int,
+        "metavar": "ROW",
+        "help": "the rows that the report explains (default: 0 1 2); with no number, none",
+    },
     "work": {"metavar": "FOLDER", "help": "where to keep finished shards, to be able to resume"},
     "alpha": {"type": float, "help": "the miscoverage rate (default: 0.1, or the calibration's)"},
     "confidence": {"type": float, "help": "the share of calibrations that must keep alpha"},
@@ -192,7 +199,8 @@ _JOBS = {
     "evaluate": (
         "measure the coverage and size of the sets",
         "calibration activations",
-        "concepts labels concept-mask context groups weights head sigmoid relu alpha work backend",
+        "concepts labels concept-mask context groups weights head sigmoid relu alpha report "
+        "explain-rows work backend",
         "--calibration cal.safetensors --activations test/ --concepts c.npy --labels y.npy",
     ),
     "monitor": (

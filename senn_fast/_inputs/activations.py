@@ -59,6 +59,12 @@ class Batch(NamedTuple):
         return Batch(self.values[places], self.rows, tuple(x[places] for x in self.context))
 
 
+def row_position(row: Any, n_rows: int) -> int:
+    if not 0 <= (index := options.integer(row, "row")) < n_rows:
+        raise ValueError(f"row must be at least 0 and below {n_rows}, got {index}")
+    return index
+
+
 class Activations:
     """The user's ``(N, C)`` activations, dense or sparse. They are never written to.
 
@@ -207,9 +213,7 @@ class Activations:
         """Return the position of a row. A string is its id in the index."""
         if isinstance(row, str):
             return int(rows_of(self.kind, [row])[0])
-        if not 0 <= (index := options.integer(row, "row")) < self.n_rows:
-            raise ValueError(f"row must be at least 0 and below {self.n_rows}, got {index}")
-        return index
+        return row_position(row, self.n_rows)
 
     def like_a_row(self, values: np.ndarray) -> Array:
         """Return ``(C,)`` values as the kind that a row of the input is."""

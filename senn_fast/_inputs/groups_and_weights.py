@@ -67,6 +67,15 @@ class GroupsAndWeights(NamedTuple):
         first = self.memberships._replace(members=self.memberships.members[:1])
         return GroupsAndWeights(memberships=first)
 
+    def of_row(self, row: int) -> "GroupsAndWeights":
+        own = GroupsAndWeights(weights=None if self.weights is None else self.weights[[row]])
+        if self.memberships is not None:
+            members = self.memberships.members[[row]]
+            return own._replace(memberships=self.memberships._replace(members=members))
+        if self.codes is not None:
+            return own._replace(groups=[self.groups[self.codes[row]]], codes=np.zeros(1, np.intp))
+        return own
+
     def without_groups(self) -> "GroupsAndWeights":
         """Return the weights alone: rows may be reported by groups that no calibration had."""
         return GroupsAndWeights(weights=self.weights)

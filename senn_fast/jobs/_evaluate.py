@@ -1,6 +1,7 @@
 """The evaluation job: each shard's counts, summed."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from senn_fast._inputs.schema import Truth
@@ -11,6 +12,7 @@ from senn_fast._tables.source import PathLike, Paths
 from senn_fast.conformal.frozen import Counts
 from senn_fast.jobs import _rows, _workspace
 from senn_fast.jobs._given_head import GivenHead, check_head_resumes
+from senn_fast.jobs._report import JobReport
 from senn_fast.jobs._saved import SavedPredictor, Served
 from senn_fast.jobs._start import claimed, started
 
@@ -31,6 +33,8 @@ def evaluate(
     label_rule: Any = None,
     concept_rule: Any = None,
     alpha: float | None = None,
+    report: PathLike | None = None,
+    explain_rows: Sequence[int] | None = None,
     work: PathLike | None = None,
     backend: str = "auto",
     id_column: ByInput[str | bool] = None,
@@ -45,6 +49,9 @@ def evaluate(
 
     Args:
         groups: gives the figures of each group too, whether the calibration had groups or not.
+        report: an HTML file to write too, as ``senn_fast.report`` does.
+        explain_rows: the positions of the rows that it explains; by default the first three, and
+            ``[]`` for none.
         work: a folder for the shards' counts, which are removed at the end. This job has no output
             to keep them beside, so it can resume only if it is given one.
 
@@ -56,6 +63,9 @@ def evaluate(
     saved.calibration.schema.check_strata(
         groups is not None, weights is not None, reports_groups=True
     )
+    if report is None and explain_rows is not None:
+        raise ValueError("explain_rows chooses the rows of a report; pass report too")
+    writer = None if report is None else JobReport(report, saved.as_predictor())
     reading = options_by_input(
         id_column=id_column, sep=sep, decimal=decimal, header=header, encoding=encoding
     )
@@ -68,6 +78,8 @@ def evaluate(
         inputs.check_has_rows()
         served = saved.served(inputs, tasks)
         frozen = served.predictor.get()
+        if writer:
+            writer.explain(inputs, served, explain_rows)
         work = work or stack.enter_context(claimed(None)) / "work"
         folder = _workspace.destination(work, inputs, calibration, head)
         manifest = _workspace.manifest_of("evaluate", inputs, served.settings)
@@ -81,8 +93,11 @@ def evaluate(
             absences.append(facts["absences"])
         _rows.check_absences(absences, inputs)
         inputs.check_unchanged(*saved.stamps)
+        evaluation = frozen.evaluation(counts)
+        if writer:
+            writer.write(inputs, evaluation)
         workspace.remove()
-    return frozen.evaluation(counts)
+    return evaluation
 
 
 def _count(served: Served, shard: Shard) -> _workspace.Result:

@@ -12,6 +12,7 @@ from senn_fast._tables.source import PathLike, local_path
 from senn_fast.conformal import storage
 from senn_fast.conformal.calibration import Calibration, Level
 from senn_fast.conformal.frozen import FrozenPredictor
+from senn_fast.conformal.predictors import PREDICTORS, Predictor
 from senn_fast.jobs import _rows
 from senn_fast.jobs._given_head import GivenHead, Portable, advising_flags, needs_head
 from senn_fast.jobs._runners import Runner
@@ -35,7 +36,7 @@ class SavedPredictor:
 
     calibration: Calibration
     level: Level
-    is_gate: bool
+    file: storage.SavedFile
     given: GivenHead
     backend: str
     stamps: tuple[Stamp, ...]
@@ -66,7 +67,19 @@ class SavedPredictor:
                 )
             level = level._replace(alpha=options.miscoverage(alpha))
         backend = options.choice(backend, "backend", _kernels.NAMES)
-        return cls(calibration, level, saved.kind == storage.GATE, given, backend, stamps)
+        return cls(calibration, level, saved, given, backend, stamps)
+
+    @property
+    def is_gate(self) -> bool:
+        return self.file.kind == storage.GATE
+
+    def as_predictor(self) -> Predictor:
+        """Return it as ``load`` would, but at the job's level and with its scores in their file."""
+        parts = self.calibration, self.level, self.given.head, self.backend
+        predictor = PREDICTORS[self.file.kind]._from_calibration(*parts)
+        if self.file.kind == storage.ONLINE:
+            predictor._read_counts(self.file.arrays)
+        return predictor
 
     def served(self, inputs: Inputs, tasks: Runner) -> Served:
         """Check the inputs, find their thresholds, and settle on one backend for all workers."""

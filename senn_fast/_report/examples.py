@@ -73,6 +73,9 @@ def explained(
         lines.append((title, textwrap.shorten(sets.explain(0), _LONGEST_TEXT)))
     if "concepts" in sets._scorers:
         lines += _concept_sets(sets)
+        if rows.concepts and "concepts" in sets._outputs:
+            truth = rows.concepts.matrix(rows.activations.read(own))[0]
+            lines.append(("True concepts", _members(truth, "concept", schema.concept_names)))
     return Example(position, lines, sets if schema.n_labels else None)
 
 

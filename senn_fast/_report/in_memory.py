@@ -37,7 +37,7 @@ def report(
         predictor: any calibrated one: of sets, online, of dialogues, or selective.
         out: the file. Only an earlier report is replaced, and that stays whole if this fails.
         explain_rows: up to 50 positions or, as strings, ids in a frame's index; by default the
-            first three, and ``[]`` for none. The file shows each one's position, true labels,
+            first three, and ``[]`` for none. The file shows each one's position, truth,
             results and leading concepts, and never an id.
 
     The other arguments are those of the predictor's ``evaluate``, or of ``simulate``.

@@ -17,6 +17,7 @@ from senn_fast._report.subject import Subject
 from senn_fast.plots import _rates
 from senn_fast.plots._breakdown import MOST_NAMED
 from senn_fast.plots._rates import Result
+from senn_fast.plots._row import LABELS_DRAWN
 from senn_fast.plots._words import counted
 
 _MOST_CURVES, _CONCEPTS_DRAWN = 10, 6
@@ -44,7 +45,7 @@ def html_of(
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
-        finalize=lambda value: printable_name(value) if type(value) is str else value,
+        finalize=_printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -66,6 +67,12 @@ def html_of(
         examples=[(example, _picture_of_row(example)) for example in examples],
         settings=list(basis.settings(subject)),
     )
+
+
+def _printable(value: Any) -> Any:
+    """What a macro returns is markup already, whose line ends must stay."""
+    is_text = isinstance(value, str) and not hasattr(value, "__html__")
+    return printable_name(value) if is_text else value
 
 
 def _part(subject: Subject, result: Result, target: str, is_test: bool) -> dict[str, Any]:
@@ -115,6 +122,12 @@ def _pictures(subject: Subject, result: Result) -> list[Picture]:
 
 
 def _picture_of_row(example: Example) -> str | None:
-    if example.sets is None:
+    """It is as high as its legend may be, which has up to three lines for each label."""
+    if (sets := example.sets) is None:
         return None
-    return drawn(plots.row, 2.3, example.sets, 0, n_concepts=_CONCEPTS_DRAWN)
+
+    def without_title(ax: Any) -> None:  # the table above it has the set
+        plots.row(sets, 0, n_concepts=_CONCEPTS_DRAWN, ax=ax).set_title("")
+
+    n_labels = sets._schema.n_labels if sets.labels is None else int(sets.labels.sum())
+    return drawn(without_title, 1.5 + 0.45 * min(n_labels, LABELS_DRAWN))

@@ -26,5 +26,5 @@ def drawn(plot: Callable[..., Any], height: float, *arguments: Any, **options: A
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         figure, file = Figure((_WIDTH, height), layout="constrained"), io.BytesIO()
         plot(*arguments, ax=figure.subplots(), **options)
-        figure.savefig(file, format="svg", dpi=200, metadata={"Date": None})
+        figure.savefig(file, format="svg", dpi=200, bbox_inches="tight", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

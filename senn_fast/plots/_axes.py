@@ -43,5 +43,6 @@ def legend_beside(ax: Axes, handles: Sequence[Any], names: Sequence[str], gap: f
 
 
 def shortened(name: object) -> str:
+    """Cut a long name in the middle, since names of one family often differ only at the end."""
     text = printable_name(str(name))
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 3]}..."
+    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 13]}...{text[-10:]}"

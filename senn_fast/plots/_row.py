@@ -14,6 +14,7 @@ from senn_fast.plots._axes import GREY, Axes, axes_or_new, legend_beside, shorte
 
 _CHOSEN, _UNSURE = "#9ecae1", "#fee391"
 _OF_LABELS = "#252525", "#d55e00", "#009e73", "#7b3294", "#e69f00", "#0072b2"
+LABELS_DRAWN = len(_OF_LABELS)
 _EVIDENCE_WIDTH, _LEGEND_WIDTH = 0.5, 26
 
 
@@ -25,7 +26,7 @@ def row(sets: PredictionSets, row: int, *, n_concepts: int = 10, ax: Axes | None
     those of the concept set, then the most active.
     """
     n_concepts = options.count(n_concepts, "n_concepts")
-    explanation = sets._account(row, len(_OF_LABELS))
+    explanation = sets._account(row, LABELS_DRAWN)
     reasons, ax = explanation.reasons, axes_or_new(ax)
     shown = _shown(explanation, reasons, n_concepts)
     handles = _draw_concepts(ax, explanation, shown, sets.concepts is not None)

@@ -47,6 +47,15 @@ def test_it_loads_nothing_and_names_stay_text(out):
     assert not any("script" in x.tag for picture in (by_class, *others) for x in picture.iter())
 
 
+def test_a_large_set_of_long_names_has_room_in_its_plot(out):
+    """matplotlib warns, which fails the test, where a legend leaves its axes no room."""
+    names = [f"A LONG NAME THAT ENDS IN ITS OWN NUMBER {x}" for x in range(11)]
+    predictor = sf.ConformalPredictor(HEAD, 0.002, concept_names=names, label_names=names[:5])
+    predictor.calibrate(ROWS[HELD], labels=LABELS[HELD])
+    sf.report(predictor, ROWS[TEST], labels=LABELS[TEST], explain_rows=[0], out=out)
+    assert "A LONG NAME THAT EN...N NUMBER 4" in set(Page(out).pictures()[0].itertext())
+
+
 def test_it_shows_the_chosen_rows_and_no_id(words_of, out):
     frame = pd.DataFrame(ROWS[TEST], index=[f"patient-{x}" for x in range(300)])
 

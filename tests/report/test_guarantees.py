@@ -77,7 +77,10 @@ def test_label_sets(words_of, options, inputs, said, guaranteed):
 )
 def test_concept_sets_without_a_head(words_of, rule, said):
     predictor = sf.ConformalPredictor(concept_rule=rule)
-    assert said in report_on(words_of, predictor, concepts=CONCEPTS * 1.0).text
+    page = report_on(words_of, predictor, concepts=CONCEPTS * 1.0)
+    assert said in page.text
+    true = ", ".join(f"concept {j}" for j in np.flatnonzero(CONCEPTS[1000]))
+    assert (["True concepts", true] in page.lines) == ("Concept set " in page.text)
 
 
 def test_every_concept_rule_has_a_sentence():

@@ -217,7 +217,7 @@ struct ScoreTask {
     float tail_weight;
 };
 
-// senn_fast/conformal/scores/_softmax.py describes it.
+// senn_fast/conformal/rules/softmax.py describes it.
 struct SoftmaxRule {
     bool is_ranked;
     double penalty;
@@ -255,6 +255,16 @@ struct MomentsTask {
     double scale;
 };
 
+// The arrays have the shapes that senn_fast/conformal/drift/ gives them. The last three are
+// written.
+struct BetTask {
+    Index rows, measures, n_edges, n_cells, n_bets, first_row, rows_between_caps;
+    double most_wealth;
+    const double *scores, *uniform, *stakes, *edges, *bets;
+    Index* n_below;
+    double *wealth, *totals;
+};
+
 // The kernels of one instruction set.
 struct Kernels {
     void (*widen_halves)(const std::uint16_t* halves, Index size, float* out);
@@ -288,6 +298,7 @@ struct Kernels {
     bool (*quantile_fit)(const QuantileProblem&, QuantileFit&);
     void (*quantile_thresholds)(const QuantileFit&, const BitRows&, double dual,
                                 double* thresholds);
+    void (*bet)(const BetTask&);
 };
 
 // One for each isa_*.cpp. The last two exist on x86-64 only.

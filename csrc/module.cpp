@@ -254,6 +254,39 @@ Floats exact(const Kernels& kernels, const PackedModel& model,
     });
 }
 
+// Updates `n_below` and `wealth` in place, and returns the totals. Shapes may come from a file.
+Input<double> bet(const Kernels& kernels, const Input<double>& scores, const Input<double>& uniform,
+                  const Input<double>& stakes, const Input<double>& edges,
+                  const Input<double>& bets, Input<Index> n_below, Input<double> wealth,
+                  Index first_row, Index rows_between_caps, double most_wealth) {
+    const Index rows = scores.shape(0), measures = scores.shape(1), n_edges = edges.shape(0);
+    if (edges.shape(1) != measures || n_below.size() != measures * (n_edges + 2) ||
+        wealth.size() != 2 * measures * bets.shape(1) || !bets.size())
+        throw std::invalid_argument("the monitor's tables do not fit each other");
+    Input<double> totals({rows, Index{2}, measures});
+    const BetTask task{rows,
+                       measures,
+                       n_edges,
+                       bets.shape(0),
+                       bets.shape(1),
+                       first_row,
+                       rows_between_caps,
+                       most_wealth,
+                       scores.data(),
+                       uniform.data(),
+                       stakes.data(),
+                       edges.data(),
+                       bets.data(),
+                       n_below.mutable_data(),
+                       wealth.mutable_data(),
+                       totals.mutable_data()};
+    {
+        py::gil_scoped_release release;
+        kernels.bet(task);
+    }
+    return totals;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -284,7 +317,8 @@ PYBIND11_MODULE(_native, module) {
         .def("greedy_sets", &greedy_sets)
         .def("pgd", &pgd)
         .def("prototype", &prototype)
-        .def("exact", &exact);
+        .def("exact", &exact)
+        .def("bet", &bet);
     module.def("supported_kernels", &supported_kernels);
     bind_paths(module);
     bind_quantile_fit(module);

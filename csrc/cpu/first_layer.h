@@ -112,4 +112,35 @@ class FirstLayer {
     int place_ = 0;
 };
 
+// The same sums for a layer of two units, which would leave most lanes idle. Here each lane takes
+// one row. It reads a little past each, so it leaves the last rows, and returns how many it did.
+Index two_units_of(const PackedModel& model, const float* activations, Index rows, float* out) {
+    constexpr int kGroups = 2, kRows = kGroups * kLanes;  // so that four sums overlap
+    const Layer& layer = model.layers[0];
+    const int concepts = model.concepts();
+    Index row = 0;
+    for (; row + kRows + 3 <= rows; row += kRows) {
+        const float* own = activations + row * concepts;
+        Floats sums[kGroups][2];
+        for (auto& sum : sums) sum[0] = splat(layer.bias[0]), sum[1] = splat(layer.bias[1]);
+        for (int first = 0; first < concepts; first += 4)
+#pragma GCC unroll 2
+            for (int group = 0; group < kGroups; ++group) {
+                Floats columns[4];
+                load_columns(own + Index{group} * kLanes * concepts + first, concepts, columns,
+                             Lanes{});
+#pragma GCC unroll 4
+                for (int j = 0; j < 4; ++j) {
+                    if (first + j == concepts) break;
+                    const Floats feature = model.sigmoid ? sigmoid(columns[j]) : columns[j];
+                    const float* weights = layer.by_input.row(first + j);
+                    sums[group][0] += feature * weights[0], sums[group][1] += feature * weights[1];
+                }
+            }
+        for (int i = 0; i < 2 * kRows; ++i)
+            out[2 * row + i] = sums[i / 2 / kLanes][i % 2][i / 2 % kLanes];
+    }
+    return row;
+}
+
 }  // namespace senn::SENN_ISA

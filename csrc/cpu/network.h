@@ -152,9 +152,13 @@ class Network {
 void logits(const PackedModel& model, const float* activations, Index rows, float* out) {
     if (model.program) return layered_logits(model, activations, rows, out);
     RowModel row_model(model);
+    const bool is_first_layer_all = !model.has_hidden() && !row_model.differs_by_row();
+    if (is_first_layer_all && model.labels() == 2) {
+        const Index done = two_units_of(model, activations, rows, out);
+        activations += done * model.concepts(), out += 2 * done, rows -= done;
+    }
     Network network(row_model.current());
     FirstLayer first(model, activations, rows);
-    const bool is_first_layer_all = !model.has_hidden() && !row_model.differs_by_row();
     for (Index i = 0; i < rows; ++i) {
         row_model.load(i);
         const FirstLayer* known = first.advance(i);

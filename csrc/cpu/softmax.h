@@ -1,4 +1,4 @@
-// The label rules that read the softmax alone; conformal/scores/_softmax.py defines them.
+// The label rules that read the softmax alone; conformal/rules/softmax.py defines them.
 // Nothing is sorted. Masses are summed from the tail, where floats keep their digits.
 #pragma once
 

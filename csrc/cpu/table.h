@@ -6,6 +6,7 @@
 #include "greedy_sets.h"
 #include "head_pass.h"
 #include "lasso.h"
+#include "martingales.h"
 #include "pgd.h"
 #include "prototype.h"
 #include "prune_labels.h"
@@ -17,10 +18,29 @@
 
 namespace senn::SENN_ISA {
 
-const Kernels kernels{
-    widen_halves, largest_size,    keyed_sums,  rounded_sums,  coarse_moments,     softmax_scores,
-    softmax_sets, topk_score,      logits,      sparse_logits, gradient,           prune_labels,
-    adaptive,     greedy,          greedy_sets, pgd,           prototype,          exact,
-    make_lasso,   make_regression, head_pass,   quantile_fit,  quantile_thresholds};
+const Kernels kernels{widen_halves,
+                      largest_size,
+                      keyed_sums,
+                      rounded_sums,
+                      coarse_moments,
+                      softmax_scores,
+                      softmax_sets,
+                      topk_score,
+                      logits,
+                      sparse_logits,
+                      gradient,
+                      prune_labels,
+                      adaptive,
+                      greedy,
+                      greedy_sets,
+                      pgd,
+                      prototype,
+                      exact,
+                      make_lasso,
+                      make_regression,
+                      head_pass,
+                      quantile_fit,
+                      quantile_thresholds,
+                      bet};
 
 }  // namespace senn::SENN_ISA

@@ -79,6 +79,10 @@ def coarse_moments(
     return _kernels.coarse_moments(values, chosen, fine_bits, scale)
 
 
+def bet(*arguments: Any) -> np.ndarray:
+    return _kernels.bet(*arguments)
+
+
 def softmax_scores(
     rule: tuple, logits: np.ndarray, uniform: np.ndarray, labels: np.ndarray | None
 ) -> np.ndarray:

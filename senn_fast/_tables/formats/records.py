@@ -78,7 +78,7 @@ def unquoted(text: str, separator: str) -> tuple[str, str | None]:
     if '"' not in text:
         return text, None
     if _are_quotes_needless(text, separator):
-        return text.replace('"', ""), None
+        return text.encode().replace(b'"', b"").decode(), None  # faster than str.replace
     edge = re.escape(separator) + ("\t\n" if separator == " " else "\n")
     opening = f'"(?:(?<![^{edge}]")|(?<=[{edge}] "))'  # elsewhere in a cell, a quote is text
     parts = re.split(opening + r'([^"]*+(?:""[^"]*+)*+)(?:"|\Z)', text + "\n")
@@ -96,7 +96,7 @@ def _are_quotes_needless(text: str, separator: str) -> bool:
     """Whether each pair encloses a whole cell of plain text, as where every number is quoted."""
     if separator not in (",", ";", "\t", "|"):
         return False
-    codes = np.frombuffer(f"\n{text}\n".encode(errors="surrogatepass"), np.uint8)
+    codes = np.frombuffer(f"\n{text}\n".encode(), np.uint8)
     is_edge = (codes == ord(separator)) | (codes == ord("\n"))
     quotes = np.flatnonzero(codes == ord('"'))
     if len(quotes) % 2 or (np.diff(quotes) == 1).any():

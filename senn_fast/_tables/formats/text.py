@@ -156,8 +156,10 @@ class Csv(Table):
         if (lengths == len(positions)).all() and (positions == np.arange(len(positions))).all():
             return found
         is_absent = (positions >= lengths[:, None]).ravel()
-        taken = pa.array((offsets[:-1, None] + positions).ravel(), mask=is_absent)
-        return found.take(taken).fill_null("")
+        places = (offsets[:-1, None] + positions).ravel()
+        if not is_absent.any():
+            return found.take(places)
+        return found.take(pa.array(places, mask=is_absent)).fill_null("")
 
     def _check_lengths(
         self, found: Any, offsets: np.ndarray, is_empty: np.ndarray, first: int

@@ -65,7 +65,7 @@ class ActivationWatch:
             values = to_numpy(batch.values)[~is_fitted[batch.rows]]
             bag = bag.with_bins(bag.bins(measures.scores(values)))
 
-        rows.for_each_batch(add, "fit", threaded=False)
+        rows.for_each_batch(add, "fit", _batch_size(rows), threaded=False)
         levels = level / 2 * np.append(np.full(size, 1 / size), [0.5, 0.5])
         martingales = Martingales.start(bag, levels, [0, size], int(rng.integers(2**63)))
         martingales = martingales.with_head_start()
@@ -97,7 +97,7 @@ class ActivationWatch:
                 since_alarm = values[max(0, martingales.alarm_rows[measure] - first) :]
                 sums = sums + self.measures.residual_ratios(since_alarm).sum(axis=0)
 
-        rows.for_each_batch(watch, "monitor", batch_size(4 * rows.n_concepts), threaded=False)
+        rows.for_each_batch(watch, "monitor", _batch_size(rows), threaded=False)
         return replace(self, martingales=martingales, residual_sums=sums)
 
     def edges_among(self, values: np.ndarray) -> np.ndarray:
@@ -136,3 +136,8 @@ class ActivationWatch:
         measures = Measures._make(arrays[f"measures.{name}"] for name in Measures._fields)
         martingales = Martingales.from_state(arrays, "activations")
         return cls(columns, names, measures, martingales, arrays["residual_sums"])
+
+
+def _batch_size(rows: Activations) -> int:
+    """Each batch copies the state, which is as large as some dozens of rows."""
+    return max(batch_size(4 * rows.n_concepts), 64)

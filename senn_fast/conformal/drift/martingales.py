@@ -8,10 +8,11 @@ averaged: each gets a share of the level.
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from senn_fast._kernels import native_if_built
 from senn_fast.conformal.drift.bag import Bag
 from senn_fast.conformal.history import History
 
@@ -36,6 +37,9 @@ _MEDIAN_START = 1000
 
 _ROWS_AT_ONCE, _MOST_WEALTH = 32, 1e200
 """Wealth is capped after every so many rows, which cannot carry it from there to overflow."""
+
+_Outcome: TypeAlias = tuple[Bag, np.ndarray, np.ndarray]
+"""The bag and the wealth after some rows, and ``(rows, 2, measures)`` all bets' after each."""
 
 
 def default_bets() -> np.ndarray:
@@ -133,23 +137,13 @@ class Martingales:
 
     def after(self, scores: np.ndarray) -> Self:
         """Return the state after ``(rows, measures)`` scores. Batching does not change it."""
-        first, bag, wealth = self.n_rows, self.bag, self.wealth
-        bins, uniform = bag.bins(scores), _uniform(self.seed, first, len(scores))
+        first = self.n_rows
         numbers = np.arange(first, first + len(scores) + 1)
         unstarted = _MEDIAN_START / (_MEDIAN_START + numbers)
         stake = (unstarted[:-1] - unstarted[1:]) / self.bets.shape[1]
-        stakes = np.column_stack([stake, stake * numbers[:-1]])[:, :, None, None]
-        totals = np.empty((len(scores), *wealth.shape[:2]))
-        for start in range(-(first % _ROWS_AT_ONCE), len(scores), _ROWS_AT_ONCE):
-            rows = slice(max(start, 0), start + _ROWS_AT_ONCE)
-            cells = bag.p_values(bins[rows], uniform[rows]) * len(self.bets)
-            factors = self.bets.take(cells.astype(np.intp), axis=0, mode="clip")
-            path = np.empty((len(factors), *wealth.shape))
-            for own_stakes, own_factors, out in zip(stakes[rows], factors, path, strict=True):
-                wealth = np.multiply(wealth + own_stakes, own_factors, out=out)
-            np.einsum("rtmb->rtm", path, out=totals[rows])
-            bag = bag.with_bins(bins[rows])
-            wealth = np.minimum(wealth, _MOST_WEALTH if rows.stop <= len(scores) else math.inf)
+        stakes = np.column_stack([stake, stake * numbers[:-1]])
+        bet = self._bet_natively if native_if_built() else self._bet
+        bag, wealth, totals = bet(scores, _uniform(self.seed, first, len(scores)), stakes)
         evidence = (totals[:, 0] + unstarted[1:, None]) * self.levels
         peaks, alarm_rows, change_rows = evidence.max(0), self.alarm_rows, self.change_rows
         if len(rung := np.flatnonzero((peaks >= 1) & (alarm_rows < 0))):
@@ -166,6 +160,28 @@ class Martingales:
             change_rows=change_rows,
             peaks=np.maximum(self.peaks, peaks),
         )
+
+    def _bet(self, scores: np.ndarray, uniform: np.ndarray, stakes: np.ndarray) -> _Outcome:
+        first, bag, wealth = self.n_rows, self.bag, self.wealth
+        bins, stakes = bag.bins(scores), stakes[:, :, None, None]
+        totals = np.empty((len(scores), *wealth.shape[:2]))
+        for start in range(-(first % _ROWS_AT_ONCE), len(scores), _ROWS_AT_ONCE):
+            rows = slice(max(start, 0), start + _ROWS_AT_ONCE)
+            cells = bag.p_values(bins[rows], uniform[rows]) * len(self.bets)
+            factors = self.bets.take(cells.astype(np.intp), axis=0, mode="clip")
+            path = np.empty((len(factors), *wealth.shape))
+            for own_stakes, own_factors, out in zip(stakes[rows], factors, path, strict=True):
+                wealth = np.multiply(wealth + own_stakes, own_factors, out=out)
+            np.einsum("rtmb->rtm", path, out=totals[rows])
+            bag = bag.with_bins(bins[rows])
+            wealth = np.minimum(wealth, _MOST_WEALTH if rows.stop <= len(scores) else math.inf)
+        return bag, wealth, totals
+
+    def _bet_natively(self, *rows: np.ndarray) -> _Outcome:
+        edges, n_below = self.bag.edges, np.array(self.bag.n_below, np.int64, order="C")
+        wealth, cap = np.array(self.wealth, np.float64, order="C"), (_ROWS_AT_ONCE, _MOST_WEALTH)
+        totals = native_if_built().bet(*rows, edges, self.bets, n_below, wealth, self.n_rows, *cap)
+        return Bag(edges, n_below), wealth, totals
 
     @property
     def first_to_ring(self) -> int | None:

@@ -6,6 +6,7 @@ since some earlier block like those of all rows before, the reference included? 
 e-value, and gets a share of the level. Those shares add up to it (Markov's inequality).
 """
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -149,23 +150,25 @@ def log_e_values(recent: np.ndarray, totals: np.ndarray) -> np.ndarray:
     log_of_number = gammaln(n_all + 1) - gammaln(n_recent + 1) - gammaln(n_earlier + 1)
     log_of_number += n_recent * np.log(share) + n_earlier * np.log1p(-share)
 
-    # The axes are the tests, the kinds of change, the labels, and a label's possible odds.
+    # The axes are a label's possible odds, the kinds of change, the tests, and the labels.
     log_odds, weights = _kinds_of_change(len(totals))
-    odds = np.exp(log_odds)[:, None]
-    share = share[:, None, None, None]
+    log_odds, share = log_odds[:, :, None, None], share[:, None]
+    odds = np.exp(log_odds)
     divisors = 1 - share + share * odds
-    ratios = recent[:, None, :, None] * log_odds[:, None] - totals[:, None] * np.log(divisors)
-    largest = ratios.max(axis=3, keepdims=True)
-    mixed = np.log(np.exp(ratios - largest) @ weights[:, :, None]) + largest
+    ratios = recent * log_odds - totals * np.log(divisors)
+    largest = ratios.max(axis=0)
+    ratios -= largest
+    mixed = np.log(np.einsum("ok,oktl->ktl", weights, np.exp(ratios, out=ratios))) + largest
 
     coins = share * odds / divisors
-    least_variance = n_all * (coins * (1 - coins)).min(axis=(2, 3))
-    logs = mixed.sum(axis=(2, 3)) + log_of_number[:, None] - np.log(i0e(least_variance))
-    return np.logaddexp.reduce(logs, axis=1) - np.log(len(log_odds))
+    least_variance = n_all * (coins * (1 - coins)).min(axis=(0, 3))
+    logs = mixed.sum(axis=2) + log_of_number - np.log(i0e(least_variance))
+    return np.logaddexp.reduce(logs, axis=0) - np.log(len(logs))
 
 
+@functools.lru_cache(16)
 def _kinds_of_change(n_labels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return, for each kind, five shifts of a label's log odds, and their prior probabilities."""
+    """Return ``(5, kinds)`` shifts of a label's log odds, and their prior probabilities."""
     steps, bell = np.arange(-2, 3), np.array([1, 4, 6, 4, 1]) / 16
     few = min(1 / 8, 1 / (4 * n_labels))
     kinds = [
@@ -174,4 +177,5 @@ def _kinds_of_change(n_labels: int) -> tuple[np.ndarray, np.ndarray]:
         (0.15 * steps, [0.46, 0.02, 0.04, 0.02, 0.46]),  # some gain, and the others lose
         ([-2, -0.7, 0, 0.7, 2], [few, few, 1 - 4 * few, few, few]),  # a few change much
     ]
-    return np.array([shifts for shifts, _ in kinds]), np.array([prior for _, prior in kinds])
+    shifts, priors = zip(*kinds, strict=True)
+    return np.column_stack(shifts), np.column_stack(priors)

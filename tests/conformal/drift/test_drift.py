@@ -9,6 +9,8 @@ import torch
 from scipy import sparse, stats
 
 import senn_fast as sf
+from senn_fast._kernels import native
+from senn_fast.conformal.drift import martingales
 from senn_fast.conformal.drift.bag import Bag
 from senn_fast.conformal.drift.martingales import Martingales, default_bets
 from senn_fast.conformal.history import History
@@ -57,6 +59,27 @@ def test_a_martingale_is_the_mixture_over_bets_and_starts():
     value = 1 - prior.sum() + sum(prior[k] * factors[k:].prod(0).mean() for k in range(100))
     found = Martingales.start(bag, np.array([0.1]), [0], 7).after(scores[20:])
     assert found.history.last == pytest.approx(0.1 * value)
+
+
+@pytest.mark.parametrize("instruction_set", native.INSTRUCTION_SETS)
+@pytest.mark.parametrize("n_bets", [3, 10, 16])
+def test_the_kernel_bets_as_numpy_does(instruction_set, n_bets, monkeypatch):
+    """The last measure moves so far that its wealth reaches the cap."""
+    scores = np.random.default_rng(0).standard_normal((20_000, 4))
+    scores[:, 1], scores[19_000:, 3] = scores[:, 1].round(), -9
+    bag, bets = Bag.empty(scores[:50]), default_bets()[:, :n_bets]
+    start = Martingales.start(
+        bag.with_bins(bag.bins(scores[50:18_900])), np.full(4, 0.01), [0], 7, bets
+    )
+    with native.forced(instruction_set), monkeypatch.context() as patch:
+        patch.delattr(Martingales, "_bet")
+        ours = start.after(scores[18_900:18_907]).after(scores[18_907:])
+    monkeypatch.setattr(martingales, "native_if_built", lambda: None)
+    expected = start.after(scores[18_900:])
+    assert expected.peaks[3] > 1e190
+    assert (ours.wealth == expected.wealth).all()
+    for name, values in expected.state("all").items():
+        np.testing.assert_allclose(ours.state("all")[name], values, 1e-12)
 
 
 @pytest.mark.parametrize("kind", ["continuous", "tied", "constant"])

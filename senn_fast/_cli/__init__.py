@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
             result, text = getattr(commands, command)(**options)
         if as_json or text:
-            print(json.dumps(result, allow_nan=False) if as_json else printable(text))
+            print(_as_json(result) if as_json else printable(text))
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
@@ -54,6 +54,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _print_message("error", f"{command} ran out of memory. {advice}. {error}".strip())
         return 1
     return _ALARM if command == "monitor" and result["alarm"] else 0
+
+
+def _as_json(result: Any) -> str:
+    """JSON has no infinity, so that is ``null``."""
+    return json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None))
 
 
 @contextlib.contextmanager

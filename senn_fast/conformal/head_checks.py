@@ -21,6 +21,7 @@ from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal.scorer import LabelScorer
 
 FEWEST_ROWS_TO_JUDGE = 30
+_CHANCE_WITH_RARE_LABELS = 0.8
 _SLOW_SECONDS_A_ROW, _LONGEST_TRIAL_SECONDS = 0.01, 2.0
 _SIZES_TIMED = 4, 16, 64, 256
 
@@ -140,7 +141,10 @@ class Accuracy(NamedTuple):
             return
         chance = float(self.predicted @ self.true) / self.n_rows**2
         noise = math.sqrt(chance * (1 - chance) / self.n_rows)
-        if self.share - chance < min(3 * noise, (1 - chance) / 4):
+        best = 1.0
+        if chance > _CHANCE_WITH_RARE_LABELS:  # which a good head may seldom or never choose
+            best = int(np.minimum(self.predicted, self.true).sum()) / self.n_rows
+        if self.share - chance < min(3 * noise, (best - chance) / 4):
             warn(
                 f"the head's accuracy on the calibration rows is {self.share:.1%}, which is near "
                 f"chance, {chance:.1%}. Check that the labels have the rows of the activations in "

@@ -83,6 +83,16 @@ def test_labels_from_1_without_the_last_class_are_told_by_the_heads_accuracy():
             call(ROWS[NOT_LAST], labels=LABELS[NOT_LAST] + 1)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_head_that_never_chooses_a_rare_label_is_not_near_chance():
+    rng = np.random.default_rng(0)
+    rows, head = rng.standard_normal((3000, 2)), sf.Head([np.eye(2) / 2], [np.array([5.0, 0])])
+    labels = (rows[:, 1] - rows[:, 0] > 3.4).astype(int)
+    assert sf.ConformalPredictor(head).calibrate(rows, labels=labels).predict(rows).labels.any()
+    with pytest.warns(UserWarning, match="near chance"):
+        sf.ConformalPredictor(head).calibrate(rows, labels=rng.integers(2, size=3000))
+
+
 def test_only_looking_up_a_name_that_two_classes_have_is_an_error(tmp_path):
     names = ["ant", "missile", "cat", "missile", "eel"]
     calibrated(label_names=names).save(tmp_path / "cal")

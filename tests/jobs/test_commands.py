@@ -4,8 +4,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import senn_fast as sf
 from senn_fast._cli import main
 from tests.jobs import files
 
@@ -71,3 +73,14 @@ def test_dask_is_an_extra(job, monkeypatch):
     files.calibrate(job)
     with pytest.raises(ModuleNotFoundError, match=r"senn_fast\[dask\]"):
         files.predict(job, workers=2)
+
+
+@pytest.mark.filterwarnings("ignore:.*have infinite intervals")
+def test_an_infinite_width_is_null_in_json(tmp_path, capsys):
+    np.save(path := tmp_path / "rows.npy", rows := np.arange(6.0).reshape(3, 2))
+    predictor = sf.ConformalPredictor(concept_rule="interval").calibrate(rows, concepts=rows)
+    predictor.save(tmp_path / "cal")
+    flags = f"--activations={path}", f"--concepts={path}", f"--calibration={tmp_path / 'cal'}"
+    assert main(["evaluate", *flags, "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)["concepts"]
+    assert (figures["coverage"], figures["mean_size"]) == (1, None)

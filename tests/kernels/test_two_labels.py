@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit
 
 import senn_fast as sf
+from senn_fast._heads.mlp import MlpHead
 from senn_fast._inputs.activations import Batch
 from senn_fast._kernels import native
 from senn_fast._kernels.table import Backend
@@ -17,7 +18,7 @@ from senn_fast._search.prepared import PreparedHead
 def test_a_row_has_the_same_logits_alone(instruction_set, link, width):
     rng = np.random.default_rng(0)
     rows, weights, bias = (rng.standard_normal(x, np.float32) for x in [(99, width), (2, width), 2])
-    given = sf.Head([weights], [bias], link=link)
+    given = MlpHead(sf.Head([weights], [bias], link=link))
     with native.forced(instruction_set):
         head = PreparedHead(given, sf.Ball(), Backend("native"), rows.dtype)
         together = head.logits(Batch(rows, slice(0, len(rows))))

@@ -7,7 +7,8 @@ import numpy as np
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.sorted_scores import SortedScores
 
-_PIECES = 512
+_PIECES, _MOST_CUT_FINELY = 512, 2**20
+"""More scores may be a mapped file's, where each one that is read keeps megabytes in memory."""
 
 
 def least_threshold(
@@ -34,7 +35,9 @@ def least_threshold(
         return np.array([np.inf], scores.dtype)
     varies = np.ones(len(kept), bool)
     while True:
-        n_pieces = np.minimum(sizes, 1 + varies * max(3, _PIECES // np.count_nonzero(varies)))
+        is_fine = sizes[varies].sum() <= _MOST_CUT_FINELY
+        n_cuts = max(3, _PIECES // np.count_nonzero(varies)) if is_fine else 3
+        n_pieces = np.minimum(sizes, 1 + varies * n_cuts)
         owners, starts, sizes = _cut(starts, sizes, n_pieces)
         losses = losses[owners]
         lows, highs, sums = (

@@ -98,3 +98,12 @@ def test_small_updates_give_the_file_of_one_calibration(options, tmp_path):
     np.testing.assert_equal(grown.thresholds(), whole.thresholds())
     grown.save(tmp_path / "grown")
     assert np.array_equal(sf.load(tmp_path / "grown").p_values(rows), whole.p_values(rows))
+
+
+def test_the_least_threshold_reads_few_regions_of_a_large_file(monkeypatch):
+    scores = SortedScores(np.arange(2**24, dtype=np.float32), np.array([0, 2**24]))
+    megabytes, read = set(), scores.in_runs
+    monkeypatch.setattr(scores, "in_runs", lambda x: megabytes.update(x >> 18) or read(x))
+    found = risk_control.least_threshold(scores, np.array([1]), 1, Level(0.1))
+    assert found == scores.thresholds(Level(0.1))
+    assert len(megabytes) <= 16

@@ -17,7 +17,7 @@ demo: .venv/built
 test: .venv/built .venv/neighbours
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
-# The search kernels' tests, on a copy of the package that is built with GCC's ASan and UBSan.
+# Some kernels' tests, on a copy of the package that is built with GCC's ASan and UBSan.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitize: .venv/built
 	CPPFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" $(BIN)/python setup.py --quiet \
@@ -26,7 +26,8 @@ sanitize: .venv/built
 	cd build/sanitized && test -e senn_fast/_kernels/_native*.so && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/python -m pytest --capture=sys tests/heads/test_layered.py \
-		tests/ops/test_greedy.py tests/ops/test_many_labels.py -k "not numba" $(ARGS)
+		tests/ops/test_greedy.py tests/ops/test_many_labels.py tests/kernels/test_two_labels.py \
+		tests/conformal/drift/test_drift.py tests/inputs/test_sparse.py -k "not numba" $(ARGS)
 
 lint: .venv/built
 	$(BIN)/ruff check .

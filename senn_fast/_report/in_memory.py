@@ -10,6 +10,7 @@ from senn_fast._inputs.schema import Truth
 from senn_fast._report import examples, output
 from senn_fast._report.own_rows import RowSource
 from senn_fast._report.subject import Subject
+from senn_fast.conformal.interactive.answers import replayed_truth
 from senn_fast.conformal.predictors import Predictor
 
 
@@ -49,13 +50,8 @@ def report(
 
     subject, path = Subject.of(predictor, alpha), Path(out).expanduser()
     output.check_can_write(path)
-    if subject.asker and (concepts is None or labels is None or concept_mask is not None):
-        raise ValueError(
-            "dialogues are replayed on both concepts= and labels=, and take NaN among the "
-            "concepts in place of a concept_mask"
-        )
     calibration, level, backend = subject.calibration, subject.level, predictor.backend
-    truth = Truth(concepts, labels, concept_mask)
+    truth = (replayed_truth if subject.asker else Truth)(concepts, labels, concept_mask)
     rows = calibration.schema.read(
         activations, context, groups, weights, truth, reports_groups=True
     )

@@ -7,22 +7,28 @@ from typing import Any
 from senn_fast._core import files
 from senn_fast.conformal import storage
 from senn_fast.conformal.drift.monitor import PREDICTORS, DriftMonitor, Predictor
+from senn_fast.conformal.interactive.answers import replayed_truth
+from senn_fast.conformal.interactive.calibration import Asking
 from senn_fast.conformal.interactive.dialogue import Dialogue
 from senn_fast.conformal.interactive.predictor import InteractivePredictor
+from senn_fast.conformal.interactive.simulation import Replay
 from senn_fast.conformal.online import OnlinePredictor
 from senn_fast.conformal.predictor import ConformalPredictor
 from senn_fast.conformal.selective import SelectivePredictor
 
 __all__ = [
     "PREDICTORS",
+    "Asking",
     "ConformalPredictor",
     "Dialogue",
     "DriftMonitor",
     "InteractivePredictor",
     "OnlinePredictor",
     "Predictor",
+    "Replay",
     "SelectivePredictor",
     "load",
+    "replayed_truth",
 ]
 
 

@@ -10,6 +10,7 @@ from senn_fast._tables.inputs import ContextPaths, side_paths
 from senn_fast._tables.shards import Shard
 from senn_fast._tables.source import PathLike, Paths
 from senn_fast.conformal.frozen import Counts
+from senn_fast.conformal.predictors import replayed_truth
 from senn_fast.jobs import _rows, _workspace
 from senn_fast.jobs._given_head import GivenHead, check_head_resumes
 from senn_fast.jobs._report import JobReport
@@ -32,6 +33,7 @@ def evaluate(
     relu: bool = False,
     label_rule: Any = None,
     concept_rule: Any = None,
+    policy: Any = None,
     alpha: float | None = None,
     report: PathLike | None = None,
     explain_rows: Sequence[int] | None = None,
@@ -45,9 +47,10 @@ def evaluate(
     workers: int | None = None,
     client: Any = None,
 ) -> Any:
-    """Return what the saved predictor's ``evaluate`` would for all the rows.
+    """Return what the saved predictor's ``evaluate``, or ``simulate``, would for all the rows.
 
     Args:
+        policy: needed if that of saved dialogues is a function of your own.
         groups: gives the figures of each group too, whether the calibration had groups or not.
         report: an HTML file to write too, as ``senn_fast.report`` does.
         explain_rows: the positions of the rows that it explains; by default the first three, and
@@ -57,8 +60,9 @@ def evaluate(
 
     The other arguments are those of ``calibrate`` and ``predict``.
     """
-    truth, given = Truth(concepts, labels, concept_mask), GivenHead.of(head, sigmoid, relu)
-    saved = SavedPredictor.read(calibration, given, alpha, backend, label_rule, concept_rule)
+    given, own_code = GivenHead.of(head, sigmoid, relu), (label_rule, concept_rule, policy)
+    saved = SavedPredictor.read(calibration, given, alpha, backend, *own_code)
+    truth = (replayed_truth if saved.asker else Truth)(concepts, labels, concept_mask)
     saved.calibration.schema.check_takes(truth.targets)
     saved.calibration.schema.check_strata(
         groups is not None, weights is not None, reports_groups=True
@@ -93,7 +97,7 @@ def evaluate(
             absences.append(facts["absences"])
         _rows.check_absences(absences, inputs)
         inputs.check_unchanged(*saved.stamps)
-        evaluation = frozen.evaluation(counts)
+        evaluation = served.counter().evaluation(counts)
         if writer:
             writer.write(inputs, evaluation)
         workspace.remove()
@@ -101,8 +105,8 @@ def evaluate(
 
 
 def _count(served: Served, shard: Shard) -> _workspace.Result:
-    frozen, reader, counts = served.predictor.get(), served.reader(shard), Counts((), {})
+    counter, reader, counts = served.counter(), served.reader(shard), Counts((), {})
     for chunk, rows in reader:
         with shard.locating_errors(chunk.first):
-            counts = Counts.merged([counts, frozen.count(rows)])
+            counts = Counts.merged([counts, counter.count(rows)])
     return {"groups": counts.groups, "absences": reader.absences}, counts.sums

@@ -9,7 +9,8 @@ from senn_fast._core import files, options
 from senn_fast._tables.formats.options import ByInput, options_by_input
 from senn_fast._tables.inputs import ContextPaths, Inputs, side_paths
 from senn_fast._tables.shards import Shard
-from senn_fast._tables.source import PathLike, Paths
+from senn_fast._tables.source import PathLike, Paths, local_path
+from senn_fast.conformal import storage
 from senn_fast.jobs import _rows, _sets_csv, _workspace
 from senn_fast.jobs._given_head import GivenHead, check_head_resumes
 from senn_fast.jobs._runners import Runner
@@ -68,6 +69,8 @@ def predict(
         selective predictor, ``max_error`` takes the place of the last.
     """
     given = GivenHead.of(head, sigmoid, relu)
+    if files.kind_of(path := local_path(calibration)) == storage.DIALOGUES:
+        raise ValueError(f"{path} is an InteractivePredictor, whose sets need answers: use ask")
     saved = SavedPredictor.read(calibration, given, alpha, backend, label_rule, concept_rule)
     saved.calibration.schema.check_strata(
         groups is not None, weights is not None, reports_groups=False

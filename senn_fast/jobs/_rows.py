@@ -8,9 +8,9 @@ import numpy as np
 from senn_fast._core.arrays import Array, NamedArray
 from senn_fast._core.columns import Names
 from senn_fast._inputs.categorical import WordTable
+from senn_fast._inputs.grades import Grades
 from senn_fast._inputs.memberships import names_among
 from senn_fast._inputs.schema import Rows, Schema, Truth
-from senn_fast._inputs.targets import Concepts
 from senn_fast._tables.inputs import Inputs
 from senn_fast._tables.report import LOGGER
 from senn_fast._tables.scanning import LABEL_COLUMNS
@@ -127,7 +127,9 @@ class ShardReader:
                     chunk.activations, None, strata, None, truth, reports_groups=True
                 )
             yield chunk, rows
-            if type(rows.concepts) is Concepts and not rows.concepts.one_per_row:
+            if rows.concepts and not (
+                rows.concepts.one_per_row or isinstance(rows.concepts, Grades)
+            ):
                 self._note_absences(chunk)
 
     def _note_absences(self, chunk: Chunk) -> None:
@@ -153,5 +155,6 @@ def check_absences(parts: Iterable[dict[str, int]], inputs: Inputs) -> None:
         (path, row), (other, _) = (inputs.sources["concepts"].locate(rows[x]) for x in ("-1", "0"))
         raise ValueError(
             f"{path}: concepts has -1 in row {row}, though {other} has 0. Concepts are 0 and 1, or "
-            "else -1 and 1, for absent and present; pass --concept-mask for unknown ones"
+            "else -1 and 1, for absent and present; for unknown ones pass --concept-mask, or "
+            "for dialogues NaN"
         )

@@ -12,7 +12,13 @@ from senn_fast._tables.source import PathLike, local_path
 from senn_fast.conformal import storage
 from senn_fast.conformal.calibration import Calibration, Level
 from senn_fast.conformal.frozen import FrozenPredictor
-from senn_fast.conformal.predictors import PREDICTORS, Predictor
+from senn_fast.conformal.predictors import (
+    PREDICTORS,
+    Asking,
+    InteractivePredictor,
+    Predictor,
+    Replay,
+)
 from senn_fast.jobs import _rows
 from senn_fast.jobs._given_head import GivenHead, Portable, advising_flags, needs_head
 from senn_fast.jobs._runners import Runner
@@ -25,6 +31,11 @@ class Served(NamedTuple):
     predictor: Portable[FrozenPredictor]
     survey: Survey
     settings: dict[str, Any]
+    asking: Asking | None
+
+    def counter(self) -> FrozenPredictor | Replay:
+        frozen = self.predictor.get()
+        return Replay(frozen, self.asking) if self.asking else frozen
 
     def reader(self, shard: Shard) -> _rows.ShardReader:
         return _rows.ShardReader(shard, self.predictor.get().schema, self.survey)
@@ -40,6 +51,7 @@ class SavedPredictor:
     given: GivenHead
     backend: str
     stamps: tuple[Stamp, ...]
+    asker: InteractivePredictor | None
 
     @classmethod
     def read(
@@ -50,24 +62,28 @@ class SavedPredictor:
         backend: str,
         label_rule: Any,
         concept_rule: Any,
+        policy: Any = None,
     ) -> Self:
         path = local_path(path)
         stamps = Stamp.of(path.absolute()), *given.stamps
-        if files.kind_of(path) == storage.DIALOGUES:
-            raise ValueError(f"{path} is an InteractivePredictor, whose sets need answers: use ask")
-        saved = storage.SavedFile.read(
-            path, [storage.SETS, storage.GATE, storage.ONLINE], mapped=True
-        )
+        backend = options.choice(backend, "backend", _kernels.NAMES)
+        saved, asker = storage.SavedFile.read(path, list(PREDICTORS), mapped=True), None
         with advising_flags():
-            calibration, level = saved.calibration(given.head, label_rule, concept_rule)
+            if saved.kind == storage.DIALOGUES:
+                own = {"label_rule": label_rule, "policy": policy, "backend": backend}
+                asker = InteractivePredictor.load(path, given.head, **own)
+                calibration, level = asker._calibrated(), asker._level()
+            elif policy is not None:
+                raise ValueError(f"{path} holds no dialogues, so leave out policy")
+            else:
+                calibration, level = saved.calibration(given.head, label_rule, concept_rule)
         if alpha is not None:
             if saved.kind == storage.GATE:
                 raise ValueError(
                     f"{path} abstains at the max_error that it was saved with; leave out alpha"
                 )
             level = level._replace(alpha=options.miscoverage(alpha))
-        backend = options.choice(backend, "backend", _kernels.NAMES)
-        return cls(calibration, level, saved, given, backend, stamps)
+        return cls(calibration, level, saved, given, backend, stamps, asker)
 
     @property
     def is_gate(self) -> bool:
@@ -75,7 +91,8 @@ class SavedPredictor:
 
     def as_predictor(self) -> Predictor:
         """Return it as ``load`` would, but at the job's level and with its scores in their file."""
-        parts = self.calibration, self.level, self.given.head, self.backend
+        calibration = self.asker._dialogues() if self.asker else self.calibration
+        parts = calibration, self.level, self.given.head, self.backend
         predictor = PREDICTORS[self.file.kind]._from_calibration(*parts)
         if self.file.kind == storage.ONLINE:
             predictor._read_counts(self.file.arrays)
@@ -97,9 +114,11 @@ class SavedPredictor:
                 calibration.check_labels_count_from_0(first_rows, labels, self.backend)
         settings = storage.put_level(self.level)
         settings["calibration"] = storage.digest_of_sets(calibration, frozen)
-        return Served(
-            Portable(frozen, self.given, tasks), survey, settings | self.given.settings(frozen)
-        )
+        settings |= self.given.settings(frozen)
+        asking = self.asker._dialogues().asking if self.asker else None
+        if asking:
+            settings["dialogues"] = files.digest(self.file.settings["dialogue"], self.file.arrays)
+        return Served(Portable(frozen, self.given, tasks), survey, settings, asking)
 
     def _backend(self, frozen: FrozenPredictor, tasks: Runner) -> str:
         scorer = frozen.label_scorer()

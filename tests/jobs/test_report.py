@@ -22,6 +22,9 @@ def saved(job, kind="sets"):
     make = sf.SelectivePredictor if kind == "gate" else sf.ConformalPredictor
     labels = logits_of(make_module("sigmoid_mlp"), HELD).argmax(1)
     predictor = make(job.head, 0.3).calibrate(HELD, labels=labels)
+    if kind == "dialogues":
+        predictor = sf.InteractivePredictor(job.head, 0.02, max_questions=3)
+        predictor.calibrate(HELD, concepts=np.roll(HELD, 1, 1) + HELD > 0, labels=labels)
     if kind == "online":
         predictor = sf.OnlinePredictor(predictor).update(HELD[:50], labels=labels[:50])
     predictor.save(job.folder / "cal.safetensors")
@@ -29,7 +32,7 @@ def saved(job, kind="sets"):
 
 
 @pytest.mark.usefixtures("small_pieces")
-@pytest.mark.parametrize("kind", ["sets", "gate", "online"])
+@pytest.mark.parametrize("kind", ["sets", "gate", "online", "dialogues"])
 def test_it_is_the_report_of_the_same_rows_in_memory(job, kind, monkeypatch):
     def whole(shard, read=Shard.whole):
         assert shard.stop - shard.start <= 16
@@ -39,8 +42,11 @@ def test_it_is_the_report_of_the_same_rows_in_memory(job, kind, monkeypatch):
     files.add(job, "groups", np.array(["x", "y"])[np.arange(600) % 2])
     ours, expected, rows = job.folder / "job.html", job.folder / "memory.html", [599, 90]
     given = {"labels": job.labels, "explain_rows": rows, **job.side}
-    sf.report(saved(job, kind), job.activations, **given, out=expected)
-    files.evaluate(job, concepts=None, report=ours, explain_rows=rows)
+    answers, unused = (
+        ({"concepts": job.concepts}, {}) if kind == "dialogues" else ({}, {"concepts": None})
+    )
+    sf.report(saved(job, kind), job.activations, **given, **answers, out=expected)
+    files.evaluate(job, **unused, report=ours, explain_rows=rows)
     assert ours.read_text("utf-8") == expected.read_text("utf-8")
 
 

@@ -1,11 +1,13 @@
 """An expert's answers, checked and held as int8 codes."""
 
+from typing import Any
+
 import numpy as np
 
 from senn_fast._core.devices import Values, converted, device_of, namespace, to_device, to_numpy
 from senn_fast._core.rows import RowError
 from senn_fast._inputs.activations import Batch
-from senn_fast._inputs.schema import Rows
+from senn_fast._inputs.schema import Rows, Truth
 from senn_fast._inputs.targets import Concepts
 
 NOT_ASKED, ABSENT, PRESENT, CANNOT_TELL = -1, 0, 1, 2
@@ -62,3 +64,11 @@ class RecordedAnswers(Concepts):
 def answers_of(rows: Rows) -> RecordedAnswers:
     assert isinstance(rows.concepts, RecordedAnswers)
     return rows.concepts
+
+
+def replayed_truth(concepts: Any, labels: Any, concept_mask: Any = None) -> Truth:
+    if concepts is None or labels is None:
+        raise ValueError("dialogues are replayed on both concepts= and labels=; pass both")
+    if concept_mask is not None:
+        raise ValueError("dialogues take NaN among the concepts in place of a concept_mask")
+    return Truth(concepts, labels)

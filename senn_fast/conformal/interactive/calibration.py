@@ -1,13 +1,13 @@
 """A calibration of dialogues: how they are held, and the scores of the rows that it has seen."""
 
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from senn_fast._core.devices import Device, Values, device_of, to_device, to_device_of, to_numpy
-from senn_fast._inputs.activations import Batch
-from senn_fast._inputs.schema import Rows
+from senn_fast._inputs.activations import Activations, Batch
+from senn_fast._inputs.schema import Rows, Schema
 from senn_fast._search.prepared import PreparedHead
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.binned_scores import BinnedScores
@@ -20,7 +20,50 @@ from senn_fast.conformal.interactive.interviewer import Interviewer
 from senn_fast.conformal.interactive.policies import POLICIES, CustomPolicy, PolicyInput, uncertain
 from senn_fast.conformal.interactive.questions import Questions
 from senn_fast.conformal.interactive.stopping import calibration_scores
+from senn_fast.conformal.scorer import LabelScorer
 from senn_fast.conformal.summary import MeanRow, RowSummary, signatures_of
+
+
+class Asking(NamedTuple):
+    """How dialogues are held. It has no head and no scores, so a job can send it to workers."""
+
+    questions: Questions
+    policy: str | CustomPolicy
+    stop: str
+
+    @property
+    def policy_name(self) -> str:
+        return self.policy if isinstance(self.policy, str) else self.policy.name
+
+    def interviewer(
+        self, scorer: LabelScorer, device: Device, limits: Values | None
+    ) -> Interviewer:
+        """Return one, if the head, the rule and the policy are what they were."""
+        scorer.check()
+        head, policy = scorer.prepared, self.policy
+        if device and not head.backend.is_compiled:  # tiles are put together on the host
+            untiled = PreparedHead(head.given, head.ball, head.backend, head.dtype, tiled=False)
+            scorer = scorer.with_head(untiled)
+        function = POLICIES.get(policy, uncertain) if isinstance(policy, str) else policy
+        interviewer = Interviewer(scorer, self.questions, function, self.stop)
+        if isinstance(policy, CustomPolicy):
+            policy.check_same(_probe(interviewer))
+        return replace(interviewer, limits=limits)
+
+
+def with_limits(
+    thresholds: RowThresholds, rows: Activations, schema: Schema
+) -> tuple[RowThresholds, Values]:
+    """Return the rows' thresholds, and as ``(N,)`` on the rows' device those that stop them.
+
+    When a dialogue stops depends on every label's threshold, so labels cannot be calibrated
+    apart. All take the highest, since a row stays covered at any threshold above its score.
+    """
+    table, limits = cast(Table, thresholds), np.full(rows.n_rows, np.inf)
+    if rows.n_rows and not schema.has_label_table:
+        table = table._replace(by_group=table.by_group.max(1, keepdims=True))
+        limits = np.full(rows.n_rows, table.at(slice(None))[:, 0])
+    return table, to_device(limits, rows.device)
 
 
 @dataclass(frozen=True)
@@ -41,39 +84,24 @@ class InteractiveCalibration:
 
     @property
     def policy_name(self) -> str:
-        return self.policy if isinstance(self.policy, str) else self.policy.name
+        return self.asking.policy_name
+
+    @property
+    def asking(self) -> Asking:
+        return Asking(self.questions, self.policy, self.stop)
 
     def interviewer(
         self, backend: str, device: Device = None, limits: Values | None = None
     ) -> Interviewer:
-        """Return one on a backend, if the head, the rule and the policy are what they were."""
-        scorer, policy = self.base.label_scorer(backend), self.policy
-        scorer.check()
-        head = scorer.prepared
-        if device and not head.backend.is_compiled:  # tiles are put together on the host
-            untiled = PreparedHead(head.given, head.ball, head.backend, head.dtype, tiled=False)
-            scorer = scorer.with_head(untiled)
-        function = POLICIES.get(policy, uncertain) if isinstance(policy, str) else policy
-        interviewer = Interviewer(scorer, self.questions, function, self.stop)
-        if isinstance(policy, CustomPolicy):
-            policy.check_same(_probe(interviewer))
-        return interviewer if self.is_interview else replace(interviewer, limits=limits)
+        limits = None if self.is_interview else limits
+        return self.asking.interviewer(self.base.label_scorer(backend), device, limits)
 
     def thresholds(self, level: Level, rows: Rows) -> tuple[RowThresholds, Values]:
-        """Return the rows' thresholds, and as ``(N,)`` on the rows' device those that stop them.
-
-        When a dialogue stops depends on every label's threshold, so labels cannot be calibrated
-        apart. All take the highest, since a row stays covered at any threshold above its score.
-        """
-        table = Table(np.full((1, 1), np.inf), None)
+        """Return ``with_limits`` of the rows' thresholds."""
+        table: RowThresholds = Table(np.full((1, 1), np.inf), None)
         if not self.is_interview:
-            table = cast(Table, self.base.at(level, "auto").thresholds["labels"].of(rows.strata))
-        activations = rows.activations
-        limits = np.full(activations.n_rows, np.inf)
-        if activations.n_rows and not self.base.schema.has_label_table:
-            table = table._replace(by_group=table.by_group.max(1, keepdims=True))
-            limits = np.full(activations.n_rows, table.at(slice(None))[:, 0])
-        return table, to_device(limits, activations.device)
+            table = self.base.at(level, "auto").thresholds["labels"].of(rows.strata)
+        return with_limits(table, rows.activations, self.base.schema)
 
     @property
     def is_interview(self) -> bool:

@@ -12,19 +12,19 @@ from senn_fast._core import options
 from senn_fast._core.arrays import Array
 from senn_fast._core.columns import check_columns, entry_names
 from senn_fast._inputs.activations import Activations
-from senn_fast._inputs.schema import Rows, Truth
+from senn_fast._inputs.schema import Rows
 from senn_fast._inputs.tasks import WITH_LABEL_TABLES
 from senn_fast.conformal import faces, storage
 from senn_fast.conformal.calibration import Calibration
 from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.interactive import interview
-from senn_fast.conformal.interactive.answers import RecordedAnswers
+from senn_fast.conformal.interactive.answers import RecordedAnswers, replayed_truth
 from senn_fast.conformal.interactive.calibration import InteractiveCalibration
 from senn_fast.conformal.interactive.dialogue import Dialogue
 from senn_fast.conformal.interactive.interviewer import STOPS
 from senn_fast.conformal.interactive.policies import POLICIES, CustomPolicy
 from senn_fast.conformal.interactive.questions import Questions
-from senn_fast.conformal.interactive.simulation import Simulation, simulate
+from senn_fast.conformal.interactive.simulation import Replay, Simulation
 from senn_fast.conformal.interactive.storage import SavedDialogue, from_file, parts
 from senn_fast.conformal.rules.base import LabelScore
 from senn_fast.conformal.settings import Settings
@@ -150,7 +150,8 @@ class InteractivePredictor:
             activations, labels, context, logits, groups: as in ``ConformalPredictor.calibrate``.
         """
         held = concepts if isinstance(concepts, Dialogue) else None
-        truth, level = _both(concepts if held is None else held.answers, labels), self._level()
+        truth = replayed_truth(concepts if held is None else held.answers, labels)
+        level = self._level()
         base, rows = self._settings().open(activations, context, groups, None, truth, logits)
         if held is not None:
             base = self._settings().with_concept_groups(base, held._schema.concept_groups)
@@ -244,10 +245,11 @@ class InteractivePredictor:
         The arguments are those of ``calibrate``. With ``groups`` it gives the figures of each
         group too, whether the calibration had groups or not.
         """
-        base, truth = self._calibrated(), _both(concepts, labels)
+        base, truth = self._calibrated(), replayed_truth(concepts, labels)
         rows = base.schema.read(activations, context, groups, None, truth, reports_groups=True)
         base.check_labels_count_from_0(rows, labels, self.backend)
-        return simulate(self._dialogues(), self._level(alpha), self.backend, rows)
+        replay = Replay(base.at(self._level(alpha), self.backend), self._dialogues().asking)
+        return replay.evaluation(replay.count(rows))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calibration as a safetensors file. If that fails, an old file stays whole."""
@@ -319,9 +321,3 @@ class InteractivePredictor:
     def _repr_html_(self) -> str:
         own = self._calibration
         return faces.as_table(self, self._described(), own.base if own else None)
-
-
-def _both(concepts: Array, labels: Array) -> Truth:
-    if concepts is None or labels is None:
-        raise ValueError("dialogues are replayed on both concepts= and labels=; pass both")
-    return Truth(concepts, labels)

@@ -10,13 +10,12 @@ from senn_fast._core.devices import Values, converted, namespace, positions, to_
 from senn_fast._inputs.activations import Batch
 from senn_fast._inputs.schema import Rows
 from senn_fast.conformal import metrics
-from senn_fast.conformal.calibrators.level import Level
 from senn_fast.conformal.calibrators.thresholds import RowThresholds
-from senn_fast.conformal.counts import RunningCounts
+from senn_fast.conformal.counts import Counts, RunningCounts
 from senn_fast.conformal.frozen import FrozenPredictor
 from senn_fast.conformal.interactive import all_questions
 from senn_fast.conformal.interactive.answers import answers_of
-from senn_fast.conformal.interactive.calibration import InteractiveCalibration
+from senn_fast.conformal.interactive.calibration import Asking, with_limits
 from senn_fast.conformal.interactive.interviewer import Interviewer
 from senn_fast.conformal.metrics import ClassMetrics, Tallies, clopper_pearson, with_interval
 
@@ -98,25 +97,34 @@ class Simulation:
         return lines
 
 
-def simulate(
-    calibration: InteractiveCalibration, level: Level, backend: str, rows: Rows
-) -> Simulation:
-    """Replay the dialogues of each batch, count, and let them go."""
-    thresholds, running = calibration.thresholds(level, rows), RunningCounts(rows.strata)
-    interviewer = calibration.interviewer(backend, rows.activations.device, thresholds[1])
+@dataclass(frozen=True)
+class Replay:
+    """Counts dialogues with recorded answers, as ``frozen`` would count its sets."""
 
-    def add(batch: Batch) -> None:
-        own = tallies(interviewer, batch, rows, *thresholds)
-        for name, values in own.items():
-            if not isinstance(values, metrics.ByClass):  # without groups, only sums leave a GPU
-                own[name] = to_numpy(values if rows.strata.has_groups else values.sum(0)[None])
-        running.add(own, batch.rows)
+    frozen: FrozenPredictor
+    asking: Asking
 
-    interviewer.run(add, rows.activations, "simulate")
-    counts = running.result()
-    settings = calibration.base.at(level, "auto"), calibration.policy_name, calibration.stop
-    groups = {group: _figures(totals, *settings) for group, totals in counts.by_group()}
-    return _figures(counts.total(), *settings, groups or None)
+    def count(self, rows: Rows) -> Counts:
+        """Replay the dialogues of each batch, count, and let them go."""
+        frozen, activations, running = self.frozen, rows.activations, RunningCounts(rows.strata)
+        table = frozen.thresholds["labels"].of(rows.strata)
+        table, limits = with_limits(table, activations, frozen.schema)
+        interviewer = self.asking.interviewer(frozen.label_scorer(), activations.device, limits)
+
+        def add(batch: Batch) -> None:
+            own = tallies(interviewer, batch, rows, table, limits)
+            for name, values in own.items():
+                if not isinstance(values, metrics.ByClass):  # without groups, only sums leave a GPU
+                    own[name] = to_numpy(values if rows.strata.has_groups else values.sum(0)[None])
+            running.add(own, batch.rows)
+
+        interviewer.run(add, activations, "simulate")
+        return running.result()
+
+    def evaluation(self, counts: Counts) -> Simulation:
+        settings = self.frozen, self.asking.policy_name, self.asking.stop
+        groups = {group: _figures(totals, *settings) for group, totals in counts.by_group()}
+        return _figures(counts.total(), *settings, groups or None)
 
 
 def tallies(

@@ -80,7 +80,7 @@ def overall(result: Result, target: str) -> Iterator[tuple[str, str]]:
     assert rate is not None
     figures = rate.figures
     yield "Coverage", _with_range(rate)
-    yield _size_title(figures), _size(figures.mean_size)
+    yield _size_title(figures), _size_with_range(figures, "95% interval ")
     if not figures.gives_intervals:
         yield "Empty sets", _share(figures.empty_rate)
     if isinstance(figures, Simulation):
@@ -131,7 +131,7 @@ def _breakdown(
 ) -> Breakdown:
     def line(rate: Rate) -> Line:
         figures = rate.figures
-        last = _share(figures.accepted_rate) if rate.is_error else _size(figures.mean_size)
+        last = _share(figures.accepted_rate) if rate.is_error else _size_with_range(figures)
         cells = [f"{rate.n_rows:,}", _share(rate.share), _range(rate), last]
         if rate.name in promised and rate.level is not None:
             cells.append(f"{'≤' if rate.is_error else '≥'} {percent(rate.level)}")
@@ -177,6 +177,11 @@ def _with_range(rate: Rate) -> str:
 
 def _size_title(figures: Any) -> str:
     return "Mean width" if figures.gives_intervals else "Mean set size"
+
+
+def _size_with_range(figures: Any, title: str = "") -> str:
+    ends = figures.size_interval
+    return _size(figures.mean_size) + (f" ({title}{' to '.join(map(_size, ends))})" if ends else "")
 
 
 def _size(size: float) -> str:

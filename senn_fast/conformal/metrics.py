@@ -1,6 +1,7 @@
 """How well sets did on rows whose truth is known."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -74,12 +75,14 @@ class ClassMetrics:
     Attributes:
         coverage, interval: the share of their sets that hold it, and its 95% Clopper-Pearson
             interval.
+        mean_size, size_interval: as in ``Metrics``.
     """
 
     n_rows: int
     coverage: float
     interval: tuple[float, float]
     mean_size: float
+    size_interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,9 @@ class Metrics:
             ``"recall"``, ``"per_concept"`` and ``"exclusive"`` where rows have several true
             concepts.
         mean_size: the mean number of members, or the mean width of an interval.
-        empty_rate: the share of sets with none.
+        size_interval: Student's 95% interval of that mean. It is ``None`` for a single row, and
+            for widths, which the calibration fixes.
+        empty_rate: the share of sets with no member.
         singleton_hit_rate: the share of sets that are exactly the truth.
         worst_class: the label or concept that is least often in the set when it is true; by name
             if it has one.
@@ -114,6 +119,7 @@ class Metrics:
     coverage: float
     interval: tuple[float, float]
     mean_size: float
+    size_interval: tuple[float, float] | None
     empty_rate: float
     singleton_hit_rate: float
     worst_class: int | str
@@ -132,10 +138,10 @@ class Evaluation:
 
     Attributes:
         concepts, labels: each kind's figures, or ``None`` if its truth was not given: ``rule``,
-            ``guaranteed``, ``coverage``, ``interval``, ``mean_size``, ``empty_rate``,
-            ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``, ``by_class``,
-            ``alpha_by_class``, ``gives_intervals``, ``precision``, ``false_discovery_rate`` and
-            ``unsure_rate``.
+            ``guaranteed``, ``coverage``, ``interval``, ``mean_size``, ``size_interval``,
+            ``empty_rate``, ``singleton_hit_rate``, ``worst_class``, ``worst_class_coverage``,
+            ``by_class``, ``alpha_by_class``, ``gives_intervals``, ``precision``,
+            ``false_discovery_rate`` and ``unsure_rate``.
         groups: an evaluation of each group's rows, if ``groups`` was given. A group without a true
             concept has no figures for concepts.
     """
@@ -251,11 +257,13 @@ def tallies_of_sets(
         "hits": hits,
         "trials": trials,
         "size": sizes,
+        "squared_size": sizes**2,
         "empty": sizes == 0,
         "exact": (n_known == n_true) & (truths.n_held == n_true),
         "class_rows": truths.by_class(np.ones_like(truths.is_in)),
         "class_hits": truths.by_class(truths.is_in),
-        "class_size": truths.by_class(sizes[truths.rows]),
+        "class_size": truths.by_class(of_truths := sizes[truths.rows]),
+        "class_squared_size": truths.by_class(of_truths**2),
     }
 
 
@@ -279,10 +287,13 @@ def seen_classes(totals: Tallies, names: Names, *keys: str) -> dict[int | str, l
 
 
 def by_class(totals: Tallies, names: Names) -> dict[int | str, ClassMetrics]:
-    sums = seen_classes(totals, names, "class_rows", "class_hits", "class_size")
+    keys = "class_rows", "class_hits", "class_size", "class_squared_size"
+    sums = seen_classes(totals, names, *(key for key in keys if key in totals))
     return {
-        name: ClassMetrics(int(n), hits / n, clopper_pearson(hits, n - hits), size / n)
-        for name, (n, hits, size) in sums.items()
+        name: ClassMetrics(
+            int(n), hits / n, clopper_pearson(hits, n - hits), size / n, student(n, size, *squares)
+        )
+        for name, (n, hits, size, *squares) in sums.items()
     }
 
 
@@ -307,6 +318,7 @@ def of_sets(
         coverage=hits / trials,
         interval=clopper_pearson(hits, trials - hits),
         mean_size=float(totals["size"]) / n_rows,
+        size_interval=student(n_rows, totals["size"], totals.get("squared_size")),
         empty_rate=float(totals["empty"]) / n_rows,
         singleton_hit_rate=float(totals["exact"]) / n_rows,
         worst_class=names[worst] if names else worst,
@@ -315,6 +327,22 @@ def of_sets(
         alpha_by_class=alphas,
         gives_intervals=gives_intervals,
     )
+
+
+def student(n: Any, total: Any, squares: Any = None) -> tuple[float, float] | None:
+    """Return the 95% interval of the mean of ``n`` counts, from their sum and their squares'."""
+    if squares is None or n < 2:
+        return None
+    n, total = int(n), int(total)
+    half = _t_quantile(n - 1) * math.sqrt((n * int(squares) - total**2) / (n - 1)) / n
+    return max(0.0, total / n - half), total / n + half
+
+
+@functools.lru_cache(4096)
+def _t_quantile(degrees: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 0.975))
 
 
 @functools.lru_cache(4096)

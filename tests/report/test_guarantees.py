@@ -58,7 +58,10 @@ def test_label_sets(words_of, options, inputs, said, guaranteed):
     assert f"the coverage was {figures.coverage:.1%}" in page.text
     for name, own in figures.by_class.items():
         interval = "{:.1%} to {:.1%}".format(*own.interval)
-        cells = [name, str(own.n_rows), f"{own.coverage:.1%}", interval, f"{own.mean_size:.2f}"]
+        size = f"{own.mean_size:.2f}"
+        if not figures.gives_intervals:
+            size += " ({:.2f} to {:.2f})".format(*own.size_interval)
+        cells = [name, str(own.n_rows), f"{own.coverage:.1%}", interval, size]
         assert cells in [[x.replace(">99.9", "100.0") for x in line[:5]] for line in page.lines]
 
 

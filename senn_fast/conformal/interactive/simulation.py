@@ -31,6 +31,7 @@ class Simulation:
         mean_questions, mean_cost: what a row's dialogue took.
         mean_size, singleton_rate, empty_rate: the mean number of labels in a final set, and the
             shares of those sets with one label and with none.
+        size_interval: as in an evaluation.
         coverage_by_questions, size_by_questions: entry ``t`` is the coverage, or the mean size, if
             every dialogue is cut off after ``t`` questions. With ``stop="single"``, only the last
             entry has the guarantee.
@@ -49,6 +50,7 @@ class Simulation:
     mean_questions: float
     mean_cost: float
     mean_size: float
+    size_interval: tuple[float, float] | None
     singleton_rate: float
     empty_rate: float
     coverage_by_questions: tuple[float, ...]
@@ -157,7 +159,9 @@ def tallies(
     found |= {"rows": size >= 0, "singletons": size == 1, "empty": size == 0}
     truth = labels[:, None] == xp.arange(interviewer.head.n_labels, device=labels.device)
     by_class = {"class_hits": truth & (is_hit[:, None] > 0), "class_size": truth * size[:, None]}
-    return found | by_class | {"class_rows": truth}
+    squares = converted(size, np.int64) ** 2
+    by_class |= {"class_rows": truth, "class_squared_size": truth * squares[:, None]}
+    return found | by_class | {"squared_size": squares}
 
 
 def _figures(
@@ -179,6 +183,7 @@ def _figures(
         mean_questions=float(totals["questions"] / n_rows),
         mean_cost=float(totals["cost"] / n_rows),
         mean_size=float(sizes[-1] / n_rows),
+        size_interval=metrics.student(n_rows, sizes[-1], totals.get("squared_size")),
         singleton_rate=float(totals["singletons"] / n_rows),
         empty_rate=float(totals["empty"] / n_rows),
         coverage_by_questions=tuple((hits / n_trials).tolist()),

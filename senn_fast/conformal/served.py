@@ -144,7 +144,7 @@ def hashes_of(rows: Activations) -> np.ndarray:
     def add(batch: Batch) -> None:
         hashes[batch.rows] = _fingerprints(batch)
 
-    rows.for_each_batch(add, "hash rows")
+    rows.compressed(beside_dense_sets=False).for_each_batch(add, "hash rows")
     return hashes
 
 

@@ -111,3 +111,14 @@ def test_sparse_rows_on_a_gpu_give_their_results_there():
     dense = torch.tensor(ROWS, device="cuda")
     for compute in lambda x: sf.topk_score(x, k=2), lambda x: sf.label_radius(HEAD, x):
         assert torch.equal(compute(dense.to_sparse_csr()), compute(dense))
+
+
+def test_an_online_predictor_knows_served_rows_in_either_form():
+    def coverage_after(served_as):
+        online = sf.OnlinePredictor(sf.ConformalPredictor(HEAD).calibrate(ROWS, labels=LABELS))
+        online.predict(served_as(ROWS[60:]))
+        online.update(ROWS[:60], labels=(LABELS[:60] + 1) % 3)
+        return online.update(ROWS[60:], labels=LABELS[60:]).coverage
+
+    assert coverage_after(scipy.sparse.csr_array) == coverage_after(np.asarray)
+    assert coverage_after(np.asarray) != coverage_after(lambda rows: rows + 1)
